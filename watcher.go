@@ -65,14 +65,13 @@ func startCluster(settings clusterSettings, from seed) (*cluster, error) {
 		Selection:   settings.Selection,
 		Client:      client,
 		Seed:        c.plant(from),
-		Publish:     c.publish,
 		ObserveSync: syncObserver(settings.Name),
 		Log:         clusterLog(settings.Name),
 	})
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var loops sync.WaitGroup
-	loops.Go(func() { watcher.Run(ctx) })
+	loops.Go(func() { watcher.Run(ctx, c.publish) })
 	loops.Go(func() { c.hostnames.Run(ctx) })
 	if c.health != nil {
 		loops.Go(func() { c.health.Run(ctx) })
@@ -121,7 +120,7 @@ func (c *cluster) plant(from seed) registry.Dump {
 	// Start-up waits for our own sync, lest a name that the predecessor learns meanwhile vanish.
 	wasSynced := dump.Status.Synced
 	dump.Status.Synced = false
-	c.publish(dump.Services, dump.Status)
+	c.publish(registry.Update(dump))
 	c.warm = wasSynced
 	if from.dump.Status.Loaded {
 		time.AfterFunc(savedDataPatience, c.settle)
@@ -129,8 +128,9 @@ func (c *cluster) plant(from seed) registry.Dump {
 	return dump
 }
 
-func (c *cluster) publish(changed []registry.Service, status registry.Status) {
-	c.store.Update(changed, status, !c.warm)
+func (c *cluster) publish(update registry.Update) {
+	status := update.Status
+	c.store.Update(update.Services, status, !c.warm)
 	c.warm = c.warm || status.Synced
 	// With old data and a Nomad that fails, waiting would only keep the data from clients.
 	if status.Synced || status.Loaded && status.Problem != "" {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
-	"github.com/corednsnomad/coredns-nomad/internal/watch"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
 // Home is the name of the cluster that the stanza's own options describe.
@@ -40,7 +40,7 @@ type Config struct {
 type Cluster struct {
 	Name       string
 	Connection nomadapi.Connection
-	Selection  watch.Selection
+	Selection  registry.Selection
 	// MaxStale is 0 for no limit.
 	MaxStale time.Duration
 	Health   Health

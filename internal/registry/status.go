@@ -62,6 +62,6 @@ func (s *Scope) Equal(other *Scope) bool {
 
 // Dump is all that is known of a cluster: what a reload or a restart carries over.
 type Dump struct {
-	Status   Status
 	Services []Service
+	Status   Status
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
-	"github.com/corednsnomad/coredns-nomad/internal/watch"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
 // Origin says where data came from and how it was selected. Nomad tells a reader no
@@ -22,7 +22,7 @@ type Origin struct {
 const taskAPI = "task-api"
 
 // NewOrigin returns the origin of what such a watch reads.
-func NewOrigin(connection nomadapi.Connection, selection watch.Selection) Origin {
+func NewOrigin(connection nomadapi.Connection, selection registry.Selection) Origin {
 	origin := Origin{Region: connection.Region, Namespaces: selection.Namespaces, Filter: selection.Filter}
 	for _, address := range connection.Addresses {
 		address = nomadapi.PublicAddress(address)

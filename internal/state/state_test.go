@@ -11,7 +11,6 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
-	"github.com/corednsnomad/coredns-nomad/internal/watch"
 )
 
 // The fixture is what released versions wrote. It must never be changed.
@@ -112,7 +111,7 @@ func TestDamageIsNamed(t *testing.T) {
 
 func TestOrigin(t *testing.T) {
 	origin := func(region string, addresses ...string) Origin {
-		return NewOrigin(nomadapi.Connection{Addresses: addresses, Region: region}, watch.Selection{})
+		return NewOrigin(nomadapi.Connection{Addresses: addresses, Region: region}, registry.Selection{})
 	}
 	for name, row := range map[string]struct {
 		a, b Origin

@@ -52,15 +52,11 @@ func (a *access) showsSame(other *access) bool {
 		(!a.narrow || slices.Equal(union(a.visible), union(other.visible)))
 }
 
-func (a *access) scope(selection Selection) registry.Scope {
+func (a *access) scope(selection registry.Selection) registry.Scope {
 	if a.narrow && len(selection.Namespaces) == 0 {
 		return registry.Scope{Partial: true, Readable: a.readable(), Denied: a.denied}
 	}
 	return registry.Scope{Denied: a.denied}
-}
-
-func (s Selection) includes(namespace string) bool {
-	return len(s.Namespaces) == 0 || slices.Contains(s.Namespaces, namespace)
 }
 
 // examine finds out the token's access, given what a list of namespace=* showed.
@@ -88,7 +84,7 @@ func (s survey) examine(ctx context.Context, blind bool, shown []string) (access
 			return found, err
 		}
 	}
-	if refusal != nil && found.narrow && !slices.ContainsFunc(found.readable(), s.includes) {
+	if refusal != nil && found.narrow && !slices.ContainsFunc(found.readable(), s.Includes) {
 		return found, fmt.Errorf("cannot read the namespaces %q: %w", found.denied, refusal)
 	}
 	return found, nil

@@ -29,7 +29,7 @@ func (o owners) admits(namespace string) bool {
 // without services counts too, or another tenant could take its names meanwhile.
 func (s survey) chooseOwners(ctx context.Context, result *listing) (owners, error) {
 	among := union(slices.Collect(maps.Keys(result.complete)), s.held)
-	among = slices.DeleteFunc(among, func(namespace string) bool { return !s.includes(namespace) })
+	among = slices.DeleteFunc(among, func(namespace string) bool { return !s.Includes(namespace) })
 	if !slices.ContainsFunc(among, hasCapital) {
 		return owners{}, nil
 	}
@@ -44,7 +44,7 @@ func (s survey) chooseOwners(ctx context.Context, result *listing) (owners, erro
 	// Where Nomad does not tell the ages, the one that we already have is the older.
 	for _, namespace := range slices.Concat(known, s.held, among) {
 		folded := strings.ToLower(namespace)
-		if _, taken := chosen.byFolded[folded]; s.includes(namespace) && (!taken || namespace == folded) {
+		if _, taken := chosen.byFolded[folded]; s.Includes(namespace) && (!taken || namespace == folded) {
 			chosen.byFolded[folded] = namespace
 		}
 	}

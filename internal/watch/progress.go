@@ -114,8 +114,8 @@ func (p *progress) outage() error {
 	return cmp.Or(p.listOutage, p.fetchOutage)
 }
 
-// publish passes on what has changed. The first load goes out in one piece.
-func (w *Watcher) publish() {
+// flush passes on what has changed. The first load goes out in one piece.
+func (w *Watcher) flush(publish func(registry.Update)) {
 	p := &w.progress
 	if w.fetches.idle() && len(w.fetches.delayed) == 0 {
 		p.fetchOutage = nil // What failed has since been dropped.
@@ -129,7 +129,7 @@ func (w *Watcher) publish() {
 	}
 	if len(changed) > 0 || !sameStatus(&p.status, &p.published) {
 		p.published = p.status
-		w.Publish(changed, p.status)
+		publish(registry.Update{Services: changed, Status: p.status})
 	}
 }
 

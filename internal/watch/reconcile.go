@@ -37,7 +37,7 @@ func (w *Watcher) reconcile(result *listing, started time.Time) {
 }
 
 func (w *Watcher) watches(namespace string) bool {
-	return w.includes(namespace) && w.list.access.owners.admits(namespace)
+	return w.Includes(namespace) && w.list.access.owners.admits(namespace)
 }
 
 // compareListed fetches the services whose name or tags are new.

@@ -24,7 +24,7 @@ const (
 // survey gets a list of services that can be believed. It runs beside Run, on a
 // copy of what it needs to know.
 type survey struct {
-	Selection
+	registry.Selection
 	client *nomadapi.Client
 	read   nomadapi.Read
 	// floor is the highest index seen so far. Only the leader may go below it.

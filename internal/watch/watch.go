@@ -18,24 +18,12 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-// Selection says which registrations to watch.
-type Selection struct {
-	// Namespaces is empty for all.
-	Namespaces []string
-	Filter     string
-	// TaskNamespace is the namespace of the task that we run in, if any. It is
-	// watched by name if the token cannot discover it.
-	TaskNamespace string
-}
-
 // Options configure a Watcher.
 type Options struct {
-	Selection
+	registry.Selection
 	Client *nomadapi.Client
 	// Seed is what was known before. It is already published, and may be empty.
 	Seed registry.Dump
-	// Publish receives the services that changed, and the status that holds with them.
-	Publish func(changed []registry.Service, status registry.Status)
 	// ObserveSync is told how long it took to catch up with Nomad.
 	ObserveSync func(kind SyncKind, took time.Duration)
 	Log         registry.Logger
@@ -68,8 +56,8 @@ func New(options Options) *Watcher {
 // outcomeBacklog lets the event stream be read while a large change is published.
 const outcomeBacklog = 1024
 
-// Run watches until ctx ends, and returns when all its requests have.
-func (w *Watcher) Run(ctx context.Context) {
+// Run implements registry.Source. It returns when all its requests have.
+func (w *Watcher) Run(ctx context.Context, publish func(registry.Update)) {
 	defer w.requests.Wait()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
@@ -86,7 +74,7 @@ func (w *Watcher) Run(ctx context.Context) {
 		w.startList(ctx, &next)
 		w.startStream(ctx, &next)
 		w.startFetches(ctx, &next)
-		w.publish()
+		w.flush(publish)
 		timer.Reset(next.delay())
 	}
 }

@@ -29,7 +29,7 @@ type world struct {
 	agent  *nomadtest.Agent
 	agents []*nomadtest.Agent
 	// Until start, a story may change these.
-	selection  Selection
+	selection  registry.Selection
 	seed       registry.Dump
 	connection nomadapi.Connection
 
@@ -96,10 +96,10 @@ func (w *world) start() {
 	for key, registrations := range w.Services() {
 		w.history[key] = [][]registry.Registration{registrations}
 	}
-	watcher := New(Options{Selection: w.selection, Client: client, Seed: w.seed, Publish: w.publish, ObserveSync: w.synced, Log: w})
+	watcher := New(Options{Selection: w.selection, Client: client, Seed: w.seed, ObserveSync: w.synced, Log: w})
 	ctx, cancel := context.WithCancel(context.Background())
 	var run sync.WaitGroup
-	run.Go(func() { watcher.Run(ctx) })
+	run.Go(func() { watcher.Run(ctx, w.publish) })
 	w.t.Cleanup(func() {
 		cancel()
 		run.Wait()
@@ -175,7 +175,8 @@ func (w *world) visible(key registry.Key, registrations []registry.Registration)
 
 // publish holds the invariant: a service only moves forward through the states
 // that it had in Nomad. So one that did not change is never gone or different.
-func (w *world) publish(changed []registry.Service, status registry.Status) {
+func (w *world) publish(update registry.Update) {
+	changed, status := update.Services, update.Status
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.status = status
@@ -260,7 +261,7 @@ func (w *world) current() error {
 	truth := w.Services()
 	for _, key := range slices.Concat(slices.Collect(maps.Keys(truth)), slices.Collect(maps.Keys(w.published))) {
 		got, want := w.published[key], w.visible(key, truth[key])
-		if !w.selection.includes(key.Namespace) {
+		if !w.selection.Includes(key.Namespace) {
 			want = nil
 		} else if !w.status.Scope.Covers(key.Namespace) {
 			continue

@@ -44,17 +44,18 @@ func (f *fleet) add(services int) {
 	markLoaded := sync.OnceFunc(func() { close(loaded) })
 	watcher := watch.New(watch.Options{
 		Client: client, Log: benchLog{f.t}, ObserveSync: func(watch.SyncKind, time.Duration) {},
-		Publish: func(changed []registry.Service, status registry.Status) {
-			f.note(number, changed)
-			if seen += len(changed); status.Synced && seen >= services {
-				markLoaded()
-			}
-		},
 	})
+	publish := func(update registry.Update) {
+		f.note(number, update.Services)
+		seen += len(update.Services)
+		if update.Status.Synced && seen >= services {
+			markLoaded()
+		}
+	}
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	running.Go(func() { watcher.Run(ctx) })
+	running.Go(func() { watcher.Run(ctx, publish) })
 	f.t.Cleanup(func() {
 		cancel()
 		running.Wait()
