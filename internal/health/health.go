@@ -8,16 +8,12 @@ package health
 import (
 	"container/list"
 	"context"
-	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
-
-// ignoreTag exempts a registration from its checks.
-const ignoreTag = "dns.health=ignore"
 
 // Options configures a Poller. Every field is required.
 type Options struct {
@@ -101,7 +97,7 @@ type allocation struct {
 	key       allocKey
 	node      *node
 	instances map[*instance]struct{}
-	watched   int           // instances without ignoreTag; at 0 it is not polled
+	watched   int           // instances that are not ignored; at 0 it is not polled
 	changedAt time.Time     // when it last gained an instance
 	resultAt  time.Time     // when it took its place in byAge
 	age       *list.Element // that place
@@ -121,6 +117,7 @@ func New(opts Options) *Poller {
 		changed:  map[registry.Key]struct{}{},
 		failing:  map[string]int{},
 		erredAt:  map[string]time.Time{},
+		schedule: schedule{queues: newQueues()},
 	}
 }
 
@@ -211,11 +208,14 @@ func (p *Poller) oldestResult(now time.Time) time.Duration {
 	return 0
 }
 
+// isIgnored reports whether a tag exempts the registration from its checks.
 func isIgnored(reg *registry.Registration) bool {
-	return slices.ContainsFunc(reg.Tags, func(tag string) bool {
-		name, value, _ := strings.Cut(tag, "=")
-		return strings.EqualFold(strings.TrimSpace(name)+"="+strings.TrimSpace(value), ignoreTag)
-	})
+	for name, value := range reg.Settings() {
+		if name == "dns.health" && strings.EqualFold(value, "ignore") {
+			return true
+		}
+	}
+	return false
 }
 
 func (inst *instance) withheld() string {
@@ -253,7 +253,7 @@ func (p *Poller) allocationOf(namespace string, reg *registry.Registration) *all
 	}
 	n := p.nodes[reg.Node]
 	if n == nil {
-		n = &node{id: reg.Node, allocs: map[*allocation]struct{}{}}
+		n = &node{id: reg.Node, allocs: map[*allocation]struct{}{}, blocked: newQueues()}
 		p.nodes[reg.Node] = n
 	}
 	a := &allocation{key: key, node: n, instances: map[*instance]struct{}{}}
@@ -283,7 +283,8 @@ func (p *Poller) setIgnored(inst *instance, ignored bool, now time.Time) {
 	if ignored {
 		p.countWithheld(inst, -1)
 		inst.ignored = true
-		if a.watched--; a.watched == 0 {
+		a.watched--
+		if a.watched == 0 {
 			p.stats.Allocations--
 			p.unschedule(a)
 			p.clearAge(a)
@@ -295,13 +296,14 @@ func (p *Poller) setIgnored(inst *instance, ignored bool, now time.Time) {
 	}
 	inst.ignored, inst.polled = false, false
 	p.countWithheld(inst, +1)
-	if a.watched++; a.watched == 1 {
+	a.watched++
+	if a.watched == 1 {
 		p.stats.Allocations++
 	}
 	if a.age == nil {
 		p.resetAge(a, now)
 	}
-	p.hurry(a, inst.priority(), now)
+	p.expedite(a, inst.priority(), now)
 }
 
 // setVerdict replaces a verdict and keeps the counts that derive from it.
@@ -310,7 +312,8 @@ func (p *Poller) setVerdict(inst *instance, v verdict) {
 	if v.checks == someChecks && inst.checks != someChecks {
 		checked[inst.job]++
 	} else if v.checks != someChecks && inst.checks == someChecks {
-		if checked[inst.job]--; checked[inst.job] == 0 {
+		checked[inst.job]--
+		if checked[inst.job] == 0 {
 			delete(checked, inst.job)
 		}
 	}
@@ -345,7 +348,8 @@ func (p *Poller) clearFailing(a *allocation) {
 		return
 	}
 	a.errors = 0
-	if p.failing[a.key.namespace]--; p.failing[a.key.namespace] == 0 {
+	p.failing[a.key.namespace]--
+	if p.failing[a.key.namespace] == 0 {
 		delete(p.failing, a.key.namespace)
 	}
 }

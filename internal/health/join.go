@@ -94,31 +94,23 @@ func attribute(to map[*instance]attribution, owners []*instance, results []regis
 	}
 }
 
-var variable = regexp.MustCompile(`\$\{[^}]*\}`)
+// variable matches ${...} after regexp.QuoteMeta.
+var variable = regexp.MustCompile(`\\\$\\\{[^}]*\}`)
 
 // candidates applies the second and third rules of join.
 func candidates(src source, byName map[string][]*instance) []*instance {
-	literals := variable.Split(src.service, -1)
-	if len(literals) == 1 {
+	quoted := regexp.QuoteMeta(src.service)
+	pattern, err := regexp.Compile("(?s)^" + variable.ReplaceAllString(quoted, ".*") + "$")
+	if err != nil || !variable.MatchString(quoted) {
 		return ownedBy("", byName[src.service])
 	}
 	var fitting []*instance
 	for name, instances := range byName {
-		if fits(name, literals) {
+		if pattern.MatchString(name) {
 			fitting = append(fitting, ownedBy(src.task, instances)...)
 		}
 	}
 	return fitting
-}
-
-// fits reports whether name is the literals, two or more, with any text between them.
-func fits(name string, literals []string) bool {
-	last := len(literals) - 1
-	rest, ok := strings.CutPrefix(name, literals[0])
-	for i := 1; ok && i < last; i++ {
-		_, rest, ok = strings.Cut(rest, literals[i])
-	}
-	return ok && strings.HasSuffix(rest, literals[last])
 }
 
 // ownedBy returns the instances that a task registered, or with no task, the

@@ -25,14 +25,14 @@ func (p *Poller) finish(req *request) []registry.Key {
 		p.applyResults(req, now)
 	case req.timedOut:
 		p.nodeTimedOut(req, now)
-	case req.gaveWay:
-		p.suspect(n)
+	case req.abandoned:
+		p.markUnresponsive(n)
 	default:
 		p.nodeAnswered(n, now)
 		p.applyError(req, now)
 	}
 	p.reschedule(req, now)
-	p.unpark(n)
+	p.unblock(n)
 	p.dropIfIdle(n)
 
 	keys := slices.Collect(maps.Keys(p.changed))
@@ -41,8 +41,8 @@ func (p *Poller) finish(req *request) []registry.Key {
 }
 
 func (p *Poller) nodeAnswered(n *node, now time.Time) {
-	if n.suspect != nil {
-		p.acquit(n)
+	if n.unresponsive != nil {
+		p.markResponsive(n)
 		n.recoveredAt = now
 	}
 	if n.timedOut {
@@ -55,7 +55,7 @@ func (p *Poller) nodeAnswered(n *node, now time.Time) {
 func (p *Poller) nodeTimedOut(req *request, now time.Time) {
 	n := req.alloc.node
 	p.stats.Failures++
-	p.suspect(n)
+	p.markUnresponsive(n)
 	p.nextProbe = req.began.Add(probeShare * p.spacing())
 	if !n.timedOut {
 		n.timedOut = true
@@ -74,11 +74,13 @@ func (p *Poller) applyError(req *request, now time.Time) {
 	if a.watched == 0 {
 		return
 	}
-	if a.errors++; a.errors > 1 {
+	a.errors++
+	if a.errors > 1 {
 		return
 	}
 	namespace := a.key.namespace
-	if p.failing[namespace]++; p.failing[namespace] == 1 && now.Sub(p.erredAt[namespace]) >= warnInterval {
+	p.failing[namespace]++
+	if p.failing[namespace] == 1 && now.Sub(p.erredAt[namespace]) >= warnInterval {
 		p.erredAt[namespace] = now
 		p.logLater(p.opts.Log.Warningf, "Cannot read the checks of allocation %q in namespace %q: %q. If that is a denial, the token lacks read-job. "+
 			"Last results hold for %s; instances without one are served", a.key.id, a.key.namespace, req.err.Error(), keepResult)

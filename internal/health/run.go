@@ -1,7 +1,6 @@
 package health
 
 import (
-	"container/heap"
 	"context"
 	"slices"
 	"sync"
@@ -15,11 +14,11 @@ const (
 	requestTimeout = 2 * time.Second
 
 	// When every slot is taken and work is due, a request that has run for
-	// minPatience, and several times the usual, gives way: its node is a suspect.
-	minPatience = 250 * time.Millisecond
+	// minAbandonAfter, and several times the usual, is abandoned: its node is unresponsive.
+	minAbandonAfter = 250 * time.Millisecond
 	// Nomad counts an abandoned request against our 100 connections until the
-	// node is cut off, so no request gives way beyond maxSuspects.
-	maxSuspects = 16
+	// node is cut off, so none is abandoned beyond maxUnresponsive.
+	maxUnresponsive = 16
 	// probeShare keeps the requests that time out to a tenth of the budget.
 	probeShare = 10
 
@@ -32,8 +31,8 @@ const (
 	promptRetries = 3
 	maxErrorWait  = time.Minute
 
-	// lateness is how long a poll may wait for its turn before the budget counts as short.
-	lateness     = time.Second
+	// maxDelay is how long a poll may wait for its turn before the budget counts as short.
+	maxDelay     = time.Second
 	warnInterval = 10 * time.Minute
 
 	// keepInherited is how long verdicts from before a reload wait for Track.
@@ -42,12 +41,12 @@ const (
 
 // request is one poll.
 type request struct {
-	alloc   *allocation
-	number  uint64 // of polls begun before it
-	began   time.Time
-	probe   bool
-	cancel  context.CancelFunc
-	gaveWay bool
+	alloc     *allocation
+	number    uint64 // of polls begun before it
+	began     time.Time
+	probe     bool
+	cancel    context.CancelFunc
+	abandoned bool
 
 	// Set by the goroutine that makes the request.
 	checks   []registry.Check
@@ -114,24 +113,24 @@ func (p *Poller) begin() (*request, time.Time) {
 	a, at := p.nextDue(now)
 	if len(p.requests) == maxInFlight {
 		if a != nil {
-			at = p.makeRoom(now)
+			at = p.abandonOldest(now)
 		}
 		return nil, at
 	}
-	if !p.probing && p.suspects.Len() > 0 {
+	if !p.probing && p.unresponsive.Len() > 0 {
 		if now.Before(p.nextProbe) {
 			at = registry.Earlier(at, p.nextProbe)
-		} else if suspect := p.nextSuspect(); suspect != nil {
-			a = suspect
+		} else if probe := p.probeTarget(); probe != nil {
+			a = probe
 		}
 	}
 	if a == nil {
 		return nil, at
 	}
 
-	req := &request{alloc: a, number: p.stats.Polls, began: now, probe: a.node.suspect != nil}
+	req := &request{alloc: a, number: p.stats.Polls, began: now, probe: a.node.unresponsive != nil}
 	p.warnIfLate(req)
-	heap.Remove(a.queue, a.index)
+	a.moveTo(nil)
 	a.inFlight, a.node.busy = true, true
 	p.probing = p.probing || req.probe
 	p.requests = append(p.requests, req)
@@ -146,16 +145,16 @@ func (p *Poller) begin() (*request, time.Time) {
 
 func (p *Poller) spacing() time.Duration { return time.Second / time.Duration(p.opts.Rate) }
 
-// makeRoom cancels the oldest request if it seems to hang, or returns when it will seem to.
-func (p *Poller) makeRoom(now time.Time) time.Time {
-	if p.suspects.Len() >= maxSuspects {
+// abandonOldest cancels the oldest request if it seems to hang, or returns when it will seem to.
+func (p *Poller) abandonOldest(now time.Time) time.Time {
+	if p.unresponsive.Len() >= maxUnresponsive {
 		return time.Time{}
 	}
 	req := p.requests[slices.IndexFunc(p.requests, func(r *request) bool { return !r.probe })]
-	if at := req.began.Add(max(minPatience, 4*p.latency)); now.Before(at) {
+	if at := req.began.Add(max(minAbandonAfter, 4*p.latency)); now.Before(at) {
 		return at
 	}
-	req.gaveWay = true
+	req.abandoned = true
 	req.cancel()
 	return time.Time{}
 }
@@ -163,7 +162,7 @@ func (p *Poller) makeRoom(now time.Time) time.Time {
 func (p *Poller) warnIfLate(req *request) {
 	a, now := req.alloc, req.began
 	late := now.Sub(a.due)
-	if late <= lateness || a.age == nil || req.probe || a.due.Before(a.node.recoveredAt) {
+	if late <= maxDelay || a.age == nil || req.probe || a.due.Before(a.node.recoveredAt) {
 		return
 	}
 	// A burst of new allocations makes a few polls late even within the budget.

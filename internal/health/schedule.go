@@ -1,9 +1,11 @@
 package health
 
 import (
-	"container/heap"
+	"cmp"
 	"container/list"
 	"time"
+
+	"github.com/tidwall/btree"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
@@ -34,41 +36,65 @@ func (inst *instance) priority() priority {
 }
 
 // schedule is the part of a Poller that decides which request is next.
-// A watched allocation is in queues, parked at its node, or in flight.
+// A watched allocation is in queues, blocked at its node, or in flight.
 type schedule struct {
-	queues    [priorities]queue
-	requests  []*request    // in flight, oldest first
-	suspects  list.List     // of *node, in the order in which they are to be probed
-	probing   bool          // a request to a suspect is in flight
-	latency   time.Duration // moving average of the requests that succeeded
-	nextStart time.Time
-	nextProbe time.Time
-	warnedAt  time.Time
+	queues       queues
+	requests     []*request    // in flight, oldest first
+	unresponsive list.List     // of *node, in the order in which they are to be probed
+	probing      bool          // a request to an unresponsive node is in flight
+	latency      time.Duration // moving average of the requests that succeeded
+	nextStart    time.Time
+	nextProbe    time.Time
+	warnedAt     time.Time
 }
 
 // node is a Nomad client. Requests to a frozen one hang, so each node gets one
-// at a time, and all that are suspected of it get one between them.
+// at a time, and all that are unresponsive get one between them.
 type node struct {
 	id     string
 	allocs map[*allocation]struct{}
-	// parked are allocations whose turn came while the node was busy or suspect.
-	parked      [priorities]queue
-	busy        bool
-	suspect     *list.Element // its place in suspects
-	timedOut    bool          // and that was logged
-	recoveredAt time.Time
+	// blocked are allocations whose turn came while the node was busy or unresponsive.
+	blocked      queues
+	busy         bool
+	unresponsive *list.Element // its place in the list of such nodes
+	timedOut     bool          // and that was logged
+	recoveredAt  time.Time
+}
+
+// queue holds allocations in the order in which they are due.
+type queue = btree.BTreeG[*allocation]
+
+type queues [priorities]*queue
+
+func newQueues() (all queues) {
+	for pri := range all {
+		all[pri] = btree.NewBTreeGOptions(func(a, b *allocation) bool {
+			return cmp.Or(a.due.Compare(b.due), cmp.Compare(a.key.id, b.key.id), cmp.Compare(a.key.namespace, b.key.namespace)) < 0
+		}, btree.Options{NoLocks: true})
+	}
+	return all
+}
+
+// moveTo takes a out of its queue, if any, and puts it into another, if any.
+func (a *allocation) moveTo(q *queue) {
+	if a.queue != nil {
+		a.queue.Delete(a)
+	}
+	a.queue = q
+	if q != nil {
+		q.Set(a)
+	}
 }
 
 // place is where an allocation waits.
 type place struct {
-	queue    *queue
-	index    int
+	queue    *queue // nil if it does not
 	priority priority
 	due      time.Time
 }
 
-// hurry makes sure that a is polled as soon as the given priority allows.
-func (p *Poller) hurry(a *allocation, pri priority, now time.Time) {
+// expedite makes sure that a is polled as soon as the given priority allows.
+func (p *Poller) expedite(a *allocation, pri priority, now time.Time) {
 	if a.inFlight {
 		return // reschedule will see what the poll has missed
 	}
@@ -85,25 +111,25 @@ func (p *Poller) hurry(a *allocation, pri priority, now time.Time) {
 func (p *Poller) enqueue(a *allocation, pri priority, due time.Time) {
 	p.unschedule(a)
 	a.priority, a.due = pri, due
-	heap.Push(&p.queues[pri], a)
+	a.moveTo(p.queues[pri])
 }
 
 func (p *Poller) unschedule(a *allocation) {
 	if a.queue != nil {
-		heap.Remove(a.queue, a.index)
-		p.unpark(a.node) // others may have been waiting for a's poll to end
+		a.moveTo(nil)
+		p.unblock(a.node) // others may have been waiting for a's poll to end
 	}
 }
 
-// unpark returns the first parked allocation of each priority to the queues.
+// unblock returns the first blocked allocation of each priority to the queues.
 // The end of its poll brings back the next.
-func (p *Poller) unpark(n *node) {
-	if n.busy || n.suspect != nil {
+func (p *Poller) unblock(n *node) {
+	if n.busy || n.unresponsive != nil {
 		return
 	}
-	for pri := range n.parked {
-		if len(n.parked[pri]) > 0 {
-			heap.Push(&p.queues[pri], heap.Pop(&n.parked[pri]))
+	for pri := range n.blocked {
+		if a, ok := n.blocked[pri].Min(); ok {
+			a.moveTo(p.queues[pri])
 		}
 	}
 }
@@ -113,7 +139,7 @@ func (p *Poller) unpark(n *node) {
 func (p *Poller) nextDue(now time.Time) (next *allocation, at time.Time) {
 	fair := p.stats.Polls%fairTurn == fairTurn-1
 	for pri := range p.queues {
-		a := p.firstUnblocked(&p.queues[pri], now)
+		a := p.firstUnblocked(p.queues[pri], now)
 		switch {
 		case a == nil:
 		case a.due.After(now):
@@ -125,73 +151,47 @@ func (p *Poller) nextDue(now time.Time) (next *allocation, at time.Time) {
 	return next, at
 }
 
-// firstUnblocked returns the head of q, after parking what is due but cannot be asked.
+// firstUnblocked returns the head of q, after moving to their nodes those that are due but blocked.
 func (p *Poller) firstUnblocked(q *queue, now time.Time) *allocation {
-	for len(*q) > 0 {
-		a := (*q)[0]
-		if a.due.After(now) || !a.node.busy && a.node.suspect == nil {
+	for q.Len() > 0 {
+		a, _ := q.Min()
+		if a.due.After(now) || !a.node.busy && a.node.unresponsive == nil {
 			return a
 		}
-		heap.Push(&a.node.parked[a.priority], heap.Pop(q))
+		a.moveTo(a.node.blocked[a.priority])
 	}
 	return nil
 }
 
-// nextSuspect returns an allocation with which to probe the first suspect node.
-func (p *Poller) nextSuspect() *allocation {
-	for p.suspects.Len() > 0 {
-		n := p.suspects.Front().Value.(*node)
+// probeTarget returns an allocation with which to probe the first unresponsive node.
+func (p *Poller) probeTarget() *allocation {
+	for p.unresponsive.Len() > 0 {
+		n := p.unresponsive.Front().Value.(*node)
 		for a := range n.allocs {
 			if a.watched > 0 {
 				return a
 			}
 		}
-		p.acquit(n)
+		p.markResponsive(n)
 	}
 	return nil
 }
 
-func (p *Poller) suspect(n *node) {
-	p.acquit(n)
-	n.suspect = p.suspects.PushBack(n)
+func (p *Poller) markUnresponsive(n *node) {
+	p.markResponsive(n)
+	n.unresponsive = p.unresponsive.PushBack(n)
 }
 
-func (p *Poller) acquit(n *node) {
-	if n.suspect != nil {
-		p.suspects.Remove(n.suspect)
-		n.suspect = nil
+func (p *Poller) markResponsive(n *node) {
+	if n.unresponsive != nil {
+		p.unresponsive.Remove(n.unresponsive)
+		n.unresponsive = nil
 	}
 }
 
 func (p *Poller) dropIfIdle(n *node) {
 	if len(n.allocs) == 0 && !n.busy {
-		p.acquit(n)
+		p.markResponsive(n)
 		delete(p.nodes, n.id)
 	}
-}
-
-// queue is a heap of allocations by the time that they are due.
-type queue []*allocation
-
-func (q *queue) Len() int           { return len(*q) }
-func (q *queue) Less(i, j int) bool { return (*q)[i].due.Before((*q)[j].due) }
-
-func (q *queue) Swap(i, j int) {
-	s := *q
-	s[i], s[j] = s[j], s[i]
-	s[i].index, s[j].index = i, j
-}
-
-func (q *queue) Push(x any) {
-	a := x.(*allocation)
-	a.queue, a.index = q, len(*q)
-	*q = append(*q, a)
-}
-
-func (q *queue) Pop() any {
-	last := len(*q) - 1
-	a := (*q)[last]
-	(*q)[last], a.queue = nil, nil
-	*q = (*q)[:last]
-	return a
 }

@@ -152,7 +152,7 @@ func TestRandomChurnConvergesAndLeavesNothing(t *testing.T) {
 				for _, i := range random.Perm(20)[:random.IntN(10)] {
 					reg := registration(fmt.Sprint(i), "group-g", service, "p")
 					reg.Node, reg.Created = fmt.Sprint(i%6), random.Uint64N(2)
-					reg.Tags = []string{"a", "b", "c", ignoreTag}[:random.IntN(5)]
+					reg.Tags = []string{"a", "b", "c", "dns.health=ignore"}[:random.IntN(5)]
 					regs = append(regs, reg)
 					w.set(reg.Alloc, failing, result("", "api", "success"))
 					w.edit(func() {
@@ -179,7 +179,7 @@ func TestRandomChurnConvergesAndLeavesNothing(t *testing.T) {
 			time.Sleep(time.Second)
 			synctest.Wait()
 			stats := w.Stats()
-			left := len(w.services) + len(w.allocs) + len(w.nodes) + len(w.failing) + w.byAge.Len() + w.suspects.Len()
+			left := len(w.services) + len(w.allocs) + len(w.nodes) + len(w.failing) + w.byAge.Len() + w.unresponsive.Len()
 			if left != 0 || stats.Allocations != 0 || stats.Withheld != 0 {
 				t.Errorf("seed %d: %d entries left, stats %+v", seed, left, stats)
 			}

@@ -89,12 +89,14 @@ func (c *client) resolve(ctx context.Context, host string, qtype uint16) (answer
 		}
 		asked := host
 		for alias := aliasOf(reply, host); alias != nil; alias = aliasOf(reply, host) {
-			if aliases++; aliases > maxAliases {
+			aliases++
+			if aliases > maxAliases {
 				return answer{}, errTooManyAliases
 			}
 			host, ans.ttl = alias.Target, min(ans.ttl, ttlOf(alias))
 		}
-		if ans.missing = reply.Rcode == dns.RcodeNameError; !ans.missing {
+		ans.missing = reply.Rcode == dns.RcodeNameError
+		if !ans.missing {
 			ans.collect(reply, host, qtype)
 		}
 		// A server that does not recurse leaves the rest of a chain to us.
@@ -194,10 +196,10 @@ func (c *client) exchange(ctx context.Context, network, server string, query *dn
 	if err != nil {
 		return nil, err
 	}
-	hangUp := func() { _ = conn.Close() }
-	defer hangUp()
+	closeConn := func() { _ = conn.Close() }
+	defer closeConn()
 	// The library heeds a context's deadline, but not its cancellation.
-	defer context.AfterFunc(ctx, hangUp)()
+	defer context.AfterFunc(ctx, closeConn)()
 	reply, _, err := transport.ExchangeWithConnContext(ctx, query, conn)
 	return reply, err
 }

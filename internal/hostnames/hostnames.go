@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tidwall/btree"
+
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
@@ -73,7 +75,7 @@ type Resolver struct {
 	hosts      map[registry.Key]map[string]struct{}
 	namespaces map[string]*namespace
 	names      map[string]*name
-	queue      queue
+	queue      *btree.BTreeG[*family]
 	changed    map[registry.Key]struct{}
 	warnings   []string // for Run to log once it has released mu
 	stats      Stats
@@ -109,6 +111,7 @@ func New(opts Options) *Resolver {
 		hosts:      map[registry.Key]map[string]struct{}{},
 		namespaces: map[string]*namespace{},
 		names:      map[string]*name{},
+		queue:      newQueue(),
 		changed:    map[registry.Key]struct{}{},
 	}
 }
@@ -181,7 +184,7 @@ func (r *Resolver) Inherit(old *Resolver) {
 			}
 			n := r.use(r.namespace(id), host).name
 			for i := range n.families {
-				n.families[i].knowledge = u.name.families[i].knowledge
+				n.families[i].observed = u.name.families[i].observed
 			}
 			r.setResult(n, u.name.result)
 		}
@@ -234,7 +237,7 @@ func (r *Resolver) admit(u *use) {
 		r.names[u.host] = n
 		r.stats.Unresolved++
 		for i := range n.families {
-			r.queue.schedule(&n.families[i], time.Time{}) // ahead of every refresh
+			r.schedule(&n.families[i], time.Time{}) // ahead of every refresh
 		}
 	}
 	u.name, n.uses[u] = n, struct{}{}
@@ -270,7 +273,7 @@ func (r *Resolver) dropIfUnused(ns *namespace, u *use) {
 	}
 	for i := range n.families {
 		f := &n.families[i]
-		r.queue.remove(f)
+		r.queue.Delete(f)
 		if f.cancel != nil {
 			f.cancel()
 		}

@@ -1,13 +1,14 @@
 package hostnames
 
 import (
-	"container/heap"
+	"cmp"
 	"context"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/miekg/dns"
+	"github.com/tidwall/btree"
 )
 
 const (
@@ -34,28 +35,27 @@ type name struct {
 type family struct {
 	name  *name
 	qtype uint16
-	knowledge
+	observed
 	retry time.Duration // the last wait after an error or an empty answer
 
 	due    time.Time
-	index  int                // in the queue, or -1
-	cancel context.CancelFunc // set while a look-up runs
+	cancel context.CancelFunc // set while a look-up runs; at other times it is in the queue
 }
 
-// knowledge is what the look-ups of a family have shown.
-type knowledge struct {
-	addrs    []netip.Addr
-	expires  time.Time
-	answered bool // ever
-	missing  bool // the last answer was NXDOMAIN
-	failing  bool // the last look-up got no answer
-	doubted  bool // the last answer was empty, and addrs are kept until another is
+// observed is what the look-ups of a family have shown.
+type observed struct {
+	addrs     []netip.Addr
+	expires   time.Time
+	answered  bool // ever
+	missing   bool // the last answer was NXDOMAIN
+	failing   bool // the last look-up got no answer
+	emptyOnce bool // the last answer was empty, and addrs are kept until another is
 }
 
 func newName(host string) *name {
 	n := &name{host: host, uses: map[*use]struct{}{}}
-	n.families[0] = family{name: n, qtype: dns.TypeA, index: -1}
-	n.families[1] = family{name: n, qtype: dns.TypeAAAA, index: -1}
+	n.families[0] = family{name: n, qtype: dns.TypeA}
+	n.families[1] = family{name: n, qtype: dns.TypeAAAA}
 	return n
 }
 
@@ -102,40 +102,15 @@ func (f *family) backOff() time.Duration {
 	return f.retry
 }
 
-// queue is a heap of families by the time that they are due.
-type queue []*family
+// newQueue returns an empty set of families, ordered by the time that they are due.
+func newQueue() *btree.BTreeG[*family] {
+	return btree.NewBTreeGOptions(func(a, b *family) bool {
+		return cmp.Or(a.due.Compare(b.due), cmp.Compare(a.name.host, b.name.host), cmp.Compare(a.qtype, b.qtype)) < 0
+	}, btree.Options{NoLocks: true})
+}
 
-func (q *queue) schedule(f *family, due time.Time) {
-	q.remove(f)
+func (r *Resolver) schedule(f *family, due time.Time) {
+	r.queue.Delete(f)
 	f.due = due
-	heap.Push(q, f)
-}
-
-func (q *queue) remove(f *family) {
-	if f.index >= 0 {
-		heap.Remove(q, f.index)
-	}
-}
-
-func (q *queue) Len() int           { return len(*q) }
-func (q *queue) Less(i, j int) bool { return (*q)[i].due.Before((*q)[j].due) }
-
-func (q *queue) Swap(i, j int) {
-	s := *q
-	s[i], s[j] = s[j], s[i]
-	s[i].index, s[j].index = i, j
-}
-
-func (q *queue) Push(x any) {
-	f := x.(*family)
-	f.index = len(*q)
-	*q = append(*q, f)
-}
-
-func (q *queue) Pop() any {
-	last := len(*q) - 1
-	f := (*q)[last]
-	(*q)[last], f.index = nil, -1
-	*q = (*q)[:last]
-	return f
+	r.queue.Set(f)
 }

@@ -39,9 +39,14 @@ func (r *Resolver) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		r.mu.Lock()
 		now := time.Now()
-		for inFlight < maxInFlight && len(r.queue) > 0 && !r.queue[0].due.After(now) {
-			f := r.queue[0]
-			r.queue.remove(f)
+		wakeAt := r.unclaimedUntil
+		for inFlight < maxInFlight && r.queue.Len() > 0 {
+			f, _ := r.queue.Min()
+			if f.due.After(now) {
+				wakeAt = registry.Earlier(wakeAt, f.due)
+				break
+			}
+			r.queue.Delete(f)
 			lookupCtx, cancel := context.WithCancel(ctx)
 			f.cancel = cancel
 			inFlight++
@@ -50,10 +55,6 @@ func (r *Resolver) Run(ctx context.Context) {
 				ans, err := r.resolve(lookupCtx, f.name.host, f.qtype)
 				done <- lookup{f, now, ans, err}
 			})
-		}
-		wakeAt := r.unclaimedUntil
-		if inFlight < maxInFlight && len(r.queue) > 0 && (wakeAt.IsZero() || r.queue[0].due.Before(wakeAt)) {
-			wakeAt = r.queue[0].due
 		}
 		r.mu.Unlock()
 
@@ -67,7 +68,8 @@ func (r *Resolver) Run(ctx context.Context) {
 		case <-r.wake:
 		case <-timer.C:
 		case l := <-done:
-			for ended = append(ended, l); len(done) > 0; {
+			ended = append(ended, l)
+			for len(done) > 0 {
 				ended = append(ended, <-done)
 			}
 		}
@@ -129,35 +131,35 @@ func (r *Resolver) applyError(l lookup, now time.Time) {
 		r.warnf("Cannot resolve %s %q: %v. Its last addresses, if any, are kept", dns.TypeToString[f.qtype], f.name.host, l.err)
 	}
 	f.failing = true
-	r.queue.schedule(f, now.Add(f.backOff()))
+	r.schedule(f, now.Add(f.backOff()))
 }
 
 func (r *Resolver) applyAnswer(l lookup, now time.Time) {
 	f, other := l.family, l.family.other()
 	lost := len(f.addrs) > 0 && len(l.answer.addrs) == 0
-	if lost && !l.answer.missing && !f.doubted {
+	if lost && !l.answer.missing && !f.emptyOnce {
 		// Unlike NXDOMAIN, an empty answer is also what a confused server gives.
-		f.doubted = true
-		r.queue.schedule(f, now.Add(minTTL))
+		f.emptyOnce = true
+		r.schedule(f, now.Add(minTTL))
 		return
 	}
 	gained := len(f.addrs) == 0 && len(l.answer.addrs) > 0 && f.missing
 	ttl := min(max(l.answer.ttl, minTTL), maxTTL)
-	f.knowledge = knowledge{addrs: l.answer.addrs, expires: l.began.Add(ttl), answered: true, missing: l.answer.missing}
+	f.observed = observed{addrs: l.answer.addrs, expires: l.began.Add(ttl), answered: true, missing: l.answer.missing}
 
 	// Some servers say NXDOMAIN for a type that they merely lack (RFC 4074), so
 	// it speaks for the whole name only if this type had addresses.
 	if lost && f.missing {
 		other.addrs = nil
 	}
-	if (lost || gained) && other.index >= 0 {
+	if (lost || gained) && other.cancel == nil {
 		other.retry = 0
-		r.queue.schedule(other, now)
+		r.schedule(other, now)
 	}
 	if len(f.addrs) == 0 {
-		r.queue.schedule(f, now.Add(f.backOff()))
+		r.schedule(f, now.Add(f.backOff()))
 		return
 	}
 	f.retry = 0
-	r.queue.schedule(f, f.expires)
+	r.schedule(f, f.expires)
 }
