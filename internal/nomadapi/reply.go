@@ -1,6 +1,7 @@
 package nomadapi
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -46,20 +47,26 @@ func decode[T any](reply *http.Response) (T, error) {
 	return value, nil
 }
 
-// decodeTable reads a reply from the table of services, which is a list and has an index.
-func decodeTable[T any](reply *http.Response, from *agent) ([]T, Meta, error) {
-	rows, err := decode[[]T](reply)
-	if err != nil {
-		return nil, Meta{}, err
+// readTable requests a list of rows that has an index, and converts them.
+func readTable[Row, T any](ctx context.Context, c *Client, request call, convert func([]Row) (T, error)) (value T, meta Meta, err error) {
+	request.read = func(reply *http.Response, from *agent) error {
+		rows, err := decode[[]Row](reply)
+		if err != nil {
+			return err
+		}
+		index, err := strconv.ParseUint(reply.Header.Get("X-Nomad-Index"), 10, 64)
+		switch {
+		case err != nil:
+			return malformed("no X-Nomad-Index header")
+		case index == 0:
+			return &Error{Fault: NoIndex, Detail: "an empty reply with index 0"}
+		case rows == nil:
+			return malformed("null in place of a list")
+		}
+		meta = Meta{Index: index, KnownLeader: reply.Header.Get("X-Nomad-KnownLeader") == "true", agent: from}
+		value, err = convert(rows)
+		return err
 	}
-	index, err := strconv.ParseUint(reply.Header.Get("X-Nomad-Index"), 10, 64)
-	switch {
-	case err != nil:
-		return nil, Meta{}, malformed("no X-Nomad-Index header")
-	case index == 0:
-		return nil, Meta{}, &Error{Fault: NoIndex, Detail: "an empty reply with index 0"}
-	case rows == nil:
-		return nil, Meta{}, malformed("null in place of a list")
-	}
-	return rows, Meta{Index: index, KnownLeader: reply.Header.Get("X-Nomad-KnownLeader") == "true", agent: from}, nil
+	err = c.do(ctx, request)
+	return value, meta, err
 }

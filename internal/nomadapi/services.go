@@ -3,7 +3,6 @@ package nomadapi
 import (
 	"cmp"
 	"context"
-	"net/http"
 	"net/url"
 	"regexp"
 	"slices"
@@ -55,18 +54,7 @@ type Listing map[registry.Key]string
 func (c *Client) List(ctx context.Context, namespace string, read Read) (Listing, Meta, error) {
 	ctx, cancel, query := read.prepare(ctx, namespace)
 	defer cancel()
-	var (
-		listing Listing
-		meta    Meta
-	)
-	err := c.do(ctx, call{"list", "/v1/services", query, func(reply *http.Response, from *agent) (err error) {
-		var rows []api.ServiceRegistrationListStub
-		if rows, meta, err = decodeTable[api.ServiceRegistrationListStub](reply, from); err == nil {
-			listing, err = newListing(rows)
-		}
-		return err
-	}})
-	return listing, meta, err
+	return readTable(ctx, c, call{endpoint: "list", path: "/v1/services", query: query}, newListing)
 }
 
 func newListing(rows []api.ServiceRegistrationListStub) (Listing, error) {
@@ -99,18 +87,8 @@ func (c *Client) Get(ctx context.Context, key registry.Key, filter string, read 
 	if filter != "" {
 		query.Set("filter", filter)
 	}
-	var (
-		registrations []registry.Registration
-		meta          Meta
-	)
-	err := c.do(ctx, call{"service", "/v1/service/" + key.Service, query, func(reply *http.Response, from *agent) (err error) {
-		var rows []api.ServiceRegistration
-		if rows, meta, err = decodeTable[api.ServiceRegistration](reply, from); err == nil {
-			registrations, err = shrink(key, rows)
-		}
-		return err
-	}})
-	return registrations, meta, err
+	return readTable(ctx, c, call{endpoint: "service", path: "/v1/service/" + key.Service, query: query},
+		func(rows []api.ServiceRegistration) ([]registry.Registration, error) { return shrink(key, rows) })
 }
 
 // shrink keeps what DNS needs, and one copy of the text that instances share.

@@ -1,13 +1,17 @@
 package nomadapi
 
 import (
-	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
 	"os"
 	"path/filepath"
+
+	"github.com/corednsnomad/coredns-nomad/internal/textfile"
 )
+
+// maxPEMFile is several times a bundle of all public roots.
+const maxPEMFile = 2 << 20
 
 // Check reports what is wrong with the files, if anything.
 func (t TLS) Check() error {
@@ -34,11 +38,11 @@ func (t TLS) load() (*tls.Config, error) {
 }
 
 func loadKeyPair(certFile, keyFile string) (tls.Certificate, error) {
-	cert, err := readPEM(certFile)
+	cert, err := textfile.Read(certFile, maxPEMFile)
 	if err != nil {
 		return tls.Certificate{}, err
 	}
-	key, err := readPEM(keyFile)
+	key, err := textfile.Read(keyFile, maxPEMFile)
 	if err != nil {
 		return tls.Certificate{}, err
 	}
@@ -50,7 +54,7 @@ func (t TLS) loadRoots() (*x509.CertPool, error) {
 	roots := x509.NewCertPool()
 	switch {
 	case t.CA != "":
-		text, err := readPEM(t.CA)
+		text, err := textfile.Read(t.CA, maxPEMFile)
 		if err != nil {
 			return nil, err
 		}
@@ -65,7 +69,7 @@ func (t TLS) loadRoots() (*x509.CertPool, error) {
 		found := false
 		for _, file := range files {
 			// Such folders also hold sub-folders and files of other kinds.
-			text, err := readPEM(filepath.Join(t.CADir, file.Name()))
+			text, err := textfile.Read(filepath.Join(t.CADir, file.Name()), maxPEMFile)
 			found = err == nil && roots.AppendCertsFromPEM(text) || found
 		}
 		if !found {
@@ -75,10 +79,4 @@ func (t TLS) loadRoots() (*x509.CertPool, error) {
 		roots = nil
 	}
 	return roots, nil
-}
-
-// readPEM drops a byte order mark, which would hide the first block.
-func readPEM(path string) ([]byte, error) {
-	text, err := os.ReadFile(path) //nolint:gosec // The operator names the file.
-	return bytes.TrimPrefix(text, []byte("\ufeff")), err
 }

@@ -3,12 +3,9 @@ package nomadapi
 import (
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/corednsnomad/coredns-nomad/internal/textfile"
 )
 
 // maxTokenFile is far above a workload identity's 1 KiB or so.
@@ -25,19 +22,9 @@ func CheckToken(token string) error {
 // ReadTokenFile returns the token in a file, whatever byte order mark and white
 // space an editor or a shell put around it.
 func ReadTokenFile(path string) (string, error) {
-	file, err := os.Open(path) //nolint:gosec // The operator names the file.
+	text, err := textfile.Read(path, maxTokenFile)
 	if err != nil {
 		return "", err
-	}
-	defer func() { _ = file.Close() }()
-
-	decoded := transform.NewReader(file, unicode.BOMOverride(transform.Nop))
-	text, err := io.ReadAll(io.LimitReader(decoded, maxTokenFile+1))
-	if err != nil {
-		return "", err
-	}
-	if len(text) > maxTokenFile {
-		return "", fmt.Errorf("%s is larger than %d KiB: expected only a token", path, maxTokenFile>>10)
 	}
 	token := strings.TrimSpace(string(text))
 	if strings.HasPrefix(token, "NOMAD_TOKEN=") || strings.ContainsAny(token, `"'`) {

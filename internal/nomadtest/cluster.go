@@ -99,7 +99,8 @@ func (c *Cluster) Set(namespace, name string, instances ...registry.Registration
 		c.table.index = c.raftIndex
 		key := registry.Key{Namespace: namespace, Service: name}
 		before, after := c.table.services[key], c.newService(name, instances)
-		if c.table.services[key] = after; len(instances) == 0 {
+		c.table.services[key] = after
+		if len(instances) == 0 {
 			delete(c.table.services, key)
 		}
 		for _, scope := range []registry.Key{key, {Namespace: namespace}, {}} {

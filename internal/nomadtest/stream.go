@@ -63,7 +63,8 @@ func (b *broker) publish(f frame) {
 	if b.mode == StreamLosesEvents {
 		return
 	}
-	if b.buffer = append(b.buffer, f); len(b.buffer) > bufferedFrames {
+	b.buffer = append(b.buffer, f)
+	if len(b.buffer) > bufferedFrames {
 		b.buffer, b.dropped = b.buffer[1:], b.dropped+1
 	}
 }
@@ -112,7 +113,8 @@ func (c *Cluster) serveStream(w http.ResponseWriter, r *http.Request) {
 			_ = out.Encode(struct{}{})
 		}
 		for _, f := range now.buffer[position-now.dropped:] {
-			if position++; slices.Contains(covered, f.key.Namespace) {
+			position++
+			if slices.Contains(covered, f.key.Namespace) {
 				_ = out.Encode(f.message(now.mode == StreamMislabels))
 			}
 		}

@@ -11,14 +11,14 @@ import (
 
 const defaultNamespace = "default"
 
-// access is how far the token reaches. Nomad leaves what a token cannot read out of
+// access is what the token may read. Nomad leaves what a token cannot read out of
 // a list of namespace=* without a word, so this has to be found out by asking.
 // Its slices and maps are never modified.
 type access struct {
 	// known is unset only in the zero value.
 	known bool
-	// narrow is set if the token lacks read-job in some namespaces, and blind if in all.
-	narrow, blind bool
+	// partialACL is set if the token lacks read-job in some namespaces, and wildcardDenied if in all.
+	partialACL, wildcardDenied bool
 	// visible namespaces show in namespace=*, named ones must be listed by name,
 	// and denied ones cannot be read. Only those in doubt are sorted into the three.
 	visible, named, denied []string
@@ -30,8 +30,8 @@ type access struct {
 
 func (a *access) refuses(namespace string) bool { return slices.Contains(a.denied, namespace) }
 
-// changesUnseen reports whether the token's reach could change with no list showing it.
-func (a *access) changesUnseen() bool { return !a.blind || len(a.denied) > 0 }
+// changesUnseen reports whether the token's permissions could change with no list showing it.
+func (a *access) changesUnseen() bool { return !a.wildcardDenied || len(a.denied) > 0 }
 
 func (a *access) readable() []string { return union(a.visible, a.named) }
 
@@ -40,41 +40,41 @@ func (a *access) anyReadable() string {
 }
 
 // explains reports whether a list of namespace=* is one that this access could give.
-func (a *access) explains(blind bool, shown []string) bool {
-	return blind == a.blind && !slices.ContainsFunc(shown, func(namespace string) bool {
-		return a.refuses(namespace) || a.narrow && !slices.Contains(a.visible, namespace)
+func (a *access) explains(wildcardDenied bool, shown []string) bool {
+	return wildcardDenied == a.wildcardDenied && !slices.ContainsFunc(shown, func(namespace string) bool {
+		return a.refuses(namespace) || a.partialACL && !slices.Contains(a.visible, namespace)
 	})
 }
 
 // showsSame reports whether both would get the same list of namespace=*.
 func (a *access) showsSame(other *access) bool {
-	return a.known == other.known && a.blind == other.blind && a.narrow == other.narrow &&
-		(!a.narrow || slices.Equal(union(a.visible), union(other.visible)))
+	return a.known == other.known && a.wildcardDenied == other.wildcardDenied && a.partialACL == other.partialACL &&
+		(!a.partialACL || slices.Equal(union(a.visible), union(other.visible)))
 }
 
 func (a *access) scope(selection registry.Selection) registry.Scope {
-	if a.narrow && len(selection.Namespaces) == 0 {
+	if a.partialACL && len(selection.Namespaces) == 0 {
 		return registry.Scope{Partial: true, Readable: a.readable(), Denied: a.denied}
 	}
 	return registry.Scope{Denied: a.denied}
 }
 
-// examine finds out the token's access, given what a list of namespace=* showed.
-func (s survey) examine(ctx context.Context, blind bool, shown []string) (access, error) {
-	found := access{known: true, blind: blind, narrow: blind, visible: slices.Clone(shown)}
-	if !blind {
+// probeAccess finds out the token's access, given what a list of namespace=* showed.
+func (s lister) probeAccess(ctx context.Context, wildcardDenied bool, shown []string) (access, error) {
+	found := access{known: true, wildcardDenied: wildcardDenied, partialACL: wildcardDenied, visible: slices.Clone(shown)}
+	if !wildcardDenied {
 		everywhere, err := s.client.HasReadJob(ctx, nomadapi.ProbeName, s.read)
 		if err != nil {
 			return found, err
 		}
-		found.narrow = !everywhere
+		found.partialACL = !everywhere
 	}
-	doubtful, err := s.doubtful(ctx, found)
+	candidates, err := s.candidates(ctx, found)
 	if err != nil {
 		return found, err
 	}
 	var refusal error
-	for _, namespace := range doubtful {
+	for _, namespace := range candidates {
 		if slices.Contains(shown, namespace) {
 			continue
 		}
@@ -84,32 +84,30 @@ func (s survey) examine(ctx context.Context, blind bool, shown []string) (access
 			return found, err
 		}
 	}
-	if refusal != nil && found.narrow && !slices.ContainsFunc(found.readable(), s.Includes) {
+	if refusal != nil && found.partialACL && !slices.ContainsFunc(found.readable(), s.Includes) {
 		return found, fmt.Errorf("cannot read the namespaces %q: %w", found.denied, refusal)
 	}
 	return found, nil
 }
 
-// doubtful returns the namespaces whose absence from a list has to be explained.
-func (s survey) doubtful(ctx context.Context, found access) ([]string, error) {
+// candidates returns the namespaces whose absence from a list has to be explained.
+func (s lister) candidates(ctx context.Context, found access) ([]string, error) {
 	if len(s.Namespaces) > 0 {
 		return union(s.Namespaces), nil
 	}
-	if !found.narrow {
+	if !found.partialACL {
 		return union(s.held, s.previous.denied), nil
 	}
-	var known []string
-	if !found.blind {
-		var err error
-		if known, err = s.knownNamespaces(ctx); err != nil {
-			return nil, err
-		}
+	guessed := union(s.held, s.previous.named, []string{defaultNamespace, s.TaskNamespace})
+	if found.wildcardDenied {
+		return guessed, nil
 	}
-	return union(s.held, s.previous.named, known, []string{defaultNamespace, s.TaskNamespace}), nil
+	known, err := s.knownNamespaces(ctx)
+	return union(guessed, known), err
 }
 
 // knownNamespaces returns those that Nomad will name to this token, oldest first.
-func (s survey) knownNamespaces(ctx context.Context) ([]string, error) {
+func (s lister) knownNamespaces(ctx context.Context) ([]string, error) {
 	known, err := s.client.Namespaces(ctx, s.read)
 	if nomadapi.FaultOf(err) == nomadapi.Denied {
 		return nil, nil
@@ -118,8 +116,8 @@ func (s survey) knownNamespaces(ctx context.Context) ([]string, error) {
 }
 
 // classify adds a namespace to the visible or the named ones, or fails.
-func (s survey) classify(ctx context.Context, found *access, namespace string) error {
-	if !found.blind {
+func (s lister) classify(ctx context.Context, found *access, namespace string) error {
+	if !found.wildcardDenied {
 		visible, err := s.client.HasReadJob(ctx, namespace, s.read)
 		if visible {
 			found.visible = append(found.visible, namespace)

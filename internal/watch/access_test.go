@@ -96,7 +96,7 @@ func TestRotatedTokenIsTakenUpWithoutAGap(t *testing.T) {
 		w.set("default/web", 1)
 		w.within(2*time.Second, w.current)
 		w.pass(time.Minute)
-		w.expectHints("default/web")
+		w.expectEvents("default/web")
 		w.expectLog("Loaded")
 	})
 }
@@ -118,7 +118,7 @@ func TestBareIdentityWatchesByNameUntilItGetsAPolicy(t *testing.T) {
 		w.within(time.Minute, w.has("other/hidden", 1))
 		w.expect(w.covers("any", true))
 		w.pass(5 * time.Second)
-		w.expectHints("other/hidden")
+		w.expectEvents("other/hidden")
 		w.expectLog(`only the namespaces ["default" "prod"] are watched`, "Loaded", "now reads all namespaces")
 	})
 }
@@ -148,13 +148,13 @@ func TestManyNamespacesByNameShareTheConnections(t *testing.T) {
 	})
 }
 
-func TestNarrowTokenDoesNotVouchForWhatItCannotSee(t *testing.T) {
+func TestPartialTokenDoesNotVouchForWhatItCannotSee(t *testing.T) {
 	story(t, func(w *world) {
 		w.SetToken(secret, readsDefault)
 		w.forbidFalseAbsence("prod/api")
 		w.startAndSettle()
 		w.expect(w.covers("default", true))
-		w.expectHints("default/web")
+		w.expectEvents("default/web")
 
 		// The next list has the same index and another body.
 		w.SetToken(secret, readsAll)
@@ -208,7 +208,7 @@ func TestNamespaceThatTheTokenLosesKeepsItsServices(t *testing.T) {
 		if api := w.published[parseKey("prod/api")]; len(api.Registrations) != 1 || api.StaleSince.IsZero() {
 			w.t.Errorf("prod/api is %+v, want it kept and stale", api)
 		}
-		w.expectHints("default/web")
+		w.expectEvents("default/web")
 
 		w.set("prod/api", 0)
 		w.SetToken(secret, readsAll)
@@ -270,7 +270,7 @@ func TestNewLowerCaseNamespaceTakesOverWithoutMerging(t *testing.T) {
 	})
 }
 
-func TestHintForAnotherNamespaceDoesNotHideAChangeWatchedByName(t *testing.T) {
+func TestEventForAnotherNamespaceDoesNotHideAChangeWatchedByName(t *testing.T) {
 	story(t, func(w *world) {
 		w.SetToken(secret, nomadtest.Token{Identity: true, ReadJob: []string{"prod"}})
 		w.startAndSettle()

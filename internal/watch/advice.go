@@ -9,7 +9,7 @@ import (
 
 const policyAdvice = `give the token or the job the policy: namespace "*" { capabilities = ["read-job"] }`
 
-// explanation is a fault in words: a few for DNS clients, and the cure for the log.
+// explanation is a fault in words: a few for DNS clients, and the fix for the log.
 type explanation struct {
 	problem, advice string
 }
@@ -36,7 +36,7 @@ func explain(fault nomadapi.Fault) explanation {
 	return explanation{"Nomad reports an error", "check the region, and the logs of the agent and its servers"}
 }
 
-// logOutage writes one line for each kind of fault in a spell of trouble.
+// logOutage writes one line for each kind of fault in an outage.
 func (w *Watcher) logOutage(err error) {
 	p, fault := &w.progress, nomadapi.FaultOf(err)
 	if p.logged[fault] {
@@ -51,17 +51,17 @@ func (w *Watcher) logOutage(err error) {
 	}
 }
 
-// logAccess reports what a survey found that the one before had not.
+// logAccess reports what a listing found that the one before had not.
 func (w *Watcher) logAccess(before, after access) {
 	was, is := before.scope(w.Selection), after.scope(w.Selection)
 	switch {
-	case after.blind && !before.blind:
+	case after.wildcardDenied && !before.wildcardDenied:
 		w.Log.Warningf("The token may not list namespace=*, so only the namespaces %q are watched, by name. "+
 			"To watch all, and faster: %s", after.named, policyAdvice)
 	case is.Partial && !was.Partial:
 		w.Log.Warningf("The token reads only the namespaces %q, so names in any other answer SERVFAIL. "+
 			"To fix: list them in the namespaces option, or %s", is.Readable, policyAdvice)
-	case before.narrow && !after.narrow:
+	case before.partialACL && !after.partialACL:
 		w.Log.Infof("The token now reads all namespaces")
 	}
 	for _, namespace := range after.denied {

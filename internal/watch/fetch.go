@@ -13,10 +13,10 @@ import (
 
 const (
 	maxFetches = 4
-	// The budget of sweeps and retries: a thousand services are swept at full
+	// The budget of resyncs and retries: a thousand services are read at full
 	// speed, but not again and again.
-	sweepRate  = 200
-	sweepBurst = 3000
+	resyncRate  = 200
+	resyncBurst = 3000
 	// burstPause gathers the changes of a service that changed again while it was read.
 	burstPause = 20 * time.Millisecond
 	// maxServiceBackoff is for faults that lie with one service and seldom heal alone.
@@ -32,7 +32,7 @@ type queueKind uint8
 
 const (
 	unqueued queueKind = iota
-	// routine fetches keep to the sweep budget.
+	// routine fetches keep to the resync budget.
 	routine
 	// urgent fetches are of services known to have changed, and go first.
 	urgent
@@ -59,7 +59,7 @@ type fetchState struct {
 
 func newFetchState() fetchState {
 	return fetchState{
-		budget:  rate.NewLimiter(sweepRate, sweepBurst),
+		budget:  rate.NewLimiter(resyncRate, resyncBurst),
 		delayed: map[*entry]time.Time{},
 		failed:  map[registry.Key]bool{},
 	}
@@ -130,7 +130,7 @@ func (w *Watcher) want(e *entry, index uint64, kind queueKind) {
 		return
 	}
 	e.need = max(e.need, index)
-	// Only a hint cuts a back-off short, and only the first.
+	// Only an event cuts a back-off short, and only the first.
 	if _, waiting := w.fetches.delayed[e]; !waiting || kind == urgent && e.failures == 1 {
 		w.fetches.enqueue(e, kind)
 	}
@@ -143,17 +143,19 @@ func (w *Watcher) startFetches(ctx context.Context, next *alarm) {
 		next.due(f.nextDelayed)
 	}
 	limit := maxFetches
-	if f.throttled = f.throttled && !f.idle(); f.throttled {
+	f.throttled = f.throttled && !f.idle()
+	if f.throttled {
 		limit = 1
 	}
 	for f.running < limit && next.due(f.pausedUntil) {
 		e := f.peek(urgent)
 		if e == nil {
-			if e = f.peek(routine); e == nil {
+			e = f.peek(routine)
+			if e == nil {
 				return
 			}
 			if !f.budget.AllowN(next.now, 1) {
-				next.due(next.now.Add(time.Second / sweepRate))
+				next.due(next.now.Add(time.Second / resyncRate))
 				return
 			}
 		}
@@ -185,7 +187,7 @@ func (w *Watcher) fetched(e *entry, epoch int, registrations []registry.Registra
 	e.fetching = false
 	switch {
 	case !e.behind():
-		// Meanwhile a list has shown the service to be gone, or out of reach.
+		// Meanwhile a list has shown the service to be gone, or denied.
 	case epoch != f.epoch:
 		f.enqueue(e, urgent)
 	case err != nil:
@@ -198,10 +200,11 @@ func (w *Watcher) fetched(e *entry, epoch int, registrations []registry.Registra
 		e.have, e.failures = index, 0
 		differs := w.mirror.set(e, registry.Service{Registrations: registrations})
 		w.progress.fetched(e)
-		if e.witness && differs {
+		if e.spotCheck && differs {
 			w.startOver(w.list.index)
 		}
-		if e.witness = false; e.behind() && e.queue == unqueued {
+		e.spotCheck = false
+		if e.behind() && e.queue == unqueued {
 			f.delay(e, burstPause)
 		}
 	}
@@ -247,13 +250,14 @@ func (w *Watcher) fetchFailed(e *entry, err error) {
 // lasts until all that are behind have been read, whatever succeeds in between.
 func (w *Watcher) suspectNomad(e *entry, err error) {
 	f, p := &w.fetches, &w.progress
-	if f.failed[e.Key] = true; len(f.failed) < outageServices {
+	f.failed[e.Key] = true
+	if len(f.failed) < outageServices {
 		return
 	}
 	f.failures++
 	f.pausedUntil = time.Now().Add(backoff(f.failures/maxFetches, maxBackoff))
 	if p.fetchOutage == nil {
-		w.callWitness(w.list.index) // If that one can be read, the fault lies with the others.
+		w.spotCheck(w.list.index) // If that one can be read, the fault lies with the others.
 		p.await(w.mirror.entries)
 	}
 	p.fetchOutage = err

@@ -12,7 +12,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/nomadtest"
 )
 
-func TestFewSpareConnectionsSlowASweepButDoNotFillTheLog(t *testing.T) {
+func TestFewSpareConnectionsSlowAResyncButDoNotFillTheLog(t *testing.T) {
 	story(t, func(w *world) {
 		w.Fill(200, 1)
 		w.startAndSettle()
@@ -79,7 +79,7 @@ func TestServiceThatCannotBeReadHurtsOnlyItself(t *testing.T) {
 	}
 }
 
-func TestFetchesThatFailOnAndOffAreOneSpellOfTrouble(t *testing.T) {
+func TestFetchesThatFailOnAndOffAreOneOutage(t *testing.T) {
 	story(t, func(w *world) {
 		w.Fill(200, 1)
 		w.startAndSettle()
@@ -93,12 +93,12 @@ func TestFetchesThatFailOnAndOffAreOneSpellOfTrouble(t *testing.T) {
 		w.changeSilently("default/web")
 		w.pass(2 * time.Second)
 		w.within(time.Minute, w.current)
-		w.expectOneSpell()
+		w.expectOneOutage()
 	})
 }
 
-// expectOneSpell leaves aside the services that were unlucky in all their tries.
-func (w *world) expectOneSpell() {
+// expectOneOutage leaves aside the services that were unlucky in all their tries.
+func (w *world) expectOneOutage() {
 	w.t.Helper()
 	w.change(func() {
 		w.log = slices.DeleteFunc(w.log, func(line string) bool { return strings.Contains(line, "Cannot read the service") })

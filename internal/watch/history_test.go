@@ -75,7 +75,7 @@ func TestRestoredSnapshotIsFollowed(t *testing.T) {
 				row.after(w)
 				w.within(row.limit, w.current)
 				w.pass(5 * time.Second)
-				w.expectHints("default/web")
+				w.expectEvents("default/web")
 			})
 		})
 	}
@@ -99,7 +99,7 @@ func TestFreshClusterOnTheSameAddressIsFollowed(t *testing.T) {
 				w.agent.SetDown(false)
 				w.within(5*time.Second, w.current)
 				w.pass(5 * time.Second)
-				w.expectHints("default/web")
+				w.expectEvents("default/web")
 			})
 		})
 	}

@@ -12,7 +12,7 @@ const (
 	listWait = 20 * time.Second
 	// listGap is the least time between lists. Each costs the servers milliseconds, for every node.
 	listGap = time.Second
-	// accessPeriod is how often the token's reach is examined when nothing suggests a change.
+	// accessPeriod is how often the token's permissions are probed when nothing suggests a change.
 	accessPeriod = 5 * time.Minute
 )
 
@@ -23,24 +23,22 @@ type listState struct {
 	access         access
 	accessDue      time.Time
 
-	// cancel is set while a survey is under way.
+	// cancel is set while a listing is under way.
 	cancel  context.CancelFunc
 	startAt time.Time
-	// trusted is set while the last survey succeeded and reached a leader's cluster.
+	// trusted is set while the last listing succeeded and reached a leader's cluster.
 	trusted  bool
 	failures int
-	// immediate makes the next survey answer without blocking.
+	// immediate makes the next listing answer without blocking.
 	immediate bool
-	// blocking is set if the survey under way does block.
+	// blocking is set if the listing under way does block.
 	blocking bool
 }
-
-func newListState(index uint64) listState { return listState{index: index, highest: index} }
 
 // interrupt replaces the blocked query by one that tells the present index.
 func (l *listState) interrupt() {
 	if !l.trusted {
-		return // A survey that does not block is coming anyway.
+		return // A listing that does not block is coming anyway.
 	}
 	if l.cancel != nil {
 		l.cancel()
@@ -53,17 +51,18 @@ func (w *Watcher) startList(ctx context.Context, next *alarm) {
 	if l.cancel != nil || !next.due(l.startAt) {
 		return
 	}
-	s := survey{
+	s := lister{
 		Selection:   w.Selection,
 		client:      w.Client,
 		floor:       l.highest,
 		held:        w.mirror.heldNamespaces(),
 		previous:    l.access,
-		reexamine:   !l.trusted || l.access.changesUnseen() && !next.now.Before(l.accessDue),
+		reprobe:     !l.trusted || l.access.changesUnseen() && !next.now.Before(l.accessDue),
 		checkFilter: !w.progress.synced,
 		leaderless:  !w.progress.synced,
 	}
-	if s.read.Stale = l.trusted; l.trusted && !l.immediate {
+	s.read.Stale = l.trusted
+	if l.trusted && !l.immediate {
 		s.read.After, s.read.Wait = l.index, listWait
 	}
 	l.immediate, l.blocking = false, s.read.After > 0
@@ -80,12 +79,13 @@ func (w *Watcher) listed(started time.Time, result *listing, err error) {
 	l.cancel()
 	l.cancel = nil
 	if result != nil {
-		if result.examined {
+		if result.probed {
 			l.accessDue = time.Now().Add(jittered(accessPeriod))
 		}
 		w.reconcile(result, started)
 	}
-	if l.trusted = err == nil; !l.trusted {
+	l.trusted = err == nil
+	if !l.trusted {
 		w.listFailed(err)
 		return
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/nomadtest"
 )
 
-// Every node meets the same fault at the same time, so a small one must not cost a sweep.
+// Every node meets the same fault at the same time, so a small one must not cost a resync.
 
 // failOnce fails the next request to an endpoint as an agent does for a dead server.
 func (w *world) failOnce(endpoint string) {
@@ -40,7 +40,7 @@ func (w *world) keepChangingWeb(times int, gap time.Duration) {
 	}
 }
 
-func TestFailedListCostsNoSweepIfEveryChangeWasHinted(t *testing.T) {
+func TestFailedListCostsNoResyncIfEveryChangeHadAnEvent(t *testing.T) {
 	crowded(t, func(w *world) {
 		w.keepChangingWeb(1, time.Minute)
 		w.expectCost("service", 1, func() {
@@ -62,7 +62,7 @@ func TestOneFailedSubscriptionIsNoRefusal(t *testing.T) {
 	})
 }
 
-func TestChangeWithoutAnEventCostsOneSweepHoweverOftenItHappens(t *testing.T) {
+func TestChangeWithoutAnEventCostsOneResyncHoweverOftenItHappens(t *testing.T) {
 	crowded(t, func(w *world) {
 		for range 12 {
 			w.expectCost("service", 103, func() {
@@ -70,7 +70,7 @@ func TestChangeWithoutAnEventCostsOneSweepHoweverOftenItHappens(t *testing.T) {
 				w.within(3*time.Second, w.current)
 				w.pass(2 * time.Second)
 			})
-			w.expectHints("default/web")
+			w.expectEvents("default/web")
 		}
 	})
 }
@@ -103,7 +103,7 @@ func TestFailingServiceDoesNotDriveTheWatchFromItsAgent(t *testing.T) {
 	})
 }
 
-func TestRestoreDuringASweepIsNoticedAtOnce(t *testing.T) {
+func TestRestoreDuringAResyncIsNoticedAtOnce(t *testing.T) {
 	story(t, func(w *world) {
 		w.Fill(1000, 1)
 		earlier := w.Snapshot()
@@ -116,7 +116,7 @@ func TestRestoreDuringASweepIsNoticedAtOnce(t *testing.T) {
 			return nil
 		})
 		w.changeSilently("default/db")
-		w.pass(hintGrace + 50*time.Millisecond)
+		w.pass(eventGrace + 50*time.Millisecond)
 		w.change(func() { w.Restore(earlier) })
 		w.within(5*time.Second, w.current)
 	})

@@ -11,13 +11,13 @@ import (
 type entry struct {
 	registry.Service
 	// have is the index at which the registrations were read; need is the index
-	// that they must reach. Hints and sweeps only raise need, so they coalesce.
+	// that they must reach. Events and resyncs only raise need, so they coalesce.
 	have, need uint64
 	// tags are from the last list that had the service.
 	tags   string
 	listed bool
-	// witness marks a service that is read again only to see that it is unchanged.
-	witness bool
+	// spotCheck marks a service that is read again only to see that it is unchanged.
+	spotCheck bool
 
 	queue    queueKind
 	fetching bool
@@ -64,7 +64,8 @@ func (m *mirror) set(e *entry, service registry.Service) bool {
 	case e.Gone() && !service.Gone():
 		m.held[namespace]++
 	case !e.Gone() && service.Gone():
-		if m.held[namespace]--; m.held[namespace] == 0 {
+		m.held[namespace]--
+		if m.held[namespace] == 0 {
 			delete(m.held, namespace)
 		}
 	}

@@ -21,7 +21,7 @@ type chaos struct {
 	random *rand.Rand
 	// past holds earlier states of the present history, the oldest first.
 	past []nomadtest.Snapshot
-	// hidden is set once a change may have been lost with no trace but in a sweep.
+	// hidden is set once a change may have been lost with no trace but in a resync.
 	hidden bool
 }
 

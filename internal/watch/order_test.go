@@ -73,7 +73,7 @@ func TestLateFetchFromBeforeARestoreIsVoid(t *testing.T) {
 	})
 }
 
-func TestHintThatARestoreUndidDoesNotWaitForTheList(t *testing.T) {
+func TestEventThatARestoreUndidDoesNotWaitForTheList(t *testing.T) {
 	running(t, func(w *world) {
 		snapshot := w.Snapshot()
 		w.agent.Intercept(func(*http.Request) http.Handler {

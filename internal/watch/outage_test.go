@@ -54,7 +54,7 @@ func TestOutageKeepsTheDataAndIsLoggedOnce(t *testing.T) {
 				w.heal(w.agent)
 				w.within(11*time.Second, w.current) // A request that hangs takes 6.5 s of these.
 				w.pass(5 * time.Second)
-				w.expectHints("default/db")
+				w.expectEvents("default/db")
 				w.expectLog("Loaded", fault.problem, "Following Nomad again")
 			})
 		})
@@ -90,7 +90,7 @@ func TestFailingAgentIsLeftForTheNext(t *testing.T) {
 				w.pass(time.Minute)
 				w.agent.SetDown(true)
 				w.pass(time.Minute)
-				w.expectHints("default/db")
+				w.expectEvents("default/db")
 			})
 		})
 	}
@@ -108,7 +108,7 @@ func TestAnswersAreCurrentWithinFiveSecondsOfALongOutage(t *testing.T) {
 	})
 }
 
-func TestOutageInWhichNothingChangedCostsNoSweep(t *testing.T) {
+func TestOutageInWhichNothingChangedCostsNoResync(t *testing.T) {
 	story(t, func(w *world) {
 		w.Fill(20, 1)
 		w.startAndSettle()

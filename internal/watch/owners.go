@@ -27,13 +27,13 @@ func (o owners) admits(namespace string) bool {
 
 // chooseOwners prefers the lower-case namespace, else the oldest. A namespace
 // without services counts too, or another tenant could take its names meanwhile.
-func (s survey) chooseOwners(ctx context.Context, result *listing) (owners, error) {
+func (s lister) chooseOwners(ctx context.Context, result *listing) (owners, error) {
 	among := union(slices.Collect(maps.Keys(result.complete)), s.held)
 	among = slices.DeleteFunc(among, func(namespace string) bool { return !s.Includes(namespace) })
 	if !slices.ContainsFunc(among, hasCapital) {
 		return owners{}, nil
 	}
-	if !result.examined && slices.Equal(among, s.previous.owners.among) {
+	if !result.probed && slices.Equal(among, s.previous.owners.among) {
 		return s.previous.owners, nil
 	}
 	known, err := s.knownNamespaces(ctx)

@@ -14,7 +14,7 @@ type SyncKind string
 // The kinds of sync.
 const (
 	InitialSync SyncKind = "initial"
-	SweepSync   SyncKind = "sweep"
+	FullSync    SyncKind = "sweep"
 	ChangeSync  SyncKind = "change"
 )
 
@@ -33,11 +33,11 @@ type progress struct {
 	// unreadable are the services that keep failing while others do not.
 	unreadable map[*entry]error
 	anyFetched bool
-	// logged holds the faults already reported in this spell of trouble.
+	// logged holds the faults already reported in this outage.
 	logged, loggedForService map[nomadapi.Fault]bool
 
 	busySince time.Time
-	sweeping  bool
+	syncKind  SyncKind
 }
 
 func newProgress(seed registry.Status) progress {
@@ -68,7 +68,8 @@ func (p *progress) fetched(e *entry) {
 
 func (p *progress) forget(e *entry) {
 	delete(p.awaited, e)
-	if delete(p.unreadable, e); len(p.unreadable) == 0 {
+	delete(p.unreadable, e)
+	if len(p.unreadable) == 0 {
 		clear(p.loggedForService)
 	}
 }
@@ -145,7 +146,7 @@ func (w *Watcher) updateStatus() {
 			p.synced = true
 			w.Log.Infof("Loaded %d services at index %d", len(w.mirror.entries), w.list.index)
 			w.ObserveSync(InitialSync, time.Since(p.busySince))
-			p.busySince, p.sweeping = time.Time{}, false
+			p.busySince, p.syncKind = time.Time{}, ChangeSync
 		}
 	}
 	if p.synced {
@@ -167,19 +168,17 @@ func (w *Watcher) updateStatus() {
 
 func (w *Watcher) timeSync() {
 	p := &w.progress
-	switch idle := w.fetches.idle(); {
-	case !p.synced:
-	case !idle && p.busySince.IsZero():
-		p.busySince = time.Now()
-	case idle:
-		if kind := ChangeSync; !p.busySince.IsZero() {
-			if p.sweeping {
-				kind = SweepSync
-			}
-			w.ObserveSync(kind, time.Since(p.busySince))
-		}
-		p.busySince, p.sweeping = time.Time{}, false
+	if !p.synced {
+		return
 	}
+	if !w.fetches.idle() {
+		p.busySince = cmp.Or(p.busySince, time.Now())
+		return
+	}
+	if !p.busySince.IsZero() {
+		w.ObserveSync(p.syncKind, time.Since(p.busySince))
+	}
+	p.busySince, p.syncKind = time.Time{}, ChangeSync
 }
 
 func sameStatus(a, b *registry.Status) bool {

@@ -7,7 +7,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-// reconcile brings the mirror in line with a list whose survey began at started.
+// reconcile brings the mirror in line with a list whose request began at started.
 func (w *Watcher) reconcile(result *listing, started time.Time) {
 	l, index := &w.list, result.meta.Index
 	recovering, unmoved := !l.trusted, index == l.index
@@ -29,7 +29,7 @@ func (w *Watcher) reconcile(result *listing, started time.Time) {
 	if recovering {
 		w.fetches.resume()
 		w.fetches.release(time.Now().Add(maxServiceBackoff))
-		w.callWitness(index)
+		w.spotCheck(index)
 	}
 	if recovering || result.rewound {
 		w.progress.await(w.mirror.entries)
@@ -107,35 +107,35 @@ func (w *Watcher) drop(e *entry) {
 	}
 }
 
-// sweep fetches every service that was last read before the index.
-func (w *Watcher) sweep(index uint64) {
+// resync fetches every service that was last read before the index.
+func (w *Watcher) resync(index uint64) {
 	for _, e := range w.mirror.entries {
 		w.want(e, index, routine)
 	}
 	w.stream.accounted = max(w.stream.accounted, index)
-	w.progress.sweeping = true
+	w.progress.syncKind = FullSync
 }
 
-// callWitness rereads one service that is current. After a break in contact that left
-// the index where it was, that spares the servers a sweep from every node, yet notices
+// spotCheck rereads one service that is current. After a break in contact that left
+// the index where it was, that spares the servers a resync from every node, yet notices
 // a new cluster that happens to be at the same index.
-func (w *Watcher) callWitness(index uint64) {
+func (w *Watcher) spotCheck(index uint64) {
 	for _, e := range w.mirror.entries {
 		if len(e.Registrations) > 0 && e.listed && !e.behind() && e.have <= index && nomadapi.Fetchable(e.Key.Service) {
-			e.have, e.witness = 0, true
+			e.have, e.spotCheck = 0, true
 			w.want(e, index, urgent)
 			return
 		}
 	}
 }
 
-// startOver keeps the services but forgets every index, and sweeps.
+// startOver keeps the services but forgets every index, and resyncs.
 func (w *Watcher) startOver(index uint64) {
 	w.fetches.epoch++
 	w.list.highest, w.stream.accounted = index, 0
 	for _, e := range w.mirror.entries {
-		e.have, e.need, e.witness = 0, 0, false
+		e.have, e.need, e.spotCheck = 0, 0, false
 	}
-	w.sweep(index)
+	w.resync(index)
 	w.stream.restart()
 }

@@ -9,13 +9,13 @@ import (
 )
 
 const (
-	// hintGrace is how long the stream may be silent while it owes the hint for a listed
-	// change. Much less, and a busy server would be swept by every node for being late.
-	hintGrace = time.Second
+	// eventGrace is how long the stream may be silent while it owes the event for a listed
+	// change. Much less, and a busy server would get a resync from every node for being late.
+	eventGrace = time.Second
 	// streamTries is how often a stream that has worked is tried before it counts as refused.
 	streamTries = 3
-	// sweepPeriod bounds the life of a lost hint that a later one has hidden.
-	sweepPeriod = 8 * time.Minute
+	// resyncPeriod bounds the life of a lost event that a later one has hidden.
+	resyncPeriod = 8 * time.Minute
 	// refusedPause is the time between attempts on a stream that Nomad refuses.
 	refusedPause = time.Minute
 	// maxStreamBackoff is also how long a stream must last to count as healthy.
@@ -36,7 +36,7 @@ type streamState struct {
 	refused bool
 	worked  bool
 
-	// accounted is the index up to which every change has been hinted or swept.
+	// accounted is the index up to which every change has been announced by an event or resynced.
 	accounted uint64
 	// gap is set from the opening of a stream until a later list shows whether
 	// anything happened after gapAfter, while nobody listened.
@@ -45,10 +45,10 @@ type streamState struct {
 	// known are the namespaces that the subscription is sure to cover.
 	known map[string]bool
 
-	// pending are the lists that wait for their hints, oldest first.
-	pending []pendingList
-	hintAt  time.Time
-	sweepAt time.Time
+	// pending are the lists that wait for their events, oldest first.
+	pending     []pendingList
+	lastEventAt time.Time
+	resyncAt    time.Time
 }
 
 type pendingList struct {
@@ -85,9 +85,9 @@ func (s *streamState) retry() {
 // streamNamespace returns what to subscribe to, or "" if no stream can be had.
 func (a *access) streamNamespace() string {
 	switch {
-	case a.blind:
+	case a.wildcardDenied:
 		return ""
-	case a.narrow && len(a.visible) == 1:
+	case a.partialACL && len(a.visible) == 1:
 		return a.visible[0]
 	}
 	return nomadapi.AllNamespaces
@@ -110,13 +110,13 @@ func (w *Watcher) startStream(ctx context.Context, next *alarm) {
 	namespace, index := s.namespace, w.list.index
 	w.requests.Go(func() {
 		err := w.Client.Events(ctx, namespace, index, func(frame nomadapi.Frame) {
-			w.report(ctx, func() { w.hinted(frame) })
+			w.report(ctx, func() { w.receiveFrame(frame) })
 		})
 		w.report(ctx, func() { w.streamEnded(err) })
 	})
 }
 
-func (w *Watcher) hinted(frame nomadapi.Frame) {
+func (w *Watcher) receiveFrame(frame nomadapi.Frame) {
 	s := &w.stream
 	if !s.open() {
 		if s.refused {
@@ -129,11 +129,11 @@ func (w *Watcher) hinted(frame nomadapi.Frame) {
 		w.list.interrupt()
 	}
 	if frame.Index > s.accounted {
-		s.accounted, s.hintAt = frame.Index, time.Now()
+		s.accounted, s.lastEventAt = frame.Index, time.Now()
 	}
 	for _, key := range frame.Changed {
 		s.known[key.Namespace] = true
-		// A replayed hint may be for a service that a later list no longer had.
+		// A replayed event may be for a service that a later list no longer had.
 		if w.watches(key.Namespace) && (frame.Index > w.list.index || w.mirror.entries[key] != nil) {
 			w.want(w.mirror.entry(key), frame.Index, urgent)
 		}
@@ -145,7 +145,8 @@ func (w *Watcher) streamEnded(err error) {
 	fault := nomadapi.FaultOf(err)
 	mayHeal := fault == nomadapi.Unreachable || s.worked && fault != nomadapi.Denied
 	passing := s.open() || !w.list.trusted || fault == nomadapi.Throttled || mayHeal && s.failures < streamTries
-	if s.retry(); passing {
+	s.retry()
+	if passing {
 		return
 	}
 	s.startAt = time.Now().Add(jittered(refusedPause))
@@ -156,7 +157,7 @@ func (w *Watcher) streamEnded(err error) {
 	}
 }
 
-// noteList decides what a list means for the hints: a sweep now, or a wait for them.
+// noteList decides what a list means for the events: a resync now, or a wait for them.
 func (w *Watcher) noteList(result *listing, started time.Time) {
 	s, index := &w.stream, result.meta.Index
 	if s.refusal != nil {
@@ -165,14 +166,15 @@ func (w *Watcher) noteList(result *listing, started time.Time) {
 		s.refusal, s.refused = nil, true
 	}
 	if s.gap && s.open() && !started.Before(s.openedAt) {
-		if s.gap = false; index > s.gapAfter {
-			w.sweep(index)
+		s.gap = false
+		if index > s.gapAfter {
+			w.resync(index)
 		} else if s.failures > 0 {
-			w.callWitness(index) // The broken stream may be the only sign of a new cluster.
+			w.spotCheck(index) // The broken stream may be the only sign of a new cluster.
 		}
 	}
 	if named := w.list.access.named; len(named) > 0 {
-		// No stream covers these, so the hints for other namespaces prove nothing.
+		// No stream covers these, so the events for other namespaces prove nothing.
 		for key, e := range w.mirror.entries {
 			if slices.Contains(named, key.Namespace) {
 				w.want(e, index, routine)
@@ -181,37 +183,40 @@ func (w *Watcher) noteList(result *listing, started time.Time) {
 	}
 	if s.open() {
 		s.pending = append(s.pending, pendingList{index, result.complete, time.Now()})
-	} else if s.pending = nil; index > s.accounted || s.gap && index > s.gapAfter {
+		return
+	}
+	s.pending = nil
+	if index > s.accounted || s.gap && index > s.gapAfter {
 		s.gap = false
-		w.sweep(index)
+		w.resync(index)
 	}
 }
 
-// judge sweeps if a list stays ahead of the hints, and now and then regardless.
-func (w *Watcher) judge(next *alarm) {
+// checkMissedEvents resyncs if a list stays ahead of the events, and now and then regardless.
+func (w *Watcher) checkMissedEvents(next *alarm) {
 	s := &w.stream
 	for len(s.pending) > 0 {
 		list := s.pending[0]
 		owed := list.index > s.accounted
 		// A stream that still delivers older changes is only late.
-		if !next.due(list.at.Add(hintGrace)) || owed && !next.due(s.hintAt.Add(hintGrace)) {
+		if !next.due(list.at.Add(eventGrace)) || owed && !next.due(s.lastEventAt.Add(eventGrace)) {
 			break
 		}
 		s.pending = s.pending[1:]
 		if !owed && !w.hasUnknownNamespace(list) {
 			continue
 		}
-		w.sweep(list.index)
-		// Without a pause, in which each change would cost another sweep. A stream of
-		// one namespace is deaf to the others by design.
+		w.resync(list.index)
+		// Without a pause, in which each change would cost another resync. A stream of
+		// one namespace leaves out the others by design.
 		if s.open() && s.namespace == nomadapi.AllNamespaces {
 			s.restart()
 		}
 	}
-	if w.list.trusted && next.due(s.sweepAt) {
-		w.sweep(w.list.index)
-		s.sweepAt = next.now.Add(jittered(sweepPeriod))
-		next.due(s.sweepAt)
+	if w.list.trusted && next.due(s.resyncAt) {
+		w.resync(w.list.index)
+		s.resyncAt = next.now.Add(jittered(resyncPeriod))
+		next.due(s.resyncAt)
 	}
 }
 

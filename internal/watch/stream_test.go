@@ -15,7 +15,7 @@ func (w *world) changeSilently(name string) {
 	w.SetStream(nomadtest.StreamWorks)
 }
 
-func TestEventOfAnyTypeIsAHint(t *testing.T) {
+func TestEventOfAnyTypeCausesAFetch(t *testing.T) {
 	running(t, func(w *world) {
 		w.SetStream(nomadtest.StreamMislabels)
 		w.set("default/web", 0)
@@ -23,17 +23,17 @@ func TestEventOfAnyTypeIsAHint(t *testing.T) {
 	})
 }
 
-func TestIndexThatMovesWithoutAnEventBringsASweep(t *testing.T) {
+func TestIndexThatMovesWithoutAnEventBringsAResync(t *testing.T) {
 	running(t, func(w *world) {
 		w.changeSilently("default/web")
 		w.within(2*time.Second, w.current)
 		w.pass(5 * time.Second)
-		w.expectHints("default/db")
+		w.expectEvents("default/db")
 		w.expectLog("Loaded")
 	})
 }
 
-func TestLostHintHiddenByALaterOneIsSweptUpWithinTenMinutes(t *testing.T) {
+func TestLostEventHiddenByALaterOneIsResyncedWithinTenMinutes(t *testing.T) {
 	running(t, func(w *world) {
 		w.changeSilently("default/db")
 		w.set("default/web", 1)
@@ -43,19 +43,19 @@ func TestLostHintHiddenByALaterOneIsSweptUpWithinTenMinutes(t *testing.T) {
 	})
 }
 
-func TestNamespaceCreatedAfterSubscribingGetsHints(t *testing.T) {
+func TestNamespaceCreatedAfterSubscribingGetsEvents(t *testing.T) {
 	running(t, func(w *world) {
 		w.set("late/web", 1)
-		w.set("default/web", 1) // Its hint accounts for the list's index.
+		w.set("default/web", 1) // Its event accounts for the list's index.
 		w.within(2*time.Second, w.current)
 		w.pass(5 * time.Second)
-		w.expectHints("late/web")
+		w.expectEvents("late/web")
 	})
 }
 
-func TestGapBeyondTheEventBufferIsSwept(t *testing.T) {
+func TestGapBeyondTheEventBufferIsResynced(t *testing.T) {
 	running(t, func(w *world) {
-		// After two changes the list rests, and the new stream's hints come first.
+		// After two changes the list rests, and the new stream's events come first.
 		for range 2 {
 			w.set("default/web", 1)
 			w.pass(350 * time.Millisecond)
@@ -70,7 +70,7 @@ func TestGapBeyondTheEventBufferIsSwept(t *testing.T) {
 	})
 }
 
-func TestStreamThatMissedNothingCostsNoSweep(t *testing.T) {
+func TestStreamThatMissedNothingCostsNoResync(t *testing.T) {
 	running(t, func(w *world) {
 		w.set("default/db", 0)
 		w.pass(5 * time.Second)
@@ -78,7 +78,7 @@ func TestStreamThatMissedNothingCostsNoSweep(t *testing.T) {
 			w.EndStreams() // The next one redelivers the last event.
 			w.pass(5 * time.Second)
 		})
-		w.expectHints("default/web")
+		w.expectEvents("default/web")
 	})
 }
 
@@ -121,7 +121,7 @@ func TestWatchIsCorrectWithoutAStream(t *testing.T) {
 				}
 				w.agent.Intercept(nil)
 				w.pass(90 * time.Second)
-				w.expectHints("default/web")
+				w.expectEvents("default/web")
 				w.expectLog("Loaded", "No event stream", "The event stream works again")
 			})
 		})
@@ -135,7 +135,7 @@ func TestOutageThatTheStreamMeetsFirstIsNotBlamedOnIt(t *testing.T) {
 		w.pass(time.Minute)
 		w.heal(w.agent)
 		w.pass(10 * time.Second)
-		w.expectHints("default/web")
+		w.expectEvents("default/web")
 		w.expectLog("Loaded", "Nomad reports an error", "Following Nomad again")
 	})
 }
@@ -155,12 +155,12 @@ func TestStreamThatFallsSilentIsReplacedWithin45Seconds(t *testing.T) {
 	running(t, func(w *world) {
 		w.Restore(w.Snapshot()) // It changes nothing but the fate of the stream.
 		w.pass(45 * time.Second)
-		w.expectHints("default/web")
+		w.expectEvents("default/web")
 		w.expectLog("Loaded")
 	})
 }
 
-func TestHintAheadOfTheServerIsFetchedFromTheLeader(t *testing.T) {
+func TestEventAheadOfTheServerIsFetchedFromTheLeader(t *testing.T) {
 	running(t, func(w *world) {
 		w.agent.Lag(w.Snapshot(), true)
 		w.set("default/web", 5)

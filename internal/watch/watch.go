@@ -1,9 +1,9 @@
 // Package watch keeps a copy of one Nomad region's services current.
 //
-// A blocking query on the list of services is the judge: it says that something
-// changed, but not what. The event stream says what, but loses events, so an event
-// is only a hint to fetch one service. When the list is ahead of the hints, a sweep
-// fetches them all. docs/watch.md has the whole story.
+// A blocking query on the list of services reliably says that something changed,
+// but not what. The event stream says what, but loses events, so an event only
+// causes a fetch of its service. When the list is ahead of the events, a resync
+// fetches all services. docs/watch.md has the whole story.
 //
 // One goroutine, Run, owns all state. Every request runs on a goroutine of its own
 // and hands its outcome back as a function for Run to call.
@@ -47,7 +47,7 @@ type Watcher struct {
 func New(options Options) *Watcher {
 	w := &Watcher{Options: options, outcomes: make(chan func(), outcomeBacklog)}
 	w.mirror = newMirror(options.Seed.Services)
-	w.list = newListState(options.Seed.Status.Index)
+	w.list = listState{index: options.Seed.Status.Index, highest: options.Seed.Status.Index}
 	w.fetches = newFetchState()
 	w.progress = newProgress(options.Seed.Status)
 	return w
@@ -70,7 +70,7 @@ func (w *Watcher) Run(ctx context.Context, publish func(registry.Update)) {
 			handle()
 		}
 		next := alarm{now: time.Now()}
-		w.judge(&next)
+		w.checkMissedEvents(&next)
 		w.startList(ctx, &next)
 		w.startStream(ctx, &next)
 		w.startFetches(ctx, &next)

@@ -39,7 +39,7 @@ func TestIdleMinutesCostAtMostSixRequests(t *testing.T) {
 	setups := map[string]func(w *world){
 		"with the stream":         func(*world) {},
 		"with the stream refused": func(w *world) { w.SetStream(nomadtest.StreamRefusesSilently) },
-		"with a narrow token":     func(w *world) { w.SetToken(secret, readsDefault) },
+		"with a partial ACL":      func(w *world) { w.SetToken(secret, readsDefault) },
 		"with a bare identity":    func(w *world) { w.SetToken(secret, bareIdentity) },
 		"with a bare identity in another namespace": func(w *world) {
 			w.SetToken(secret, bareIdentity)
@@ -75,7 +75,7 @@ func TestClusterThatNeverHadAServiceLoadsAsEmpty(t *testing.T) {
 	story(t, func(w *world) {
 		w.Wipe()
 		w.startAndSettle()
-		w.expectHints("default/web")
+		w.expectEvents("default/web")
 	})
 }
 
@@ -107,13 +107,13 @@ func TestBurstOfChangesToOneServiceCoalesces(t *testing.T) {
 	})
 }
 
-func TestSweepsKeepToTheirBudgetAndNewNamesGoFirst(t *testing.T) {
+func TestResyncsKeepToTheirBudgetAndNewNamesGoFirst(t *testing.T) {
 	story(t, func(w *world) {
 		w.SetStream(nomadtest.StreamRefuses)
 		w.Fill(500, 1)
 		w.startAndSettle()
 		const seconds = 15
-		w.expectCost("service", sweepBurst+seconds*sweepRate, func() {
+		w.expectCost("service", resyncBurst+seconds*resyncRate, func() {
 			for range seconds {
 				w.set("default/web", 1)
 				w.pass(time.Second)
@@ -129,11 +129,11 @@ func TestSweepsKeepToTheirBudgetAndNewNamesGoFirst(t *testing.T) {
 
 func TestSyncsAreObservedByKind(t *testing.T) {
 	running(t, func(w *world) {
-		w.expectHints("default/web")
+		w.expectEvents("default/web")
 		w.SetStream(nomadtest.StreamLosesEvents)
 		w.set("default/web", 1)
 		w.within(2*time.Second, w.current)
-		if want := []SyncKind{InitialSync, ChangeSync, SweepSync}; !slices.Equal(w.syncs, want) {
+		if want := []SyncKind{InitialSync, ChangeSync, FullSync}; !slices.Equal(w.syncs, want) {
 			w.t.Errorf("the syncs were %q, want %q", w.syncs, want)
 		}
 	})
@@ -147,7 +147,7 @@ func TestOnlySelectedNamespacesAreFetched(t *testing.T) {
 			w.set("default/web", 1)
 			w.pass(5 * time.Second)
 		})
-		w.expectHints("prod/api")
+		w.expectEvents("prod/api")
 	})
 }
 

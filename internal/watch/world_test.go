@@ -183,7 +183,8 @@ func (w *world) publish(update registry.Update) {
 	w.checkNoToken(status.LastError + status.Problem)
 	for _, service := range changed {
 		key, previous := service.Key, w.published[service.Key]
-		if w.published[key] = service; service.Gone() {
+		w.published[key] = service
+		if service.Gone() {
 			delete(w.published, key)
 		}
 		if states := w.history[key]; states != nil && !same(previous.Registrations, service.Registrations) {
@@ -344,8 +345,8 @@ func (w *world) expectCost(endpoint string, most int, during func()) {
 	}
 }
 
-// expectHints checks that the event stream works: a change shows with no delay.
-func (w *world) expectHints(name string) {
+// expectEvents checks that the event stream works: a change shows with no delay.
+func (w *world) expectEvents(name string) {
 	w.t.Helper()
 	w.expectCost("service", 1, func() {
 		w.set(name, 3)

@@ -21,9 +21,9 @@ const (
 	namedWait = 30 * time.Second
 )
 
-// survey gets a list of services that can be believed. It runs beside Run, on a
+// lister gets a list of services that can be believed. It runs beside Run, on a
 // copy of what it needs to know.
-type survey struct {
+type lister struct {
 	registry.Selection
 	client *nomadapi.Client
 	read   nomadapi.Read
@@ -32,20 +32,20 @@ type survey struct {
 	// held are the namespaces in which we have services.
 	held        []string
 	previous    access
-	reexamine   bool
+	reprobe     bool
 	checkFilter bool
 	// leaderless allows a list from a cluster that has no leader.
 	leaderless bool
 }
 
-// listing is the result of a survey.
+// listing is the result of a lister.
 type listing struct {
 	meta     nomadapi.Meta
 	services nomadapi.Listing
 	// complete holds the namespaces of which services has every service.
 	complete map[string]bool
 	access   access
-	examined bool
+	probed   bool
 	// rewound is set if the leader is behind what we saw: a restore, or a new cluster.
 	rewound bool
 	// quiet is set if nothing was listed, because nothing has changed.
@@ -53,7 +53,7 @@ type listing struct {
 }
 
 // run returns both a listing and an error if there is no leader but a server has data.
-func (s survey) run(ctx context.Context) (*listing, error) {
+func (s lister) run(ctx context.Context) (*listing, error) {
 	result, err := s.collect(ctx)
 	behind := err == nil && (!result.meta.KnownLeader || result.meta.Index < s.floor)
 	if s.read.Stale && (behind || nomadapi.FaultOf(err) == nomadapi.Denied) {
@@ -78,18 +78,18 @@ func (s survey) run(ctx context.Context) (*listing, error) {
 // errAccessChanged says that Nomad's replies contradict what we knew of the token.
 var errAccessChanged error = &nomadapi.Error{Fault: nomadapi.Denied, Detail: "the token's permissions changed"}
 
-func (s survey) collect(ctx context.Context) (*listing, error) {
+func (s lister) collect(ctx context.Context) (*listing, error) {
 	var waited nomadapi.Meta
-	if s.previous.blind && s.read.After > 0 {
-		var err error
-		if waited, err = s.waitByName(ctx); err != nil {
+	if s.previous.wildcardDenied && s.read.After > 0 {
+		meta, err := s.waitByName(ctx)
+		if err != nil {
 			return nil, err
 		}
-		s.read = nomadapi.Read{Stale: true}
+		waited, s.read = meta, nomadapi.Read{Stale: true}
 	}
 	result, err := s.listAll(ctx, waited)
 	if errors.Is(err, errAccessChanged) {
-		s.reexamine, s.read = true, nomadapi.Read{Stale: s.read.Stale}
+		s.reprobe, s.read = true, nomadapi.Read{Stale: s.read.Stale}
 		result, err = s.listAll(ctx, waited)
 	}
 	if err == nil && s.checkFilter && s.Filter != "" {
@@ -101,9 +101,10 @@ func (s survey) collect(ctx context.Context) (*listing, error) {
 }
 
 // waitByName blocks on the namespaces that are watched by name until one replies.
-func (s survey) waitByName(ctx context.Context) (nomadapi.Meta, error) {
+func (s lister) waitByName(ctx context.Context) (nomadapi.Meta, error) {
 	namespaces := s.previous.named
-	if s.read.Wait = namedWait; len(namespaces) > maxNamedWaits {
+	s.read.Wait = namedWait
+	if len(namespaces) > maxNamedWaits {
 		namespaces, s.read.Wait = namespaces[:1], listGap
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -126,10 +127,10 @@ func (s survey) waitByName(ctx context.Context) (nomadapi.Meta, error) {
 }
 
 // listAll lists namespace=*, and by name whatever that list may be silent about.
-func (s survey) listAll(ctx context.Context, waited nomadapi.Meta) (*listing, error) {
+func (s lister) listAll(ctx context.Context, waited nomadapi.Meta) (*listing, error) {
 	services, meta, err := s.client.List(ctx, nomadapi.AllNamespaces, s.read)
-	blind := nomadapi.FaultOf(err) == nomadapi.NoIndex
-	if err != nil && !blind {
+	wildcardDenied := nomadapi.FaultOf(err) == nomadapi.NoIndex
+	if err != nil && !wildcardDenied {
 		return nil, err
 	}
 	s.read = nomadapi.Read{Stale: s.read.Stale}
@@ -137,20 +138,22 @@ func (s survey) listAll(ctx context.Context, waited nomadapi.Meta) (*listing, er
 	result.add(services)
 
 	shown := slices.Sorted(maps.Keys(result.complete))
-	if s.reexamine || !s.previous.explains(blind, shown) {
-		result.examined = true
-		if result.access, err = s.examine(ctx, blind, shown); err != nil {
+	if s.reprobe || !s.previous.explains(wildcardDenied, shown) {
+		result.probed = true
+		result.access, err = s.probeAccess(ctx, wildcardDenied, shown)
+		if err != nil {
 			return nil, err
 		}
 		if !result.access.showsSame(&s.previous) {
 			// The list may be from before the token changed, or from an agent that was stopping.
-			s.previous, s.reexamine, s.held = result.access, false, slices.Concat(s.held, shown)
-			if result, err = s.listAll(ctx, nomadapi.Meta{}); err == nil {
-				result.examined = true
+			s.previous, s.reprobe, s.held = result.access, false, slices.Concat(s.held, shown)
+			result, err = s.listAll(ctx, nomadapi.Meta{})
+			if err == nil {
+				result.probed = true
 			}
 			return result, err
 		}
-	} else if waited.Index > 0 && blind && waited.Index == s.floor && waited.Index == s.previous.listedAt {
+	} else if waited.Index > 0 && wildcardDenied && waited.Index == s.floor && waited.Index == s.previous.listedAt {
 		result.meta, result.quiet = waited, true
 		return result, nil
 	}
@@ -164,19 +167,19 @@ func (s survey) listAll(ctx context.Context, waited nomadapi.Meta) (*listing, er
 
 // listByName adds the namespaces that are watched by name, and confirms that those
 // which vanished are empty: a token that lost a permission gives the same list.
-func (s survey) listByName(ctx context.Context, result *listing) error {
+func (s lister) listByName(ctx context.Context, result *listing) error {
 	for _, namespace := range union(result.access.named, s.held) {
 		if result.complete[namespace] || result.access.refuses(namespace) {
 			continue
 		}
 		services, meta, err := s.client.List(ctx, namespace, s.read)
-		if nomadapi.FaultOf(err) == nomadapi.Denied && !result.examined {
+		if nomadapi.FaultOf(err) == nomadapi.Denied && !result.probed {
 			return errAccessChanged
 		}
 		if err != nil {
 			return err
 		}
-		if len(services) > 0 && meta.Index == result.meta.Index && !result.examined && !slices.Contains(result.access.named, namespace) {
+		if len(services) > 0 && meta.Index == result.meta.Index && !result.probed && !slices.Contains(result.access.named, namespace) {
 			return errAccessChanged
 		}
 		if result.meta.Index == 0 || meta.Index < result.meta.Index {
