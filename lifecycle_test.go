@@ -123,8 +123,8 @@ func TestEachClusterHasItsOwnHealth(t *testing.T) {
 		addresses = append(addresses, address)
 	}
 	s := startServer(t, block("nomad", stanza(addresses[0], "cluster eu {", addresses[1], "health 100ms", "}")))
-	s.await("web.service.default.eu.nomad", "NXDOMAIN")
 	s.await("aaaaaaaa.alloc.default.eu.nomad", "10.0.0.1")
+	s.await("web.service.default.eu.nomad", "NXDOMAIN")
 	s.await("web.service.default.nomad", "10.0.0.1")
 }
 
@@ -193,7 +193,12 @@ func TestSRVSubsetIsSteadyWhenAnotherPluginAddsToTheReply(t *testing.T) {
 		query.IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_NSID{Code: dns.EDNS0NSID}}
 		subsets[s.exchange(query)] = true
 	}
-	if len(subsets) != 1 || subsets["SERVFAIL"] {
-		t.Errorf("%d subsets", len(subsets))
+	if len(subsets) != 1 {
+		t.Errorf("%d subsets, want 1", len(subsets))
+	}
+	for subset := range subsets {
+		if targets := strings.Count(subset, ".addr.nomad."); targets < 20 || targets == 180 {
+			t.Errorf("want as many of the 180 targets as fit, got %s", subset)
+		}
 	}
 }

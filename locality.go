@@ -64,7 +64,7 @@ func (r records) findInstances(found *finding) {
 				parts = append(parts, part)
 				stale = cmp.Or(stale, standing.stale)
 			case reserveOpen:
-				reserve, reserveStale = append(reserve, part), standing.stale
+				reserve, reserveStale = append(reserve, part), cmp.Or(reserveStale, standing.stale)
 			}
 		}
 		if len(parts) > 0 {
