@@ -24,7 +24,7 @@ func TestAnswersFillTheRoomAndNoMore(t *testing.T) {
 		for family, address := range map[uint16]func(int) string{dns.TypeA: ipv4, dns.TypeAAAA: ipv6} {
 			h := newHarness(t, "nomad")
 			h.put(0, service("web", many(count, address)...))
-			// A stale answer's remark must cost no record its place.
+			// A stale answer's extended error must cost no record its place.
 			h.setStatus(0, registry.Status{Loaded: true, StaleSince: time.Now()})
 			for _, size := range []uint16{0, 512, 513, 600, 1232, 4096, 30000, 65535} {
 				for _, qtype := range []uint16{family, dns.TypeSRV} {
@@ -116,7 +116,7 @@ func TestTagsTuneRecords(t *testing.T) {
 		"web.service.nomad SRV => 1 256 80 10-0-0-1-80.addr.nomad., 7 768 80 10-0-0-2-80.addr.nomad.",
 		"bad.service.nomad SRV => 1 1 80 10-0-0-3-80.addr.nomad.",
 	)
-	if bad := h.clusters[0].store.Snapshot().Counts.BadTags; bad != 5 {
+	if bad := h.stores[0].Snapshot().Counts.BadTags; bad != 5 {
 		t.Errorf("%d bad tags, want 5", bad)
 	}
 	for name, want := range map[string]uint32{"bad": 20, "short": 2, "slow.short": 60, "partly": 20} {

@@ -71,3 +71,35 @@ func BenchmarkServeDNS(b *testing.B) {
 		})
 	}
 }
+
+// withFrames calls serve below so many frames of 256 bytes.
+//
+//go:noinline
+func withFrames(frames int, serve func()) byte {
+	var padding [200]byte
+	if frames == 0 {
+		serve()
+		return 0
+	}
+	padding[frames] = withFrames(frames-1, serve)
+	return padding[frames/2]
+}
+
+// BenchmarkServeDNSOnNewStack runs each query on a goroutine of its own, as CoreDNS does,
+// below more and more bytes of frames. The time steps up where the stack has to grow once
+// more, and a change that deepens the query path moves that step to fewer bytes.
+func BenchmarkServeDNSOnNewStack(b *testing.B) {
+	h, w := filledHarness(b, 1000), &discard{}
+	query, done := question("svc-7.service.default.nomad", dns.TypeSRV, 0), make(chan struct{})
+	for frames := 2; frames <= 12; frames++ {
+		b.Run(fmt.Sprint("below_", 256*frames), func(b *testing.B) {
+			for b.Loop() {
+				go withFrames(frames, func() {
+					_, _ = h.ServeDNS(context.Background(), w, query)
+					done <- struct{}{}
+				})
+				<-done
+			}
+		})
+	}
+}

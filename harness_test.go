@@ -16,6 +16,8 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/view"
+	"github.com/corednsnomad/coredns-nomad/internal/xfr"
 )
 
 // failingTag marks the registrations that the harness withholds.
@@ -47,7 +49,8 @@ func (quietLog) Errorf(string, ...any)                        {}
 type harness struct {
 	*handler
 	inputs
-	t testing.TB
+	stores []*catalog.Store
+	t      testing.TB
 }
 
 var loaded = registry.Status{Loaded: true, Synced: true, Index: 7}
@@ -62,19 +65,21 @@ func newHarness(t testing.TB, zones string, options ...string) *harness {
 	for i := range parsed.Clusters {
 		store := catalog.NewStore(catalog.Inputs{Health: healthByTag{}, Hostnames: resolvedFrom{&h.inputs}, Zones: parsed.Zones, Log: quietLog{}})
 		store.KeepDeparted(parsed.TTL)
-		h.clusters = append(h.clusters, &cluster{store: store})
+		h.stores = append(h.stores, store)
 		h.setStatus(i, loaded)
 	}
+	h.live = view.NewLive(parsed, h.stores)
+	h.primary = &xfr.Primary{Config: parsed, Live: h.live, Serials: &xfr.Serials{}}
 	return h
 }
 
 func (h *harness) setStatus(cluster int, status registry.Status) {
-	h.clusters[cluster].store.Update(nil, status, false)
+	h.stores[cluster].Update(registry.Update{Status: status}, false)
 }
 
 func (h *harness) put(cluster int, services ...registry.Service) {
-	store := h.clusters[cluster].store
-	store.Update(services, store.Snapshot().Status, false)
+	store := h.stores[cluster]
+	store.Update(registry.Update{Services: services, Status: store.Snapshot().Status}, false)
 }
 
 // service takes "name" or "namespace/name".
@@ -162,7 +167,7 @@ func summary(reply *dns.Msg) string {
 	return strings.Join(data, ", ")
 }
 
-func remarkOf(reply *dns.Msg) *dns.EDNS0_EDE {
+func extendedErrorOf(reply *dns.Msg) *dns.EDNS0_EDE {
 	if opt := reply.IsEdns0(); opt != nil && len(opt.Option) > 0 {
 		return opt.Option[0].(*dns.EDNS0_EDE)
 	}
@@ -177,7 +182,7 @@ func (h *harness) expect(lines ...string) {
 		name, qtype, _ := strings.Cut(asked, " ")
 		reply := h.ask(name, dns.StringToType[qtype])
 		got := summary(reply)
-		if extended := remarkOf(reply); extended != nil {
+		if extended := extendedErrorOf(reply); extended != nil {
 			got += " !" + dns.ExtendedErrorCodeToString[extended.InfoCode]
 		}
 		if got != want {

@@ -13,13 +13,14 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/state"
+	"github.com/corednsnomad/coredns-nomad/internal/xfr"
 )
 
 // generation is all the stanzas of one load of the Corefile. On a reload, the new
 // one starts before the old one stops, and takes over each cluster whose settings are
-// unchanged: its watch never notices.
+// unchanged: its source never notices.
 type generation struct {
-	handlers []*handler
+	stanzas []*stanza
 	// started is set when start-up has finished waiting for Nomad.
 	started, stopped atomic.Bool
 
@@ -27,15 +28,16 @@ type generation struct {
 	workers     sync.WaitGroup
 }
 
-// Only package-level state survives a reload.
-var (
-	// lifecycle guards running.
-	lifecycle sync.Mutex
-	// running holds the generations that have started and not stopped, oldest first.
+// process is all that must outlive a reload, which only package-level state does.
+var process struct {
+	// mu guards running: the generations that have started and not stopped, oldest first.
+	mu      sync.Mutex
 	running []*generation
 	// newest is the last of them to have finished starting, or was if there is none.
-	newest atomic.Pointer[generation]
-)
+	newest  atomic.Pointer[generation]
+	serials xfr.Serials
+	saving  sync.Mutex
+}
 
 type generationKey struct{}
 
@@ -61,20 +63,20 @@ func generationOf(c *caddy.Controller) *generation {
 	return g
 }
 
-func (g *generation) add(h *handler) error {
-	for _, other := range g.handlers {
+func (g *generation) add(s *stanza) error {
+	for _, other := range g.stanzas {
 		// Else a block would start with records that its own token may not read.
 		sameAccess := func(a, b config.Cluster) bool { return reflect.DeepEqual(a.Connection, b.Connection) }
-		if h.StateFile != "" && h.StateFile == other.StateFile && !slices.EqualFunc(h.Clusters, other.Clusters, sameAccess) {
-			return fmt.Errorf("another block that reaches Nomad differently has the state file %q: expected a file for each", h.StateFile)
+		if s.StateFile != "" && s.StateFile == other.StateFile && !slices.EqualFunc(s.Clusters, other.Clusters, sameAccess) {
+			return fmt.Errorf("another block that reaches Nomad differently has the state file %q: expected a file for each", s.StateFile)
 		}
 	}
-	// Those with a state file come first, so that a watch which blocks share starts from it.
-	place := len(g.handlers)
-	if h.StateFile != "" {
+	// Those with a state file come first, so that a cluster which blocks share starts from it.
+	place := len(g.stanzas)
+	if s.StateFile != "" {
 		place = 0
 	}
-	h.generation, g.handlers = g, slices.Insert(g.handlers, place, h)
+	g.stanzas = slices.Insert(g.stanzas, place, s)
 	return nil
 }
 
@@ -84,71 +86,75 @@ func (g *generation) start() error {
 		g.stop()
 		return err
 	}
-	for _, h := range g.handlers {
-		// Only the home cluster: no other may delay us.
-		select {
-		case <-h.clusters[0].settled:
-		case <-time.After(time.Until(began.Add(h.StartupTimeout))):
-		}
+	for _, s := range g.stanzas {
+		s.awaitData(context.Background(), began)
 	}
 	// Not sooner, since the servers listen only once we return.
 	g.started.Store(true)
-	newest.Store(g)
+	process.newest.Store(g)
 	return nil
 }
 
-// acquire gives each handler its clusters, and starts the generation's own workers.
+// ready speaks for all stanzas, since the ready plugin asks only the last.
+func (g *generation) ready() bool {
+	if !g.started.Load() {
+		g = process.newest.Load() // In a reload, the old generation still answers the queries.
+	}
+	return g != nil && !slices.ContainsFunc(g.stanzas, func(s *stanza) bool { return !s.live.Current().Home().Status.Loaded })
+}
+
+// acquire gives each stanza its clusters, and starts the generation's own workers.
 func (g *generation) acquire() error {
-	lifecycle.Lock()
-	defer lifecycle.Unlock()
+	process.mu.Lock()
+	defer process.mu.Unlock()
 	ctx, cancel := context.WithCancel(context.Background())
-	g.stopWorkers, running = cancel, append(running, g)
+	g.stopWorkers, process.running = cancel, append(process.running, g)
+	start := func(worker func(context.Context)) { g.workers.Go(func() { worker(ctx) }) }
 
-	saved := savedStates{}
-	for _, h := range g.handlers {
-		for _, wanted := range h.Clusters {
-			settings := newClusterSettings(h.Config, wanted)
-			found := findCluster(func(_ *handler, c *cluster) bool { return reflect.DeepEqual(c.settings, settings) })
-			if found == nil {
-				var err error
-				if found, err = startCluster(settings, saved.seedFor(h, settings)); err != nil {
-					return err
-				}
+	files := state.Files{}
+	for _, s := range g.stanzas {
+		for _, wanted := range s.Clusters {
+			c, err := s.acquireCluster(newClusterSettings(s.Config, wanted), files)
+			if err != nil {
+				return err
 			}
-			found.store.KeepDeparted(h.TTL)
-			h.clusters = append(h.clusters, found)
+			s.clusters = append(s.clusters, c)
 		}
+		s.connect(start)
 	}
-	for path, clusters := range g.stateFiles() {
-		g.workers.Go(func() { g.keepSaved(ctx, path, clusters) })
+	for _, file := range files {
+		process.serials.Resume(file.Serial)
 	}
-	for _, h := range g.handlers {
-		h.startNotifier(ctx, &g.workers)
-		g.workers.Go(func() { h.logExpiry(ctx) })
+	for _, saver := range g.savers() {
+		start(saver.Run)
 	}
 	return nil
 }
 
-// seedFor finds the best data to start a cluster with: that of a running watch of the
-// same origin, else the state file's. Only the same block may hand data to another token.
-func (s savedStates) seedFor(h *handler, settings clusterSettings) seed {
-	origin := settings.origin()
-	predecessor := findCluster(func(holder *handler, c *cluster) bool {
-		entitled := holder.server.identity() == h.server.identity() || reflect.DeepEqual(c.settings.Connection, settings.Connection)
-		return entitled && c.settings.Name == settings.Name && c.settings.origin().Same(origin) && c.store.Snapshot().Status.Loaded
+// acquireCluster returns a running cluster with these settings, or starts one with the best
+// data there is: that of a running cluster of the same origin, else the state file's.
+func (s *stanza) acquireCluster(settings clusterSettings, files state.Files) (*cluster, error) {
+	if same := findCluster(func(_ *stanza, c *cluster) bool { return reflect.DeepEqual(c.settings, settings) }); same != nil {
+		return same, nil
+	}
+	wanted := settings.stored()
+	predecessor := findCluster(func(holder *stanza, c *cluster) bool {
+		// Only the same block may hand data to another token.
+		entitled := holder.identity() == s.identity() || reflect.DeepEqual(c.settings.Connection, settings.Connection)
+		return entitled && c.settings.Name == wanted.Name && c.settings.stored().Origin.Same(wanted.Origin) && c.store.Snapshot().Status.Loaded
 	})
 	if predecessor != nil {
-		return seed{predecessor: predecessor}
+		return startCluster(settings, seed{predecessor: predecessor})
 	}
-	return seed{dump: s.load(h.StateFile, state.Cluster{Name: settings.Name, Origin: origin})}
+	return startCluster(settings, seed{dump: files.Restore(s.StateFile, wanted, clusterLog(settings.Name))})
 }
 
 // findCluster returns the newest running cluster that fits, or nil.
-func findCluster(fits func(*handler, *cluster) bool) *cluster {
-	for _, g := range slices.Backward(running) {
-		for _, h := range g.handlers {
-			for _, c := range h.clusters {
-				if fits(h, c) {
+func findCluster(fits func(*stanza, *cluster) bool) *cluster {
+	for _, g := range slices.Backward(process.running) {
+		for _, s := range g.stanzas {
+			for _, c := range s.clusters {
+				if fits(s, c) {
 					return c
 				}
 			}
@@ -157,23 +163,42 @@ func findCluster(fits func(*handler, *cluster) bool) *cluster {
 	return nil
 }
 
-// stop ends the watches that no other generation uses. It is safe to repeat.
+// savers returns a saver for each state file, by path.
+func (g *generation) savers() map[string]*state.Saver {
+	savers, active := map[string]*state.Saver{}, func() bool { return process.newest.Load() == g }
+	for _, s := range g.stanzas {
+		if s.StateFile == "" {
+			continue
+		}
+		if savers[s.StateFile] == nil {
+			savers[s.StateFile] = &state.Saver{Path: s.StateFile, Serial: process.serials.Last, Writing: &process.saving, Active: active, Log: log}
+		}
+		for _, c := range s.clusters {
+			if saver := savers[s.StateFile]; !slices.Contains(saver.Stores, c.store) {
+				saver.Stores, saver.Clusters = append(saver.Stores, c.store), append(saver.Clusters, c.settings.stored())
+			}
+		}
+	}
+	return savers
+}
+
+// stop ends the clusters that no other generation uses. It is safe to repeat.
 func (g *generation) stop() {
-	lifecycle.Lock()
-	defer lifecycle.Unlock()
-	if !slices.Contains(running, g) {
+	process.mu.Lock()
+	defer process.mu.Unlock()
+	if !slices.Contains(process.running, g) {
 		return
 	}
-	running = slices.DeleteFunc(running, func(other *generation) bool { return other == g })
-	if len(running) > 0 && newest.Load() == g {
-		newest.Store(running[len(running)-1])
+	process.running = slices.DeleteFunc(process.running, func(other *generation) bool { return other == g })
+	if len(process.running) > 0 && process.newest.Load() == g {
+		process.newest.Store(process.running[len(process.running)-1])
 	}
 	g.stopped.Store(true)
 	g.stopWorkers()
 	g.workers.Wait()
-	for _, h := range g.handlers {
-		for _, held := range h.clusters {
-			if findCluster(func(_ *handler, c *cluster) bool { return c == held }) == nil {
+	for _, s := range g.stanzas {
+		for _, held := range s.clusters {
+			if findCluster(func(_ *stanza, c *cluster) bool { return c == held }) == nil {
 				held.stop()
 			}
 		}
@@ -183,9 +208,9 @@ func (g *generation) stop() {
 // stopAbandoned stops the generations whose load failed after they had started.
 // Caddy tells them nothing, and only drops their instance from its list.
 func stopAbandoned() {
-	lifecycle.Lock()
-	abandoned := slices.Clone(running)
-	lifecycle.Unlock()
+	process.mu.Lock()
+	abandoned := slices.Clone(process.running)
+	process.mu.Unlock()
 	for _, instance := range caddy.Instances() {
 		instance.StorageMu.RLock()
 		alive, _ := instance.Storage[generationKey{}].(*generation)

@@ -38,7 +38,7 @@ func block(zone string, lines ...string) string {
 	return fmt.Sprintf("%s:0 {\nbind 127.0.0.1\n%s\n}\n", zone, strings.Join(lines, "\n"))
 }
 
-func stanza(options ...string) string { return "nomad {\n" + strings.Join(options, "\n") + "\n}" }
+func nomadBlock(options ...string) string { return "nomad {\n" + strings.Join(options, "\n") + "\n}" }
 
 func corefile(blocks []string) caddy.Input {
 	return caddy.CaddyfileInput{Contents: []byte(strings.Join(blocks, "")), Filepath: "Corefile", ServerTypeName: "dns"}
@@ -122,7 +122,7 @@ func TestEachClusterHasItsOwnHealth(t *testing.T) {
 		})))
 		addresses = append(addresses, address)
 	}
-	s := startServer(t, block("nomad", stanza(addresses[0], "cluster eu {", addresses[1], "health 100ms", "}")))
+	s := startServer(t, block("nomad", nomadBlock(addresses[0], "cluster eu {", addresses[1], "health 100ms", "}")))
 	s.await("aaaaaaaa.alloc.default.eu.nomad", "10.0.0.1")
 	s.await("web.service.default.eu.nomad", "NXDOMAIN")
 	s.await("web.service.default.nomad", "10.0.0.1")
@@ -136,14 +136,14 @@ func TestReloadHandsDataOnlyToTheBlockThatHadIt(t *testing.T) {
 	cluster.SetToken("wide", nomadtest.Token{ReadJob: []string{"*"}})
 	cluster.SetToken("narrow", nomadtest.Token{ReadJob: []string{"default"}})
 
-	s := startServer(t, block("a", stanza(address, "token wide")))
-	s.reload(block("a", stanza(address, "token wide")), block("b", stanza(address, "token narrow")))
+	s := startServer(t, block("a", nomadBlock(address, "token wide")))
+	s.reload(block("a", nomadBlock(address, "token wide")), block("b", nomadBlock(address, "token narrow")))
 	s.expect("db.service.secret.a", "10.9.9.9")
 	s.expect("db.service.secret.b", "SERVFAIL")
 	s.expect("web.service.b", "10.0.0.1")
 
 	agent.SetDown(true)
-	s.reload(block("a", stanza(address, "token rotated")))
+	s.reload(block("a", nomadBlock(address, "token rotated")))
 	s.expect("db.service.secret.a", "10.9.9.9")
 }
 
@@ -153,14 +153,14 @@ func TestBlocksThatShareAWatchStartFromTheStateFileOfEither(t *testing.T) {
 	state := "state " + filepath.Join(t.TempDir(), "state")
 	blocks := []string{
 		block("a.nomad", "nomad nomad {", address, "startup_timeout 1h", "}"),
-		block("nomad", stanza(address, state, "startup_timeout 1h")),
+		block("nomad", nomadBlock(address, state, "startup_timeout 1h")),
 	}
 	startServer(t, blocks...).stop()
 
 	agent.Intercept(nomadtest.Under("/", nomadtest.Hang))
 	startServer(t, blocks...).expect("web.service.nomad", "10.0.0.1")
 
-	_, err := tryServer(t, block("a", stanza(address, state, "token a")), block("b", stanza(address, state, "token b")))
+	_, err := tryServer(t, block("a", nomadBlock(address, state, "token a")), block("b", nomadBlock(address, state, "token b")))
 	if err == nil || !strings.Contains(err.Error(), "expected a file for each") {
 		t.Errorf("one state file for two tokens: got %v", err)
 	}
@@ -170,7 +170,7 @@ func TestCNAMETierDoesNotDenyWhatAClusterInDoubtMayHave(t *testing.T) {
 	_, agent, address := fakeNomad(t)
 	blocks := func(options ...string) []string {
 		return []string{
-			block("nomad", stanza(append(options, address, "locality near home {service}.example.")...)),
+			block("nomad", nomadBlock(append(options, address, "locality near home {service}.example.")...)),
 			block("example", "template ANY ANY {\nrcode NXDOMAIN\n}"),
 		}
 	}
@@ -186,7 +186,7 @@ func TestCNAMETierDoesNotDenyWhatAClusterInDoubtMayHave(t *testing.T) {
 func TestSRVSubsetIsSteadyWhenAnotherPluginAddsToTheReply(t *testing.T) {
 	cluster, _, address := fakeNomad(t)
 	cluster.Set("default", "web", many(180, ipv4)...)
-	s := startServer(t, block("nomad", "nsid "+strings.Repeat("x", 60), stanza(address, "startup_timeout 1m")))
+	s := startServer(t, block("nomad", "nsid "+strings.Repeat("x", 60), nomadBlock(address, "startup_timeout 1m")))
 	subsets := map[string]bool{}
 	for range 40 {
 		query := question("web.service.nomad", dns.TypeSRV, 1232)

@@ -43,7 +43,7 @@ func TestLocalityMovesTierByTier(t *testing.T) {
 	)
 }
 
-func TestClusterOutOfContactIsPassedOverThenDropped(t *testing.T) {
+func TestClusterOutOfContactIsDemotedThenDropped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHarness(t, "nomad", "cluster eu {\nmax_stale 5m\n}", "cluster us {\n}", "locality far eu us", "locality near home us")
 		for cluster, address := range []string{"10.0.0.1", "10.1.0.1", "10.2.0.1"} {

@@ -1,95 +1,32 @@
 package nomad
 
 import (
-	"cmp"
-	"context"
-	"maps"
-	"strings"
-	"sync/atomic"
-	"time"
-
-	"github.com/coredns/coredns/plugin"
-	"github.com/coredns/coredns/plugin/metrics"
-	"github.com/miekg/dns"
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
-	"github.com/corednsnomad/coredns-nomad/internal/watch"
+	"github.com/corednsnomad/coredns-nomad/internal/metrics"
 )
 
-func newCounter(name, help string, labels ...string) *prometheus.CounterVec {
-	return promauto.NewCounterVec(prometheus.CounterOpts{Namespace: plugin.Namespace, Subsystem: pluginName, Name: name, Help: help}, labels)
-}
+func init() { prometheus.MustRegister(metrics.Collector(readGauges)) }
 
-var (
-	// The first two have the names and labels of the stock plugin's.
-	successCount   = newCounter("success_requests_total", "Queries answered with NOERROR.", "server", "namespace")
-	failedCount    = newCounter("failed_requests_total", "Queries answered with NXDOMAIN or SERVFAIL.", "server", "namespace")
-	truncatedCount = newCounter("truncated_answers_total", "Answers that left out instances for lack of room.", "server")
-	requestCount   = newCounter("api_requests_total", "Requests to Nomad that have ended.", "cluster", "endpoint", "result")
-
-	syncDuration = promauto.NewHistogramVec(prometheus.HistogramOpts{
-		Namespace: plugin.Namespace,
-		Subsystem: pluginName,
-		Name:      "sync_duration_seconds",
-		Help:      "Time from learning of changes in Nomad to having read them.",
-		Buckets:   prometheus.ExponentialBuckets(0.001, 4, 9),
-	}, []string{"cluster", "kind"})
-)
-
-func requestObserver(cluster string) func(string, nomadapi.Fault) {
-	return func(endpoint string, fault nomadapi.Fault) {
-		requestCount.WithLabelValues(cluster, endpoint, cmp.Or(string(fault), "ok")).Inc()
+// readGauges reports the clusters of the newest generation.
+func readGauges(readings metrics.Readings) {
+	g := process.newest.Load()
+	if g == nil || g.stopped.Load() {
+		return
 	}
-}
-
-func syncObserver(cluster string) func(watch.SyncKind, time.Duration) {
-	return func(kind watch.SyncKind, took time.Duration) {
-		syncDuration.WithLabelValues(cluster, string(kind)).Observe(took.Seconds())
-	}
-}
-
-// queryCounters remembers the counters that queries use, since finding one in its
-// vector takes a lock. The map is copied to grow, which it seldom does.
-type queryCounters struct {
-	known atomic.Pointer[map[queryLabels]querySeries]
-}
-
-type queryLabels struct{ server, namespace string }
-
-type querySeries struct{ success, failed, truncated prometheus.Counter }
-
-// count counts a reply. The namespace must be one that a client cannot make up.
-func (c *queryCounters) count(ctx context.Context, namespace string, m *dns.Msg) {
-	series := c.series(queryLabels{metrics.WithServer(ctx), namespace})
-	if m.Rcode == dns.RcodeSuccess {
-		series.success.Inc()
-	} else {
-		series.failed.Inc()
-	}
-	if m.Truncated {
-		series.truncated.Inc()
-	}
-}
-
-func (c *queryCounters) series(labels queryLabels) querySeries {
-	known := c.known.Load()
-	if known != nil {
-		if series, found := (*known)[labels]; found {
-			return series
+	seen := map[*cluster]bool{}
+	for _, s := range g.stanzas {
+		v := s.live.Current()
+		for i, c := range s.clusters {
+			if seen[c] {
+				continue
+			}
+			seen[c] = true
+			readings.AddRecords(c.settings.Name, &v.Clusters[i])
+			readings.AddHostnames(c.settings.Name, c.hostnames.Stats())
+			if c.health != nil {
+				readings.AddHealth(c.settings.Name, c.health.Stats())
+			}
 		}
 	}
-	namespace := strings.Clone(labels.namespace)
-	series := querySeries{
-		success:   successCount.WithLabelValues(labels.server, namespace),
-		failed:    failedCount.WithLabelValues(labels.server, namespace),
-		truncated: truncatedCount.WithLabelValues(labels.server),
-	}
-	grown := map[queryLabels]querySeries{{labels.server, namespace}: series}
-	if known != nil {
-		maps.Copy(grown, *known)
-	}
-	c.known.CompareAndSwap(known, &grown) // The loser of a race tries again on its next query.
-	return series
 }

@@ -8,30 +8,35 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/metrics"
+	"github.com/corednsnomad/coredns-nomad/internal/reply"
+	"github.com/corednsnomad/coredns-nomad/internal/view"
+	"github.com/corednsnomad/coredns-nomad/internal/xfr"
 )
 
 const pluginName = "nomad"
 
-// handler serves one stanza.
+// handler answers the queries of one stanza. It is complete before the first, and
+// stays usable after shutdown, when queries still arrive.
 type handler struct {
 	*config.Config
-	next plugin.Handler
-	// server is the configuration of the stanza's server block.
-	server serverBlock
-	// clusters matches Config.Clusters. It is set before the first query, and
-	// stays readable after shutdown, when queries still arrive.
-	clusters   []*cluster
-	generation *generation
-	serials    serials
-	counters   queryCounters
+	next    plugin.Handler
+	live    *view.Live
+	primary *xfr.Primary
+	ready   func() bool
+
+	queries metrics.Queries
+	waiting waiters
 }
 
 // Name implements plugin.Handler.
 func (*handler) Name() string { return pluginName }
 
-// ServeDNS implements plugin.Handler. It runs on a new goroutine, and large values go
-// by pointer from here down: beyond about 2 KiB of frames the stack is copied again,
-// which costs more than the look-up.
+// ServeDNS implements plugin.Handler.
+//
+// Each query runs on a new goroutine, whose stack CoreDNS has already grown once. Beyond
+// about 2 KiB of frames it is copied again, which costs more than the look-up. That is
+// why large values go by pointer from here down. BenchmarkServeDNSOnNewStack shows it.
 func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
 	question := &r.Question[0]
 	name := strings.ToLower(question.Name)
@@ -45,16 +50,15 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 		return dns.RcodeRefused, nil
 	}
 
-	var room snapshotRoom
-	records := h.records(&room)
-	var found finding
-	records.lookUp(&found, zone, name, question.Qtype)
-	if found.rcode == dns.RcodeNameError && h.next != nil && h.Fall.Through(name) {
+	q := query{w: w, request: r, zone: zone, view: h.live.Current()}
+	q.view.Find(&q.result, zone, name, question.Qtype == dns.TypeA || question.Qtype == dns.TypeAAAA || question.Qtype == dns.TypeANY)
+	if q.result.Presence == view.Absent && h.next != nil && h.Fall.Through(name) {
 		return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
 	}
 
-	m := h.reply(ctx, w, r, records, zone, &found)
-	h.counters.count(ctx, records.knownNamespace(&found), m)
+	b := reply.To(w, r)
+	h.addRecords(ctx, &b, &q)
+	h.queries.Count(ctx, q.view.KnownNamespace(&q.result), b.Msg)
 	// Any other code would make the server write a second reply.
-	return dns.RcodeSuccess, w.WriteMsg(m)
+	return dns.RcodeSuccess, w.WriteMsg(b.Msg)
 }

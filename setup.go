@@ -1,27 +1,32 @@
 package nomad
 
 import (
+	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
+	"github.com/coredns/coredns/plugin/transfer"
 
+	"github.com/corednsnomad/coredns-nomad/internal/catalog"
 	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/view"
+	"github.com/corednsnomad/coredns-nomad/internal/xfr"
 )
 
 func init() { plugin.Register(pluginName, setup) }
 
-// serverBlock is what the handler needs to know of the block around its stanza.
-type serverBlock struct {
-	zones []string
-	// hosts are the addresses given to bind.
-	hosts []string
-	// plugin returns another plugin of the block, or nil, from start-up on.
-	plugin func(name string) plugin.Handler
-	// identity is the same for the same block after a reload, from start-up on.
-	identity func() string
+// stanza is one nomad block of the Corefile: its handler, and all that feeds that or reads from it.
+type stanza struct {
+	*handler
+	// server and keys describe the server block around it. Its other plugins are known from start-up on.
+	server *dnsserver.Config
+	keys   []string
+	// clusters matches Config.Clusters, from start-up on.
+	clusters []*cluster
 }
 
 // setup starts nothing: a later error in the Corefile would orphan it.
@@ -30,37 +35,80 @@ func setup(c *caddy.Controller) error {
 	if err != nil {
 		return plugin.Error(pluginName, err)
 	}
-	server, keys := dnsserver.GetConfig(c), c.ServerBlockKeys
-	h := &handler{Config: parsed, server: serverBlock{
-		zones:    plugin.OriginsFromArgsOrServerBlock(nil, keys),
-		hosts:    server.ListenHosts,
-		plugin:   server.Handler,
-		identity: func() string { return fmt.Sprint(keys, server.ListenHosts, server.ViewName) },
-	}}
-	if err := generationOf(c).add(h); err != nil {
+	g := generationOf(c)
+	s := &stanza{handler: &handler{Config: parsed, ready: g.ready}, server: dnsserver.GetConfig(c), keys: c.ServerBlockKeys}
+	if err := g.add(s); err != nil {
 		return plugin.Error(pluginName, c.Err(err.Error()))
 	}
-	c.OnStartup(func() error {
-		h.warnIfUnreachable()
-		return nil
-	})
-	server.AddPlugin(func(next plugin.Handler) plugin.Handler {
-		h.next = next
-		return h
+	s.server.AddPlugin(func(next plugin.Handler) plugin.Handler {
+		s.next = next
+		return s.handler
 	})
 	return nil
 }
 
+// identity is the same for the same server block after a reload.
+func (s *stanza) identity() string {
+	return fmt.Sprint(s.keys, s.server.ListenHosts, s.server.ViewName)
+}
+
+// connect completes the handler once the stanza has its clusters, and starts the readers of its view.
+func (s *stanza) connect(start func(worker func(context.Context))) {
+	var stores []*catalog.Store
+	for _, c := range s.clusters {
+		c.store.KeepDeparted(s.TTL)
+		stores = append(stores, c.store)
+	}
+	s.live = view.NewLive(s.Config, stores)
+	s.primary = &xfr.Primary{Config: s.Config, Live: s.live, Serials: &process.serials, ListenHosts: s.server.ListenHosts}
+
+	start(s.logExpiry)
+	if transferer, ok := s.server.Handler("transfer").(*transfer.Transfer); ok {
+		start(func(ctx context.Context) {
+			// Until start-up ends, a secondary that asks finds no server, or the one before a reload.
+			s.awaitData(ctx, time.Now())
+			s.primary.Notify(ctx, transferer.Notify, log)
+		})
+	}
+	s.warnIfUnreachable()
+}
+
+// awaitData waits for the home cluster only: no other may delay a start.
+func (s *stanza) awaitData(ctx context.Context, began time.Time) {
+	select {
+	case <-s.clusters[config.HomeIndex].settled:
+	case <-time.After(time.Until(began.Add(s.StartupTimeout))):
+	case <-ctx.Done():
+	}
+}
+
+// logExpiry reports each cluster that passes max_stale. Only time brings that about,
+// so the source, which logs all other changes of state, does not know of it.
+func (s *stanza) logExpiry(ctx context.Context) {
+	states := make([]string, len(s.Clusters))
+	for v := range s.live.Changes(ctx) {
+		for i, cluster := range s.Clusters {
+			state := v.Clusters[i].State()
+			if state == view.StateExpired && states[i] != state {
+				clusterLog(cluster.Name).Errorf("The data is older than max_stale (%s), so its names answer SERVFAIL. "+
+					"To fix: bring Nomad back, or raise max_stale and reload", cluster.MaxStale)
+			}
+			states[i] = state
+		}
+	}
+}
+
 // warnIfUnreachable reports the two mistakes that keep queries from getting to us.
-func (h *handler) warnIfUnreachable() {
-	if h.server.plugin("forward") != nil && slices.Index(dnsserver.Directives, "forward") < slices.Index(dnsserver.Directives, pluginName) {
+func (s *stanza) warnIfUnreachable() {
+	if s.server.Handler("forward") != nil && slices.Index(dnsserver.Directives, "forward") < slices.Index(dnsserver.Directives, pluginName) {
 		log.Warning("This build runs forward before nomad, so forward takes the queries for Nomad's names. " +
 			"To fix: move the nomad line in plugin.cfg to just after kubernetes, or give nomad a server block of its own")
 	}
-	for _, zone := range h.Zones {
-		if plugin.Zones(h.server.zones).Matches(zone.Name) == "" && !slices.ContainsFunc(h.server.zones, zone.Contains) {
+	blockZones := plugin.OriginsFromArgsOrServerBlock(nil, s.keys)
+	for _, zone := range s.Zones {
+		if plugin.Zones(blockZones).Matches(zone.Name) == "" && !slices.ContainsFunc(blockZones, zone.Contains) {
 			log.Warningf("The zone %q is outside its server block, so no query for it arrives. "+
-				"To fix: add it to the zones of the block, which are %q", zone.Name, h.server.zones)
+				"To fix: add it to the zones of the block, which are %q", zone.Name, blockZones)
 		}
 	}
 }

@@ -159,7 +159,7 @@ func TestTiersAgreeWithNaiveScan(t *testing.T) {
 					want, wantStale := w.answer(where, tag, qtype)
 					name := join(tag, "web.service.default", where, "nomad")
 					reply := h.ask(name, qtype)
-					extended := remarkOf(reply)
+					extended := extendedErrorOf(reply)
 					stale := extended != nil && strings.HasPrefix(dns.ExtendedErrorCodeToString[extended.InfoCode], "Stale")
 					if got := summary(reply); got != want || stale != wantStale {
 						t.Fatalf("round %d: %s %s in %+v\n got %s, stale %t\nwant %s, stale %t", round, name, dns.Type(qtype), w, got, stale, want, wantStale)

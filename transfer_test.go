@@ -50,12 +50,12 @@ func TestTransferComesFromOneSnapshot(t *testing.T) {
 	}
 }
 
-func TestTransferDuringWhichTheDataExpiresIsNotClosed(t *testing.T) {
+func TestTransferDuringWhichTheDataExpiresHasNoHoles(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHarness(t, "nomad", "max_stale 10s")
 		h.put(0, service("web", at("10.0.0.1", 80)))
 		h.setStatus(0, staleFromNow())
-		if zone := h.transferWhile(func() { time.Sleep(11 * time.Second) }); strings.Contains(zone, "\tSOA\t") {
+		if zone := h.transferWhile(func() { time.Sleep(11 * time.Second) }); !strings.Contains(zone, "web.service.default.nomad.\t5\tIN\tA\t10.0.0.1") {
 			t.Errorf("a secondary would take this for the whole zone:\n%s", zone)
 		}
 		if _, err := h.Transfer("nomad.", 0); err == nil {
@@ -72,8 +72,8 @@ func TestSerialRisesWhenTimeAloneChangesTheRecords(t *testing.T) {
 		if serial := h.serial(); serial != serials[0] {
 			t.Errorf("going stale changes no record, but the serial went from %d to %d", serials[0], serial)
 		}
-		// eu is passed over, eu expires, and the serial itself grows old.
-		for _, wait := range []time.Duration{30 * time.Second, time.Minute, serialLifetime} {
+		// eu is demoted, eu expires, and the serial itself grows old.
+		for _, wait := range []time.Duration{30 * time.Second, time.Minute, 10 * time.Minute} {
 			time.Sleep(wait)
 			serials = append(serials, h.serial())
 		}
@@ -87,15 +87,15 @@ func TestBurstOfChangesIsOneNotify(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHarness(t, "nomad")
 		var sent atomic.Int32
-		go h.keepNotifying(t.Context(), func(zone string) error {
+		go h.primary.Notify(t.Context(), func(zone string) error {
 			sent.Add(1)
 			return errors.New("no secondary accepts " + zone)
-		})
-		time.Sleep(time.Minute + notifyPeriod/10)
+		}, quietLog{})
+		time.Sleep(time.Minute + time.Second/10)
 		atRest := sent.Load()
 		for i := range 100 {
 			h.put(0, service("web", at(ipv4(i+1), 80)))
-			time.Sleep(notifyPeriod / 200)
+			time.Sleep(time.Second / 200)
 		}
 		time.Sleep(time.Minute)
 		if atRest != 1 || sent.Load() != 2 {

@@ -9,6 +9,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/health"
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
+	"github.com/corednsnomad/coredns-nomad/internal/metrics"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
@@ -25,13 +26,16 @@ type clusterSettings struct {
 }
 
 func newClusterSettings(stanza *config.Config, cluster config.Cluster) clusterSettings {
-	cluster.MaxStale = 0 // Each handler applies its own when it reads.
+	cluster.MaxStale = 0 // Each stanza applies its own when it reads.
 	return clusterSettings{Cluster: cluster, resolvers: stanza.Resolvers, ownZones: stanza.Zones.Names()}
 }
 
-func (s *clusterSettings) origin() state.Origin { return state.NewOrigin(s.Connection, s.Selection) }
+// stored returns how the state file knows the cluster.
+func (s *clusterSettings) stored() state.Cluster {
+	return state.Cluster{Name: s.Name, Origin: state.NewOrigin(s.Connection, s.Selection)}
+}
 
-// cluster is one Nomad region's record set, and the watch, health poller and
+// cluster is one Nomad region's record set, and the source, health poller and
 // hostname resolver that keep it current.
 type cluster struct {
 	settings  clusterSettings
@@ -56,22 +60,22 @@ type seed struct {
 }
 
 func startCluster(settings clusterSettings, from seed) (*cluster, error) {
-	client, err := nomadapi.New(settings.Connection, nomadapi.Options{Observe: requestObserver(settings.Name)})
+	client, err := nomadapi.New(settings.Connection, nomadapi.Options{Observe: metrics.RequestObserver(settings.Name)})
 	if err != nil {
 		return nil, err
 	}
 	c := newCluster(settings, client)
-	watcher := watch.New(watch.Options{
+	var source registry.Source = watch.New(watch.Options{
 		Selection:   settings.Selection,
 		Client:      client,
-		Seed:        c.plant(from),
-		ObserveSync: syncObserver(settings.Name),
+		Seed:        c.restore(from),
+		ObserveSync: metrics.SyncObserver(settings.Name),
 		Log:         clusterLog(settings.Name),
 	})
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var loops sync.WaitGroup
-	loops.Go(func() { watcher.Run(ctx, c.publish) })
+	loops.Go(func() { source.Run(ctx, c.publish) })
 	loops.Go(func() { c.hostnames.Run(ctx) })
 	if c.health != nil {
 		loops.Go(func() { c.health.Run(ctx) })
@@ -102,11 +106,11 @@ func newCluster(settings clusterSettings, client *nomadapi.Client) *cluster {
 	return c
 }
 
-// savedDataPatience is how long a silent Nomad may keep the state file's data from clients.
-const savedDataPatience = time.Second
+// savedDataDelay is how long a silent Nomad may keep the state file's data from clients.
+const savedDataDelay = time.Second
 
-// plant publishes the seed, and returns it for the watcher to go on from.
-func (c *cluster) plant(from seed) registry.Dump {
+// restore publishes the seed, and returns it for the source to go on from.
+func (c *cluster) restore(from seed) registry.Dump {
 	dump := from.dump
 	if old := from.predecessor; old != nil {
 		snapshot := old.store.Snapshot()
@@ -123,14 +127,14 @@ func (c *cluster) plant(from seed) registry.Dump {
 	c.publish(registry.Update(dump))
 	c.warm = wasSynced
 	if from.dump.Status.Loaded {
-		time.AfterFunc(savedDataPatience, c.settle)
+		time.AfterFunc(savedDataDelay, c.settle)
 	}
 	return dump
 }
 
 func (c *cluster) publish(update registry.Update) {
 	status := update.Status
-	c.store.Update(update.Services, status, !c.warm)
+	c.store.Update(update, !c.warm)
 	c.warm = c.warm || status.Synced
 	// With old data and a Nomad that fails, waiting would only keep the data from clients.
 	if status.Synced || status.Loaded && status.Problem != "" {

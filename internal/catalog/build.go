@@ -4,102 +4,116 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-// maxComplaints bounds what is logged about one service.
-const maxComplaints = 5
+// maxWarnings bounds what is logged about one service.
+const maxWarnings = 5
 
-// build makes a service from its sources, and from what health and hostnames say now.
-func (s *Store) build(key *registry.Key, sources []registry.Service) *service {
-	built := &service{key: key, sources: sources}
-	size := 0
+// readService parses the registrations of the sources. The result is not ready for
+// queries until it has been through Inputs.complete.
+func readService(key *registry.Key, sources []registry.Service, ownZones names.Zones) *service {
+	s, size := &service{key: key, sources: sources}, 0
 	for _, source := range sources {
 		size += len(source.Registrations)
-		built.unread = built.unread || source.Unread
-		built.staleSince = registry.Earlier(built.staleSince, source.StaleSince)
+		s.unread = s.unread || source.Unread
+		s.staleSince = registry.Earlier(s.staleSince, source.StaleSince)
 	}
-	if !built.staleSince.IsZero() {
-		built.counts.stale = 1
-	}
-	built.instances = make([]Instance, 0, size)
+	s.counts.Services = min(len(sources), 1)
+	s.instances = make([]Instance, 0, size)
+	var instance *Instance
 	for _, source := range sources {
-		built.instances = appendInstances(built.instances, source)
-		for i := len(built.instances) - len(source.Registrations); i < len(built.instances); i++ {
-			s.consultInputs(source.Key, &built.instances[i])
-			built.account(&built.instances[i])
-		}
-	}
-	built.counts.Services = 1
-	built.served = newSet(built.appendPicked(make([]Member, 0, built.counts.Instances[Served]), &filter{}), false)
-	return built
-}
-
-func appendInstances(instances []Instance, source registry.Service) []Instance {
-	var previous *Instance
-	for i := range source.Registrations {
-		instances = append(instances, readInstance(source.Key, &source.Registrations[i], previous))
-		previous = &instances[len(instances)-1]
-	}
-	return instances
-}
-
-func (s *Store) consultInputs(key registry.Key, instance *Instance) {
-	if instance.State == Skipped {
-		return
-	}
-	if host := instance.Host; host != nil {
-		if host.Internal = s.Zones.Match(instance.Target) != nil; !host.Internal {
-			host.Result = s.Hostnames.Lookup(key.Namespace, instance.Target)
-		}
-	}
-	if s.Health != nil {
-		if instance.Reason = s.Health.Withheld(key, instance.Registration); instance.Reason != "" {
-			instance.State = Withheld
-		}
-	}
-}
-
-// account tunes and counts an instance, and notes what is wrong with it.
-func (s *service) account(instance *Instance) {
-	complaints := instance.tune()
-	s.counts.Instances[instance.State]++
-	s.counts.BadTags += len(complaints)
-	if port := instance.Registration.Port; instance.State == Skipped {
-		complaints = append(complaints, "skipping an instance: "+instance.Reason)
-	} else if port != int(instance.Port) {
-		complaints = append(complaints, fmt.Sprintf("no SRV record for the port %d: expected 1 to 65535", port))
-	}
-	for _, complaint := range complaints {
-		if len(s.complaints) < maxComplaints && !slices.Contains(s.complaints, complaint) {
-			s.complaints = append(s.complaints, complaint)
-		}
-	}
-}
-
-// track tells health and hostnames of a service's usable registrations.
-func (s *Store) track(source registry.Service, cold bool) {
-	var hosts []string
-	usable, skipped := source.Registrations, 0
-	for i, instance := range appendInstances(make([]Instance, 0, len(usable)), source) {
-		if instance.State == Skipped {
-			if skipped == 0 {
-				usable = slices.Clone(usable[:i])
+		for i := range source.Registrations {
+			s.instances = append(s.instances, readInstance(source.Key, &source.Registrations[i], instance))
+			instance = &s.instances[len(s.instances)-1]
+			if instance.Host != nil {
+				instance.Host.Internal = ownZones.Match(instance.Target) != nil
 			}
-			skipped++
+			s.tune(instance)
+		}
+	}
+	return s
+}
+
+// tune applies an instance's tags, and notes what is wrong with it.
+func (s *service) tune(instance *Instance) {
+	warnings := instance.tune()
+	s.counts.BadTags += len(warnings)
+	if port := instance.Registration.Port; instance.State == Skipped {
+		warnings = append(warnings, "skipping an instance: "+instance.Reason)
+	} else if port != int(instance.Port) {
+		warnings = append(warnings, fmt.Sprintf("no SRV record for the port %d: expected 1 to 65535", port))
+	}
+	for _, warning := range warnings {
+		if len(s.warnings) < maxWarnings && !slices.Contains(s.warnings, warning) {
+			s.warnings = append(s.warnings, warning)
+		}
+	}
+}
+
+// clone returns a service that can go through Inputs.complete again.
+func (s *service) clone() *service {
+	return &service{
+		key: s.key, sources: s.sources, instances: slices.Clone(s.instances),
+		unread: s.unread, staleSince: s.staleSince, counts: s.counts, warnings: s.warnings,
+	}
+}
+
+// withSources gives each instance with the key of its source, in Nomad's letter case.
+func (s *service) withSources(yield func(registry.Key, *Instance) bool) {
+	next := 0
+	for _, source := range s.sources {
+		for range source.Registrations {
+			if !yield(source.Key, &s.instances[next]) {
+				return
+			}
+			next++
+		}
+	}
+}
+
+// track tells health and hostnames of the usable registrations of one source.
+func (in *Inputs) track(s *service, source registry.Key, cold bool) {
+	var hosts []string
+	usable := make([]registry.Registration, 0, len(s.instances))
+	for key, instance := range s.withSources {
+		if key != source || instance.State == Skipped {
 			continue
 		}
-		if skipped > 0 {
-			usable = append(usable, *instance.Registration)
-		}
-		if instance.Host != nil && s.Zones.Match(instance.Target) == nil {
+		usable = append(usable, *instance.Registration)
+		if instance.Host != nil && !instance.Host.Internal {
 			hosts = append(hosts, instance.Target)
 		}
 	}
 	slices.Sort(hosts)
-	s.Hostnames.Track(source.Key, slices.Compact(hosts))
-	if s.Health != nil {
-		s.Health.Track(source.Key, usable, cold)
+	in.Hostnames.Track(source, slices.Compact(hosts))
+	if in.Health != nil {
+		in.Health.Track(source, usable, cold)
+	}
+}
+
+// complete adds what health and hostnames say now.
+func (in *Inputs) complete(s *service) {
+	s.counts.Instances = [states]int{}
+	for key, instance := range s.withSources {
+		if instance.State != Skipped {
+			in.completeInstance(key, instance)
+		}
+		s.counts.Instances[instance.State]++
+	}
+	s.served = newSet(s.appendPicked(make([]Member, 0, s.counts.Instances[Served]), &filter{}), false)
+}
+
+func (in *Inputs) completeInstance(key registry.Key, instance *Instance) {
+	if instance.Host != nil && !instance.Host.Internal {
+		instance.Host = &Host{Result: in.Hostnames.Lookup(key.Namespace, instance.Target)}
+	}
+	if in.Health != nil {
+		instance.State, instance.Reason = Served, in.Health.Withheld(key, instance.Registration)
+		if instance.Reason != "" {
+			instance.State = Withheld
+		}
 	}
 }
 

@@ -139,8 +139,8 @@ func nameTags(tags []string) []string {
 	return slices.Compact(usable)
 }
 
-// tune applies the dns.* tags, and returns a complaint for each that has a bad value.
-func (i *Instance) tune() (complaints []string) {
+// tune applies the dns.* tags, and returns a warning for each that has a bad value.
+func (i *Instance) tune() (warnings []string) {
 	for _, tag := range i.Registration.Tags {
 		name, value, found := strings.Cut(tag, "=")
 		if !found {
@@ -168,8 +168,8 @@ func (i *Instance) tune() (complaints []string) {
 			}
 		}
 		if expected != "" {
-			complaints = append(complaints, fmt.Sprintf("ignoring the tag %.80q: expected %s", tag, expected))
+			warnings = append(warnings, fmt.Sprintf("ignoring the tag %.80q: expected %s", tag, expected))
 		}
 	}
-	return complaints
+	return warnings
 }

@@ -3,7 +3,6 @@ package catalog
 import (
 	"iter"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/names"
@@ -40,24 +39,24 @@ func (s *Snapshot) Find(selector *names.Selector, place Place) Match {
 }
 
 func (s *Snapshot) findInGroup(selector *names.Selector, f *filter) (match Match) {
-	services := s.group(selector)
-	if s.Counts.stale > 0 {
-		for _, key := range services {
-			match.StaleSince = registry.Earlier(match.StaleSince, s.service(*key).staleSince)
+	if s.stale.Len() > 0 {
+		for found := range s.group(selector) {
+			match.StaleSince = registry.Earlier(match.StaleSince, found.staleSince)
 		}
 	}
-	match.Set = s.groupSet(services, jobQuery{selector.Namespace, *f})
+	match.Set = s.groupSet(selector, f)
 	match.Unread = match.Set == nil && s.MayHide(selector)
 	return match
 }
 
-func (s *Snapshot) groupSet(services serviceList, query jobQuery) *Set {
+func (s *Snapshot) groupSet(selector *names.Selector, f *filter) *Set {
+	query := jobQuery{selector.Namespace, *f}
 	if set, known := s.jobs.get(&query); known {
 		return set
 	}
 	var members []Member
-	for _, key := range services {
-		members = s.service(*key).appendPicked(members, &query.filter)
+	for found := range s.group(selector) {
+		members = found.appendPicked(members, f)
 	}
 	set := newSet(members, false)
 	if len(members) > memoAbove {
@@ -72,18 +71,22 @@ func (s *Snapshot) MayHide(selector *names.Selector) bool {
 		found := s.service(registry.Key{Namespace: selector.Namespace, Service: selector.Service})
 		return found != nil && found.unread
 	}
-	_, hides := s.facets.Get(unreadFacet(selector.Namespace))
+	_, hides := s.facets.Get(facetCount{facet: unreadFacet(selector.Namespace)})
 	return hides
 }
 
 // group returns the services that the selector's job or allocation has instances in.
-func (s *Snapshot) group(selector *names.Selector) serviceList {
-	key := groupKey{selector.Group, selector.Namespace, selector.ID}
-	if key.group == names.ByAlloc {
-		key.id = shortID(key.id)
+func (s *Snapshot) group(selector *names.Selector) iter.Seq[*service] {
+	return func(yield func(*service) bool) {
+		first := groupEntry{group: selector.Group, namespace: selector.Namespace, id: selector.ID}
+		if first.group == names.ByAlloc {
+			first.id = shortID(first.id)
+		}
+		s.groups.Ascend(first, func(entry groupEntry) bool {
+			return entry.group == first.group && entry.namespace == first.namespace && entry.id == first.id &&
+				yield(s.service(registry.Key{Namespace: entry.namespace, Service: entry.service}))
+		})
 	}
-	list, _ := s.groups.Get(key)
-	return list
 }
 
 func (s *Snapshot) ambiguous(selector *names.Selector, f *filter) bool {
@@ -91,8 +94,8 @@ func (s *Snapshot) ambiguous(selector *names.Selector, f *filter) bool {
 		return false
 	}
 	first := ""
-	for _, key := range s.group(selector) {
-		for instance := range s.service(*key).usable {
+	for found := range s.group(selector) {
+		for instance := range found.usable {
 			switch alloc := instance.Registration.Alloc; {
 			case !f.names(instance):
 			case first == "":
@@ -109,7 +112,7 @@ func (s *Snapshot) ambiguous(selector *names.Selector, f *filter) bool {
 // the service, job, allocation or namespace.
 func (s *Snapshot) Has(selector names.Selector, place Place) bool {
 	if selector.Service == "" && selector.ID == "" {
-		_, found := s.facets.Get(facet{selector.Group, selector.Namespace, place.Datacenter, selector.Tag})
+		_, found := s.facets.Get(facetCount{facet: facet{selector.Group, selector.Namespace, place.Datacenter, selector.Tag}})
 		if !found || place.Node == "" {
 			return found
 		}
@@ -131,13 +134,9 @@ func (s *Snapshot) eachService(selector *names.Selector, visit func(*service) bo
 			visit(found)
 		}
 	case selector.ID != "":
-		for _, key := range s.group(selector) {
-			if !visit(s.service(*key)) {
-				return
-			}
-		}
+		s.group(selector)(visit)
 	default:
-		for found := range s.services.all {
+		for found := range s.allServices {
 			if (selector.Namespace == "" || found.key.Namespace == selector.Namespace) && !visit(found) {
 				return
 			}
@@ -147,9 +146,9 @@ func (s *Snapshot) eachService(selector *names.Selector, visit func(*service) bo
 
 // Instances returns the instances that fall under a selector, whatever their state,
 // each with the lower-case key of its service.
-func (s *Snapshot) Instances(selector names.Selector, place Place) iter.Seq2[registry.Key, *Instance] {
+func (s *Snapshot) Instances(selector names.Selector) iter.Seq2[registry.Key, *Instance] {
 	return func(yield func(registry.Key, *Instance) bool) {
-		f := newFilter(&selector, place)
+		f := newFilter(&selector, Place{})
 		s.eachService(&selector, func(found *service) bool {
 			for i := range found.instances {
 				if instance := &found.instances[i]; f.names(instance) && !yield(*found.key, instance) {
@@ -162,11 +161,15 @@ func (s *Snapshot) Instances(selector names.Selector, place Place) iter.Seq2[reg
 }
 
 // HasEndpoint reports whether an address and port are registered, or were within two TTLs.
-func (s *Snapshot) HasEndpoint(endpoint netip.AddrPort, ttl uint32) bool {
-	if _, registered := s.endpoints.Get(endpoint); registered {
+func (s *Snapshot) HasEndpoint(endpoint netip.AddrPort, ttl uint32) (found bool) {
+	s.endpoints.Ascend(endpointEntry{endpoint, firstKey}, func(entry endpointEntry) bool {
+		found = entry.endpoint == endpoint
+		return false
+	})
+	if found {
 		return true
 	}
-	left, found := s.departed.Get(endpoint)
+	left, found := s.departed.Get(departure{endpoint: endpoint})
 	return found && left.lingers(ttl)
 }
 
@@ -174,29 +177,20 @@ func (s *Snapshot) HasEndpoint(endpoint netip.AddrPort, ttl uint32) bool {
 // twice. An address that is registered without a port has port 0.
 func (s *Snapshot) Endpoints(ttl uint32) iter.Seq[netip.AddrPort] {
 	return func(yield func(netip.AddrPort) bool) {
-		for endpoint := range entries(s.endpoints.Iterator()) {
-			if !yield(endpoint) {
+		for entry := range s.endpoints.Scan {
+			if !yield(entry.endpoint) {
 				return
 			}
 		}
-		for endpoint, left := range entries(s.departed.Iterator()) {
-			if left.lingers(ttl) && !yield(endpoint) {
-				return
-			}
-		}
+		s.departed.Scan(func(left departure) bool { return !left.lingers(ttl) || yield(left.endpoint) })
 	}
 }
 
 // ServicesIn returns the lower-case keys of the services with an address in the prefix, some perhaps twice.
 func (s *Snapshot) ServicesIn(prefix netip.Prefix) iter.Seq[registry.Key] {
 	return func(yield func(registry.Key) bool) {
-		iterator := s.endpoints.Iterator()
-		iterator.Seek(netip.AddrPortFrom(prefix.Addr(), 0))
-		for endpoint, list := range entries(iterator) {
-			stopped := func(key *registry.Key) bool { return !yield(*key) }
-			if !prefix.Contains(endpoint.Addr()) || slices.ContainsFunc(list, stopped) {
-				return
-			}
-		}
+		s.endpoints.Ascend(endpointEntry{netip.AddrPortFrom(prefix.Addr(), 0), firstKey}, func(entry endpointEntry) bool {
+			return prefix.Contains(entry.endpoint.Addr()) && yield(*entry.service)
+		})
 	}
 }

@@ -31,8 +31,8 @@ type service struct {
 	unread     bool
 	staleSince time.Time
 	counts     Counts
-	// complaints are the things that have been logged about the service.
-	complaints []string
+	// warnings are the things that have been logged about the service.
+	warnings []string
 
 	filtered memo[filter]
 }
@@ -105,7 +105,6 @@ func (s *service) set(f *filter) *Set {
 	return s.pick(f)
 }
 
-// pick is apart from set so that its frame is off the stack of most queries.
 func (s *service) pick(f *filter) *Set {
 	set := s.served
 	switch count := s.countPicked(f); {

@@ -34,7 +34,7 @@ type traits struct {
 	Unresolved, Aliased bool
 }
 
-// Member is an instance and its standing in a Set.
+// Member is an instance with its priority and weight in a Set.
 type Member struct {
 	*Instance
 	Priority uint16

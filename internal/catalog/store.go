@@ -39,11 +39,15 @@ type Inputs struct {
 
 // Store holds the current Snapshot.
 type Store struct {
-	Inputs
+	inputs  Inputs
 	current atomic.Pointer[Snapshot]
 
 	// mu serializes writers, and guards the rest.
 	mu sync.Mutex
+	// next is changed in place, and cloned to be published.
+	next        Snapshot
+	changed     []registry.Key
+	subscribers map[*Subscription]struct{}
 	// longestTTL is the longest that any reader has given out.
 	longestTTL uint32
 	purgedAt   time.Time
@@ -51,8 +55,8 @@ type Store struct {
 
 // NewStore returns a store whose snapshot is empty and not loaded.
 func NewStore(inputs Inputs) *Store {
-	s := &Store{Inputs: inputs, purgedAt: time.Now()}
-	s.current.Store(emptySnapshot())
+	s := &Store{inputs: inputs, next: Snapshot{indexes: newIndexes()}, subscribers: map[*Subscription]struct{}{}}
+	s.write(func() {})
 	return s
 }
 
@@ -68,79 +72,101 @@ func (s *Store) KeepDeparted(ttl uint32) {
 
 // InheritDeparted takes over the addresses that have recently left another store.
 func (s *Store) InheritDeparted(from *Snapshot) {
-	s.write(func(e *edit) { e.departed = from.departed })
+	s.write(func() {
+		for left := range from.departed.Scan {
+			s.next.departed.Set(left)
+		}
+	})
 }
 
 // Update replaces the given services and the status. With cold, the services are not
 // new but merely new to us, so none is withheld for want of a check result.
-func (s *Store) Update(changed []registry.Service, status registry.Status, cold bool) {
-	s.write(func(e *edit) {
+func (s *Store) Update(update registry.Update, cold bool) {
+	s.write(func() {
 		// What turns up after a break in contact may have been serving for long.
-		cold = cold || !e.Status.StaleSince.IsZero()
-		e.Status = status
-		for _, source := range changed {
+		cold = cold || !s.next.Status.StaleSince.IsZero()
+		s.next.Status = update.Status
+		for _, source := range update.Services {
 			key := foldKey(source.Key)
-			stableKey, sources := &key, []registry.Service(nil)
-			old := e.service(key)
-			s.track(source, cold || old != nil && (old.unread || !old.staleSince.IsZero()))
-			if old != nil {
-				stableKey = old.key
-				sources = slices.DeleteFunc(slices.Clone(old.sources), func(other registry.Service) bool { return other.Key == source.Key })
+			old := s.next.service(key)
+			if old == nil {
+				old = &service{key: new(key)}
 			}
-			if !source.Gone() {
-				sources = append(sources, source)
-				slices.SortFunc(sources, func(a, b registry.Service) int { return cmp.Compare(a.Key.Service, b.Key.Service) })
-			}
-			var built *service
-			if len(sources) > 0 {
-				built = s.build(stableKey, sources)
-			}
-			s.replace(e, old, built)
-			e.Version++
+			built := readService(old.key, replaceSource(old.sources, source), s.inputs.Zones)
+			s.inputs.track(built, source.Key, cold || old.unread || !old.staleSince.IsZero())
+			s.replace(old, built)
+			s.next.Version++
 		}
 	})
+}
+
+func replaceSource(sources []registry.Service, source registry.Service) []registry.Service {
+	sources = slices.DeleteFunc(slices.Clone(sources), func(other registry.Service) bool { return other.Key == source.Key })
+	if !source.Gone() {
+		sources = append(sources, source)
+		slices.SortFunc(sources, func(a, b registry.Service) int { return cmp.Compare(a.Key.Service, b.Key.Service) })
+	}
+	return sources
 }
 
 // Refresh rebuilds services for which health or hostnames have news.
 func (s *Store) Refresh(keys []registry.Key) {
-	s.write(func(e *edit) {
+	s.write(func() {
 		for _, key := range keys {
-			if old := e.service(foldKey(key)); old != nil {
-				built := s.build(old.key, old.sources)
-				if s.replace(e, old, built); !sameRecords(old, built) {
-					e.Version++
-				}
+			old := s.next.service(foldKey(key))
+			if old == nil {
+				continue
+			}
+			built := old.clone()
+			s.replace(old, built)
+			if !sameRecords(old, built) {
+				s.next.Version++
 			}
 		}
 	})
 }
 
-func (s *Store) replace(e *edit, old, built *service) {
-	e.replace(old, built)
-	if built == nil {
-		return
-	}
-	for _, complaint := range built.complaints {
-		if old == nil || !slices.Contains(old.complaints, complaint) {
+func (s *Store) replace(old, built *service) {
+	s.inputs.complete(built)
+	s.next.replace(old, built)
+	s.next.Counts.add(old.counts, -1)
+	s.next.Counts.add(built.counts, 1)
+	s.changed = append(s.changed, *built.key)
+	for _, warning := range built.warnings {
+		if !slices.Contains(old.warnings, warning) {
 			key := built.sources[0].Key
-			s.Log.Warningf("Service %.80q in namespace %q: %s", key.Service, key.Namespace, complaint)
+			s.inputs.Log.Warningf("Service %.80q in namespace %q: %s", key.Service, key.Namespace, warning)
 		}
 	}
+}
+
+// write publishes a snapshot with the change, and tells the subscribers.
+func (s *Store) write(change func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change()
+	if time.Since(s.purgedAt) > purgePeriod {
+		s.purgeDeparted()
+	}
+	snapshot := s.next
+	snapshot.indexes, snapshot.jobs = s.next.clone(), &memo[jobQuery]{}
+	s.current.Store(&snapshot)
+	for sub := range s.subscribers {
+		sub.notify(s.changed)
+	}
+	s.changed = nil
 }
 
 // purgePeriod is how often the departed addresses are looked through.
 const purgePeriod = time.Minute
 
-func (s *Store) write(change func(*edit)) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	e := newEdit(s.current.Load())
-	change(e)
-	if time.Since(s.purgedAt) > purgePeriod {
-		s.purgedAt = time.Now()
-		e.purgeDeparted(s.longestTTL)
+func (s *Store) purgeDeparted() {
+	s.purgedAt = time.Now()
+	for left := range s.next.departed.Copy().Scan {
+		if !left.lingers(s.longestTTL) {
+			s.next.departed.Delete(left)
+		}
 	}
-	s.current.Store(e.commit())
 }
 
 func foldKey(key registry.Key) registry.Key {

@@ -59,7 +59,9 @@ func serviceAt(name string, addresses ...string) registry.Service {
 	return source
 }
 
-func (s *Store) put(services ...registry.Service) { s.Update(services, registry.Status{}, false) }
+func (s *Store) put(services ...registry.Service) {
+	s.Update(registry.Update{Services: services}, false)
+}
 
 func TestABadRegistrationIsCountedLoggedOnceAndKeptFromTheInputs(t *testing.T) {
 	store, seen := newTestStore()
@@ -170,9 +172,26 @@ func TestInstancesLearnedOfLateAreNotTreatedAsNew(t *testing.T) {
 		}
 	}
 	expectCold("while current", false)
-	store.Update(nil, registry.Status{StaleSince: time.Now()}, false)
+	store.Update(registry.Update{Status: registry.Status{StaleSince: time.Now()}}, false)
 	expectCold("after an outage", true)
 	store.put(registry.Service{Key: serviceAt("web").Key, Unread: true})
 	expectCold("after it could not be read", true)
 	expectCold("current again", false)
+}
+
+func TestSubscriberGetsEachChangedServiceOnce(t *testing.T) {
+	store, _ := newTestStore()
+	store.put(serviceAt("before", "10.0.0.1"))
+	sub := Subscribe(store)
+	store.put(serviceAt("Web", "10.0.0.1"))
+	store.put(serviceAt("web", "10.0.0.2"))
+	if keys := sub.Take(); len(sub.Changed) != 1 || !slices.Equal(keys, []registry.Key{serviceAt("web").Key}) {
+		t.Errorf("%d signals, keys %v", len(sub.Changed), keys)
+	}
+	<-sub.Changed
+	sub.Close()
+	store.put(serviceAt("after", "10.0.0.1"))
+	if keys := sub.Take(); len(sub.Changed)+len(keys) != 0 {
+		t.Errorf("after Close: %d signals, keys %v", len(sub.Changed), keys)
+	}
 }

@@ -11,13 +11,15 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-// Home is the name of the cluster that the stanza's own options describe.
-const Home = "home"
+// Home names the cluster that the stanza's own options describe, and HomeIndex is its place in Config.Clusters.
+const (
+	Home      = "home"
+	HomeIndex = 0
+)
 
 // Config is one stanza, checked, with its defaults filled in.
 type Config struct {
-	Zones names.Zones
-	// Clusters starts with Home.
+	Zones    names.Zones
 	Clusters []Cluster
 	// Localities holds every <where> that is not a datacenter: the localities, the
 	// clusters, names.Everywhere, and "" for a name without one.
@@ -57,7 +59,7 @@ type Locality struct {
 	Tiers [][]Member
 	// CNAME is the template of the last resort, or empty.
 	CNAME string
-	// KeepsAll is set if no member is passed over, even one that is out of contact.
+	// KeepsAll is set if no member is demoted, even one that is out of contact.
 	KeepsAll bool
 }
 

@@ -101,7 +101,7 @@ func (z *Zone) Parse(name string) (read Name) {
 	return read
 }
 
-// Read is Parse into an empty Name, for callers who count the bytes on their stack.
+// Read is Parse into an empty Name.
 func (n *Name) Read(z *Zone, name string) {
 	if name == z.Name {
 		n.Kind = Apex

@@ -87,14 +87,14 @@ func (b *bench) timeUpdates(services []service) float64 {
 	for i, s := range services {
 		current[i] = registry.Service{Key: registry.Key{Namespace: "default", Service: s.name}, Registrations: s.registrations()}
 	}
-	store.Update(current, status, true)
+	store.Update(registry.Update{Services: current, Status: status}, true)
 
 	runtime.GC()
 	updates, before := b.services*updatesPerService, b.cpuTime(os.Getpid())
 	for n := range updates {
 		i := rand.IntN(len(services))
 		current[i].Registrations = replaceOne(current[i].Registrations, 1+n%servicePort)
-		store.Update(current[i:i+1], status, false)
+		store.Update(registry.Update{Services: current[i : i+1], Status: status}, false)
 	}
 	return microseconds(b.cpuTime(os.Getpid())-before) / float64(updates)
 }

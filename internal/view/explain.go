@@ -1,4 +1,4 @@
-package nomad
+package view
 
 import (
 	"cmp"
@@ -7,57 +7,48 @@ import (
 	"strings"
 	"time"
 
-	"github.com/miekg/dns"
-
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 )
 
-const (
-	// maxExplained keeps a _why answer within one TCP message.
-	maxExplained = 100
-	// maxTextString is the most that one string of a TXT record holds.
-	maxTextString = 255
-)
+// maxExplained keeps a _why answer within one TCP message.
+const maxExplained = 100
 
-// explain returns the lines of a _status or _why answer. They show no tags or check output.
-func (r records) explain(zone *names.Zone, name *names.Name) []string {
-	if name.Kind == names.Why {
-		return r.why(zone, name.Subject)
-	}
-	lines := make([]string, len(r.snapshots))
-	for i, snapshot := range r.snapshots {
-		status := &snapshot.Status
-		lines[i] = fmt.Sprintf("cluster=%s state=%s index=%d age=%s services=%d last_error=%s", r.config.Clusters[i].Name,
-			r.state(i), status.Index, status.Age().Round(time.Second), snapshot.Counts.Services, cmp.Or(plainText(status.LastError, 400), "none"))
+// Status returns the lines of a _status answer.
+func (v *View) Status() []string {
+	lines := make([]string, len(v.Clusters))
+	for i, cluster := range v.Clusters {
+		status := &cluster.Status
+		lines[i] = fmt.Sprintf("cluster=%s state=%s index=%d age=%s services=%d last_error=%s", v.config.Clusters[i].Name,
+			cluster.State(), status.Index, status.Age().Round(time.Second), cluster.Counts.Services, cmp.Or(plainText(status.LastError, 400), "none"))
 	}
 	return lines
 }
 
-func (r records) why(zone *names.Zone, subject string) []string {
-	var found finding
-	r.lookUp(&found, zone, subject, dns.TypeA)
-	outcome := "result=" + dns.RcodeToString[found.rcode]
+// Why returns the lines of a _why answer. They show no tags or check output.
+func (v *View) Why(zone *names.Zone, subject string) []string {
+	var result Result
+	v.Find(&result, zone, subject, true)
+	outcome := "result=" + [...]string{Present: "NOERROR", Absent: "NXDOMAIN", Unknown: "SERVFAIL"}[result.Presence]
 	switch {
-	case found.cname != "":
-		outcome += " cname=" + found.cname
-	case found.rcode == dns.RcodeSuccess && found.name.Kind == names.Nothing:
+	case result.CNAME != "":
+		outcome += " cname=" + result.CNAME
+	case result.Presence == Present && result.Name.Kind == names.Nothing:
 		outcome += " (no records, but names below it exist)"
 	}
-	if found.remark != nil {
-		outcome += " (" + found.remark.text + ")"
+	if result.Reason != nil {
+		outcome += " (" + result.Reason.Text + ")"
 	}
-	read := zone.Parse(subject)
-	lines := []string{"read as " + describe(&read), outcome}
-	if read.Kind != names.Instances {
+	// Not the result above, which may be an ancestor's, or hold the instances of aliases.
+	chosen := Result{Name: zone.Parse(subject)}
+	lines := []string{"read as " + describe(&chosen.Name), outcome}
+	if chosen.Name.Kind != names.Instances {
 		return lines
 	}
-	// Not the set of the A look-up, which holds the instances of aliases too.
-	chosen := finding{name: read}
-	r.findInstances(&chosen)
-	return append(lines, r.explainInstances(read.Selector, chosen.set)...)
+	v.findInstances(&chosen)
+	return append(lines, v.explainInstances(chosen.Name.Selector, chosen.Set)...)
 }
 
 func describe(name *names.Name) string {
@@ -74,7 +65,7 @@ func describe(name *names.Name) string {
 		{"service", name.Service}, {group, name.ID}, {"namespace", name.Namespace}, {"tag", name.Tag}, {"where", name.Where},
 	} {
 		if field[1] != "" {
-			fields = append(fields, field[0]+"="+plainText(field[1], maxTextString))
+			fields = append(fields, field[0]+"="+plainText(field[1], 255))
 		}
 	}
 	if name.SRVOnly {
@@ -85,22 +76,23 @@ func describe(name *names.Name) string {
 
 // explainInstances lists the instances of the service, job or allocation in every
 // cluster, so that it also shows those which the tag or the place leaves out.
-func (r records) explainInstances(selector names.Selector, chosen *catalog.Set) []string {
+func (v *View) explainInstances(selector names.Selector, chosen *catalog.Set) []string {
 	untagged := selector
 	untagged.Tag = ""
 
 	var lines []string
 	total := 0
-	for cluster, snapshot := range r.snapshots {
-		for _, instance := range snapshot.Instances(untagged, catalog.Place{}) {
-			if total++; total > maxExplained {
+	for cluster := range v.Clusters {
+		for _, instance := range v.List(cluster, untagged).Instances {
+			total++
+			if total > maxExplained {
 				continue
 			}
 			registration := instance.Registration
 			lines = append(lines, fmt.Sprintf("address=%s port=%d job=%s alloc=%s node=%s datacenter=%s cluster=%s: %s",
 				plainText(registration.Address, 80), registration.Port, plainText(registration.Job, 80),
 				plainText(registration.Alloc, 40), plainText(registration.Node, 40), plainText(registration.Datacenter, 64),
-				r.config.Clusters[cluster].Name, plainText(r.verdict(&selector, cluster, instance, chosen), 160)))
+				v.config.Clusters[cluster].Name, plainText(v.verdict(&selector, cluster, instance, chosen), 160)))
 		}
 	}
 	if total > maxExplained {
@@ -109,8 +101,8 @@ func (r records) explainInstances(selector names.Selector, chosen *catalog.Set) 
 	return lines
 }
 
-func (r records) verdict(selector *names.Selector, cluster int, instance *catalog.Instance, chosen *catalog.Set) string {
-	route := r.route(selector.Where)
+func (v *View) verdict(selector *names.Selector, cluster int, instance *catalog.Instance, chosen *catalog.Set) string {
+	route := v.route(selector.Where)
 	placed := slices.ContainsFunc(slices.Concat(route.Tiers...), func(member config.Member) bool {
 		return member.Cluster == cluster && route.place(member).Holds(instance)
 	})
@@ -121,8 +113,8 @@ func (r records) verdict(selector *names.Selector, cluster int, instance *catalo
 		return "left out: it lacks the tag"
 	case !placed:
 		return "left out: it is elsewhere"
-	case r.standing(cluster).unusable != nil:
-		return "left out: " + r.standing(cluster).unusable.text
+	case v.Clusters[cluster].Unusable != nil:
+		return "left out: " + v.Clusters[cluster].Unusable.Text
 	case chosen == nil || !slices.ContainsFunc(chosen.Members, func(member catalog.Member) bool {
 		return member.Target == instance.Target && member.Port == instance.Port
 	}):
@@ -147,15 +139,4 @@ func plainText(text string, limit int) string {
 		return r
 	}, text)
 	return text[:min(len(text), limit)]
-}
-
-// addText adds one TXT record for each line, with TTL 0 since each describes this moment.
-func (d *draft) addText(lines []string) {
-	for _, line := range lines {
-		record := &dns.TXT{Hdr: d.header(dns.TypeTXT, 0)}
-		for part := range slices.Chunk([]byte(line), maxTextString) {
-			record.Txt = append(record.Txt, string(part))
-		}
-		d.Answer = append(d.Answer, record)
-	}
 }

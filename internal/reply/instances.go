@@ -1,4 +1,4 @@
-package nomad
+package reply
 
 import (
 	"math/rand/v2"
@@ -18,8 +18,8 @@ const (
 	srvHead = 6
 	// maxPointer is the last offset that a compressed name can point at.
 	maxPointer = 1<<14 - 1
-	// A reply with less than tightRoom to spare may lose up to tightRecords.
-	tightRoom    = 128
+	// A reply with less than tightSpace to spare may lose up to tightRecords.
+	tightSpace   = 128
 	tightRecords = 4
 	// haproxyWeightUnit is what HAProxy divides SRV weights by.
 	haproxyWeightUnit = 256
@@ -41,16 +41,17 @@ func (s *addressSlot) fill(owner string, ip netip.Addr, ttl uint32) dns.RR {
 	return &dns.AAAA{Hdr: header, AAAA: s.octets[:]}
 }
 
-func addressRecord(owner string, ip netip.Addr, ttl uint32) dns.RR {
+// Address returns an A or AAAA record.
+func Address(owner string, ip netip.Addr, ttl uint32) dns.RR {
 	return new(addressSlot).fill(owner, ip, ttl)
 }
 
 func addressSize(ip netip.Addr) int { return recordHead + ip.BitLen()/8 }
 
-// addAddresses adds as many addresses of one family as fit, starting from one drawn by
+// AddAddresses adds as many addresses of one family as fit, starting from one drawn by
 // weight. Rotating costs nothing however large the set, and unlike shuffling it gives
 // a signer few orders to sign.
-func (d *draft) addAddresses(addresses []catalog.Address, ttl uint32, limit int) {
+func (b *Builder) AddAddresses(addresses []catalog.Address, ttl uint32, limit int) {
 	if len(addresses) == 0 {
 		return
 	}
@@ -58,23 +59,23 @@ func (d *draft) addAddresses(addresses []catalog.Address, ttl uint32, limit int)
 	if limit > 0 {
 		count = min(count, limit)
 	}
-	if count*size > d.room {
-		count, d.Truncated = d.room/size, true
+	if count*size > b.remaining {
+		count, b.Truncated = b.remaining/size, true
 	}
-	d.room -= count * size
+	b.remaining -= count * size
 
-	draw := random(addresses[len(addresses)-1].UpTo)
+	draw := rand.IntN(addresses[len(addresses)-1].UpTo)
 	first := sort.Search(len(addresses), func(i int) bool { return addresses[i].UpTo > draw })
 	slots := make([]addressSlot, count)
-	d.Answer = make([]dns.RR, count)
+	b.Answer = make([]dns.RR, count)
 	for i := range slots {
-		d.Answer[i] = slots[i].fill(d.owner, addresses[(first+i)%len(addresses)].IP, ttl)
+		b.Answer[i] = slots[i].fill(b.owner, addresses[(first+i)%len(addresses)].IP, ttl)
 	}
 }
 
-// addTargets adds the set's first SRV records that fit, so that a client which never
+// AddTargets adds the set's first SRV records that fit, so that a client which never
 // retries over TCP sees a steady subset, and their glue if all of it fits too.
-func (d *draft) addTargets(set *catalog.Set, zone *names.Zone, ttl uint32) {
+func (b *Builder) AddTargets(set *catalog.Set, zone *names.Zone, ttl uint32) {
 	members, textSize, glueSize := set.Members[:set.Targets], 0, 0
 	for i, member := range members {
 		length := len(member.Target)
@@ -82,11 +83,11 @@ func (d *draft) addTargets(set *catalog.Set, zone *names.Zone, ttl uint32) {
 			length += len(zone.AddrSuffix)
 		}
 		size := recordHead + srvHead + length + 1
-		if size > d.room {
-			members, d.Truncated = members[:i], true
+		if size > b.remaining {
+			members, b.Truncated = members[:i], true
 			break
 		}
-		d.room, textSize = d.room-size, textSize+length
+		b.remaining, textSize = b.remaining-size, textSize+length
 		if member.Host == nil {
 			glueSize += addressSize(member.IP)
 		}
@@ -97,54 +98,42 @@ func (d *draft) addTargets(set *catalog.Set, zone *names.Zone, ttl uint32) {
 	// A plugin such as nsid adds to the reply after us, and CoreDNS then cuts its end.
 	// Records that stay at the end keep that cut the same.
 	rotating := len(members)
-	if d.room < tightRoom {
+	if b.remaining < tightSpace {
 		rotating = max(rotating-tightRecords, 1)
 	}
-	if d.size-d.room > maxPointer {
+	if b.size-b.remaining > maxPointer {
 		glueSize += textSize // The later targets are too far in for their glue to point at.
 	}
 	var glue []addressSlot
-	if !d.Truncated && glueSize <= d.room {
-		d.room -= glueSize
+	if !b.Truncated && glueSize <= b.remaining {
+		b.remaining -= glueSize
 		// One more for the OPT record that CoreDNS appends.
-		glue, d.Extra = make([]addressSlot, len(members)), make([]dns.RR, 0, len(members)+1)
+		glue, b.Extra = make([]addressSlot, len(members)), make([]dns.RR, 0, len(members)+1)
 	}
 
 	var text strings.Builder
 	text.Grow(textSize)
-	slots, first := make([]dns.SRV, len(members)), random(rotating)
-	d.Answer = make([]dns.RR, len(members))
+	slots, first := make([]dns.SRV, len(members)), rand.IntN(rotating)
+	b.Answer = make([]dns.RR, len(members))
 	for i := range slots {
 		member := members[i]
 		if i < rotating {
 			member = members[(first+i)%rotating]
 		}
-		slots[i] = dns.SRV{Hdr: d.header(dns.TypeSRV, ttl), Priority: member.Priority, Weight: 1, Port: member.Port, Target: member.Target}
+		slots[i] = dns.SRV{Hdr: b.header(dns.TypeSRV, ttl), Priority: member.Priority, Weight: 1, Port: member.Port, Target: member.Target}
 		if set.Weighted {
 			slots[i].Weight = uint16(member.Weight) * haproxyWeightUnit
 		}
-		if d.Answer[i] = &slots[i]; member.Host != nil {
+		b.Answer[i] = &slots[i]
+		if member.Host != nil {
 			continue
 		}
 		start := text.Len()
 		text.WriteString(member.Target)
 		text.WriteString(zone.AddrSuffix)
-		if slots[i].Target = text.String()[start:]; glue != nil {
-			d.Extra = append(d.Extra, glue[i].fill(slots[i].Target, member.IP, ttl))
+		slots[i].Target = text.String()[start:]
+		if glue != nil {
+			b.Extra = append(b.Extra, glue[i].fill(slots[i].Target, member.IP, ttl))
 		}
 	}
-}
-
-func (d *draft) addCNAME(target string, ttl uint32) {
-	d.Answer = append(d.Answer, &dns.CNAME{Hdr: d.header(dns.TypeCNAME, ttl), Target: target})
-}
-
-func (d *draft) addPointers(targets []string, ttl uint32) {
-	for _, target := range targets {
-		d.Answer = append(d.Answer, &dns.PTR{Hdr: d.header(dns.TypePTR, ttl), Ptr: target})
-	}
-}
-
-func random(below int) int {
-	return rand.IntN(below)
 }

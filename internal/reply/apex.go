@@ -1,10 +1,9 @@
-package nomad
+package reply
 
 import (
 	"net"
 	"net/netip"
 
-	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/names"
@@ -18,7 +17,8 @@ const (
 	soaExpire = 7 * 24 * 3600
 )
 
-func (h *handler) soa(zone *names.Zone, serial, ttl uint32) dns.RR {
+// SOA returns the zone's SOA record.
+func SOA(zone *names.Zone, serial, ttl, negativeTTL uint32) dns.RR {
 	return &dns.SOA{
 		Hdr:     dns.RR_Header{Name: zone.Name, Rrtype: dns.TypeSOA, Class: dns.ClassINET, Ttl: ttl},
 		Ns:      zone.NameServer,
@@ -27,18 +27,23 @@ func (h *handler) soa(zone *names.Zone, serial, ttl uint32) dns.RR {
 		Refresh: soaRefresh,
 		Retry:   soaRetry,
 		Expire:  soaExpire,
-		Minttl:  h.NegativeTTL,
+		Minttl:  negativeTTL,
 	}
 }
 
-// ownAddress returns an address at which the client reaches this server.
-func ownAddress(state *request.Request) netip.Addr {
-	if ip := ipOf(state.W.LocalAddr()); ip.IsValid() && !ip.IsUnspecified() {
+// NS returns the zone's NS record, under a name that is its apex in any letter case.
+func NS(owner string, zone *names.Zone, ttl uint32) dns.RR {
+	return &dns.NS{Hdr: dns.RR_Header{Name: owner, Rrtype: dns.TypeNS, Class: dns.ClassINET, Ttl: ttl}, Ns: zone.NameServer}
+}
+
+// OwnAddress returns an address at which the client reaches this server.
+func OwnAddress(w dns.ResponseWriter) netip.Addr {
+	if ip := ipOf(w.LocalAddr()); ip.IsValid() && !ip.IsUnspecified() {
 		return ip
 	}
 	// A UDP socket on every interface does not tell where a query arrived. Connecting
 	// another asks the kernel for the route back, and sends nothing.
-	if client := ipOf(state.W.RemoteAddr()); client.IsValid() {
+	if client := ipOf(w.RemoteAddr()); client.IsValid() {
 		if probe, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(client, 53))); err == nil {
 			defer func() { _ = probe.Close() }()
 			return ipOf(probe.LocalAddr())
@@ -56,10 +61,10 @@ func ipOf(address net.Addr) netip.Addr {
 	return netip.Addr{}
 }
 
-// listenAddresses stands in for ownAddress where there is no client, as in a transfer:
+// ListenAddresses stands in for OwnAddress where there is no client, as in a transfer:
 // the addresses that the block binds, else the first that the host has.
-func (b serverBlock) listenAddresses() (addresses []netip.Addr) {
-	for _, host := range b.hosts {
+func ListenAddresses(hosts []string) (addresses []netip.Addr) {
+	for _, host := range hosts {
 		if ip, err := netip.ParseAddr(host); err == nil && !ip.IsUnspecified() {
 			addresses = append(addresses, ip.Unmap().WithZone(""))
 		}

@@ -1,0 +1,100 @@
+// Package metrics holds the Prometheus series. They are registered once, since a reload must not repeat that.
+package metrics
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/coredns/coredns/plugin"
+	corednsmetrics "github.com/coredns/coredns/plugin/metrics"
+	"github.com/miekg/dns"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
+	"github.com/corednsnomad/coredns-nomad/internal/watch"
+)
+
+const subsystem = "nomad"
+
+func newCounter(name, help string, labels ...string) *prometheus.CounterVec {
+	return promauto.NewCounterVec(prometheus.CounterOpts{Namespace: plugin.Namespace, Subsystem: subsystem, Name: name, Help: help}, labels)
+}
+
+var (
+	// The first two have the names and labels of the stock plugin's.
+	successCount   = newCounter("success_requests_total", "Queries answered with NOERROR.", "server", "namespace")
+	failedCount    = newCounter("failed_requests_total", "Queries answered with NXDOMAIN or SERVFAIL.", "server", "namespace")
+	truncatedCount = newCounter("truncated_answers_total", "Answers that left out instances for lack of room.", "server")
+	requestCount   = newCounter("api_requests_total", "Requests to Nomad that have ended.", "cluster", "endpoint", "result")
+
+	syncDuration = promauto.NewHistogramVec(prometheus.HistogramOpts{
+		Namespace: plugin.Namespace,
+		Subsystem: subsystem,
+		Name:      "sync_duration_seconds",
+		Help:      "Time from learning of changes in Nomad to having read them.",
+		Buckets:   prometheus.ExponentialBuckets(0.001, 4, 9),
+	}, []string{"cluster", "kind"})
+)
+
+// RequestObserver counts the requests to a cluster.
+func RequestObserver(cluster string) func(string, nomadapi.Fault) {
+	return func(endpoint string, fault nomadapi.Fault) {
+		requestCount.WithLabelValues(cluster, endpoint, cmp.Or(string(fault), "ok")).Inc()
+	}
+}
+
+// SyncObserver times how long it takes to catch up with a cluster.
+func SyncObserver(cluster string) func(watch.SyncKind, time.Duration) {
+	return func(kind watch.SyncKind, took time.Duration) {
+		syncDuration.WithLabelValues(cluster, string(kind)).Observe(took.Seconds())
+	}
+}
+
+// Queries remembers the counters that queries use, since finding one in its
+// vector takes a lock. The map is copied to grow, which it seldom does.
+type Queries struct {
+	known atomic.Pointer[map[queryLabels]querySeries]
+}
+
+type queryLabels struct{ server, namespace string }
+
+type querySeries struct{ success, failed, truncated prometheus.Counter }
+
+// Count counts a reply. The namespace must be one that a client cannot make up.
+func (c *Queries) Count(ctx context.Context, namespace string, m *dns.Msg) {
+	series := c.series(queryLabels{corednsmetrics.WithServer(ctx), namespace})
+	if m.Rcode == dns.RcodeSuccess {
+		series.success.Inc()
+	} else {
+		series.failed.Inc()
+	}
+	if m.Truncated {
+		series.truncated.Inc()
+	}
+}
+
+func (c *Queries) series(labels queryLabels) querySeries {
+	known := c.known.Load()
+	if known != nil {
+		if series, found := (*known)[labels]; found {
+			return series
+		}
+	}
+	namespace := strings.Clone(labels.namespace)
+	series := querySeries{
+		success:   successCount.WithLabelValues(labels.server, namespace),
+		failed:    failedCount.WithLabelValues(labels.server, namespace),
+		truncated: truncatedCount.WithLabelValues(labels.server),
+	}
+	grown := map[queryLabels]querySeries{{labels.server, namespace}: series}
+	if known != nil {
+		maps.Copy(grown, *known)
+	}
+	c.known.CompareAndSwap(known, &grown) // The loser of a race tries again on its next query.
+	return series
+}

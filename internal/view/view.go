@@ -1,0 +1,102 @@
+// Package view finds names in the record sets of all clusters, and lists what they
+// hold. It tells what is absent from what is unknown, and builds no DNS messages.
+package view
+
+import (
+	"context"
+	"iter"
+	"sync/atomic"
+	"time"
+
+	"github.com/corednsnomad/coredns-nomad/internal/catalog"
+	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+)
+
+// View is all clusters of a stanza at one instant. It is never modified.
+type View struct {
+	// Clusters matches Config.Clusters.
+	Clusters []Cluster
+
+	config *config.Config
+	merges *catalog.MergeCache
+	at     time.Time
+	// validUntil is when the age of some data next changes an answer, or zero for never.
+	validUntil time.Time
+}
+
+// Cluster is one cluster's part of a View.
+type Cluster struct {
+	*catalog.Snapshot
+	Freshness
+}
+
+// Live gives the views of a stanza's clusters as they change.
+type Live struct {
+	config *config.Config
+	stores []*catalog.Store
+	merges catalog.MergeCache
+	latest atomic.Pointer[View]
+}
+
+// NewLive takes a store for each of the stanza's clusters.
+func NewLive(stanza *config.Config, stores []*catalog.Store) *Live {
+	return &Live{config: stanza, stores: stores}
+}
+
+// Current returns the view of this instant. It takes no lock.
+func (l *Live) Current() *View {
+	v := l.latest.Load()
+	if v == nil || !l.isCurrent(v) {
+		v = l.newView()
+		l.latest.Store(v) // If an older one wins a race, the next caller replaces it.
+	}
+	return v
+}
+
+func (l *Live) isCurrent(v *View) bool {
+	for i, store := range l.stores {
+		if store.Snapshot() != v.Clusters[i].Snapshot {
+			return false
+		}
+	}
+	return v.validUntil.IsZero() || time.Now().Before(v.validUntil)
+}
+
+func (l *Live) newView() *View {
+	v := &View{Clusters: make([]Cluster, len(l.stores)), config: l.config, merges: &l.merges, at: time.Now()}
+	for i, store := range l.stores {
+		v.Clusters[i].Snapshot = store.Snapshot()
+		v.Clusters[i].Freshness = v.clusterFreshness(i)
+		v.validUntil = registry.Earlier(v.validUntil, v.nextTransition(i))
+	}
+	return v
+}
+
+// Changes yields the current view, and then another after each change, until ctx ends.
+// Changes that come while the loop's body runs are merged. The keys, in lower case, are
+// of the services that changed in any cluster. There are none for the first view, nor
+// if only a status changed, or only time has passed.
+func (l *Live) Changes(ctx context.Context) iter.Seq2[*View, []registry.Key] {
+	return func(yield func(*View, []registry.Key) bool) {
+		subscription := catalog.Subscribe(l.stores...)
+		defer subscription.Close()
+		var changed []registry.Key
+		for v := l.Current(); yield(v, changed); v = l.Current() {
+			var outdated <-chan time.Time
+			if !v.validUntil.IsZero() {
+				outdated = time.After(time.Until(v.validUntil))
+			}
+			select {
+			case <-subscription.Changed:
+			case <-outdated:
+			case <-ctx.Done():
+				return
+			}
+			changed = subscription.Take()
+		}
+	}
+}
+
+// Home returns the cluster that the stanza's own options describe.
+func (v *View) Home() *Cluster { return &v.Clusters[config.HomeIndex] }
