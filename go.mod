@@ -3,7 +3,6 @@ module github.com/corednsnomad/coredns-nomad
 go 1.26.0
 
 require (
-	github.com/benbjohnson/immutable v0.4.3
 	github.com/coredns/caddy v1.1.4
 	github.com/coredns/coredns v1.15.0
 	github.com/hashicorp/nomad/api v0.0.0-20250909143645-a3b86c697f38
@@ -65,7 +64,6 @@ require (
 	go.uber.org/zap/exp v0.3.0 // indirect
 	go.yaml.in/yaml/v2 v2.4.4 // indirect
 	golang.org/x/crypto v0.57.0 // indirect
-	golang.org/x/exp v0.0.0-20260529124908-c761662dc8c9 // indirect
 	golang.org/x/net v0.60.0 // indirect
 	golang.org/x/oauth2 v0.37.0 // indirect
 	golang.org/x/sync v0.23.0 // indirect

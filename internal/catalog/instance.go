@@ -141,34 +141,35 @@ func nameTags(tags []string) []string {
 
 // tune applies the dns.* tags, and returns a warning for each that has a bad value.
 func (i *Instance) tune() (warnings []string) {
-	for _, tag := range i.Registration.Tags {
-		name, value, found := strings.Cut(tag, "=")
-		if !found {
-			continue
-		}
-		value = strings.TrimSpace(value)
+	for name, value := range i.Registration.Settings() {
 		number, err := strconv.ParseUint(value, 10, 16)
 		expected := ""
-		switch names.Fold(strings.TrimSpace(name)) {
+		switch name {
 		case "dns.weight":
-			if expected = "a number from 1 to 255"; err == nil && number >= 1 && number <= math.MaxUint8 {
-				i.weight, expected = uint8(number), ""
+			if err == nil && number >= 1 && number <= math.MaxUint8 {
+				i.weight = uint8(number)
+				continue
 			}
+			expected = "a number from 1 to 255"
 		case "dns.priority":
-			if expected = "a number from 0 to 65535"; err == nil {
-				i.priority, expected = uint16(number), ""
+			if err == nil {
+				i.priority = uint16(number)
+				continue
 			}
+			expected = "a number from 0 to 65535"
 		case "dns.ttl":
-			if expected = "seconds from 0 to 3600"; err == nil && number <= MaxTTL {
-				i.ttl, expected = int16(number), ""
+			if err == nil && number <= MaxTTL {
+				i.ttl = int16(number)
+				continue
 			}
+			expected = "seconds from 0 to 3600"
 		case "dns.health":
 			if !strings.EqualFold(value, "ignore") {
 				expected = `"ignore"`
 			}
 		}
 		if expected != "" {
-			warnings = append(warnings, fmt.Sprintf("ignoring the tag %.80q: expected %s", tag, expected))
+			warnings = append(warnings, fmt.Sprintf("ignoring the tag %.80q: expected %s", name+"="+value, expected))
 		}
 	}
 	return warnings

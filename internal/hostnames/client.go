@@ -1,12 +1,12 @@
 package hostnames
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -15,9 +15,12 @@ import (
 
 	"github.com/miekg/dns"
 	"golang.org/x/time/rate"
+
+	"github.com/corednsnomad/coredns-nomad/internal/textfile"
 )
 
 const (
+	maxResolvConf    = 64 << 10
 	queriesPerSecond = 500
 	queryBurst       = 50
 	queryTimeout     = time.Second
@@ -64,11 +67,11 @@ func (c *client) servers() ([]string, error) {
 	if len(c.system) > 0 && time.Since(c.readAt) < rereadResolvConf {
 		return c.system, nil
 	}
-	text, err := os.ReadFile(c.resolvConf)
+	text, err := textfile.Read(c.resolvConf, maxResolvConf)
 	if err != nil {
 		return nil, fmt.Errorf("the resolvers option is not set: %w", err)
 	}
-	conf, err := dns.ClientConfigFromReader(strings.NewReader(strings.TrimPrefix(string(text), "\ufeff")))
+	conf, err := dns.ClientConfigFromReader(bytes.NewReader(text))
 	if err != nil || len(conf.Servers) == 0 {
 		return nil, fmt.Errorf("the resolvers option is not set, and %s names no server", c.resolvConf)
 	}

@@ -12,12 +12,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/textfile"
 )
 
 const (
@@ -55,11 +55,11 @@ func checksum(body []byte) string {
 
 // Load reads a state file. The error for a missing one is fs.ErrNotExist.
 func Load(path string) (File, error) {
-	text, err := readLimited(path)
+	text, err := textfile.Read(path, maxSize)
 	if err != nil {
 		return File{}, err
 	}
-	first, body, _ := bytes.Cut(bytes.TrimPrefix(text, []byte("\ufeff")), []byte("\n"))
+	first, body, _ := bytes.Cut(text, []byte("\n"))
 	body = bytes.TrimSpace(body)
 
 	var head header
@@ -76,18 +76,6 @@ func Load(path string) (File, error) {
 		return File{}, fmt.Errorf("it is corrupt: %w", err)
 	}
 	return stored.decode(), nil
-}
-
-func readLimited(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = file.Close() }()
-	if info, err := file.Stat(); err == nil && info.Size() > maxSize {
-		return nil, fmt.Errorf("it is larger than the limit of %d MiB", maxSize>>20)
-	}
-	return io.ReadAll(io.LimitReader(file, maxSize))
 }
 
 // Save replaces the file in one step: a crash leaves the old one or the new one.
