@@ -4,9 +4,7 @@ package metrics
 import (
 	"cmp"
 	"context"
-	"maps"
-	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/coredns/coredns/plugin"
@@ -56,9 +54,9 @@ func SyncObserver(cluster string) func(watch.SyncKind, time.Duration) {
 }
 
 // Queries remembers the counters that queries use, since finding one in its
-// vector takes a lock. The map is copied to grow, which it seldom does.
+// vector takes a lock.
 type Queries struct {
-	known atomic.Pointer[map[queryLabels]querySeries]
+	known sync.Map // of queryLabels to *querySeries
 }
 
 type queryLabels struct{ server, namespace string }
@@ -78,23 +76,15 @@ func (c *Queries) Count(ctx context.Context, namespace string, m *dns.Msg) {
 	}
 }
 
-func (c *Queries) series(labels queryLabels) querySeries {
-	known := c.known.Load()
-	if known != nil {
-		if series, found := (*known)[labels]; found {
-			return series
-		}
+func (c *Queries) series(labels queryLabels) *querySeries {
+	if series, found := c.known.Load(labels); found {
+		return series.(*querySeries)
 	}
-	namespace := strings.Clone(labels.namespace)
-	series := querySeries{
-		success:   successCount.WithLabelValues(labels.server, namespace),
-		failed:    failedCount.WithLabelValues(labels.server, namespace),
+	series := &querySeries{
+		success:   successCount.WithLabelValues(labels.server, labels.namespace),
+		failed:    failedCount.WithLabelValues(labels.server, labels.namespace),
 		truncated: truncatedCount.WithLabelValues(labels.server),
 	}
-	grown := map[queryLabels]querySeries{{labels.server, namespace}: series}
-	if known != nil {
-		maps.Copy(grown, *known)
-	}
-	c.known.CompareAndSwap(known, &grown) // The loser of a race tries again on its next query.
+	c.known.Store(labels, series)
 	return series
 }
