@@ -14,7 +14,9 @@ type Source interface {
 // Update is the services that changed, and the status that holds with them.
 type Update struct {
 	Services []Service
-	Status   Status
+	// Nodes are those that changed.
+	Nodes  []Node
+	Status Status
 }
 
 // Selection says which registrations to watch.
@@ -25,6 +27,8 @@ type Selection struct {
 	// TaskNamespace is the namespace of the task that we run in, if any. It is
 	// watched by name if the token cannot discover it.
 	TaskNamespace string
+	// Nodes asks for the nodes too.
+	Nodes bool
 }
 
 // Includes reports whether the namespace is selected.

@@ -14,6 +14,11 @@ type Status struct {
 	Synced bool
 	// Index is the Raft index of the latest list of services.
 	Index uint64
+	// Newest is an index that no published service is newer than, and Complete one
+	// up to which every change has been published. They go back only if Nomad does.
+	Newest, Complete uint64
+	// NodesLoaded is set once there is a complete set of nodes, however old.
+	NodesLoaded bool
 	// StaleSince is when the data stopped following Nomad; zero while it follows.
 	StaleSince time.Time
 	// Problem is the present trouble in a few fixed words, fit for any DNS client.
@@ -63,5 +68,6 @@ func (s *Scope) Equal(other *Scope) bool {
 // Dump is all that is known of a cluster: what a reload or a restart carries over.
 type Dump struct {
 	Services []Service
+	Nodes    []Node
 	Status   Status
 }
