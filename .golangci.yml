@@ -3,6 +3,7 @@ version: "2"
 run:
   timeout: 15m
   allow-parallel-runners: true
+  build-tags: [grpcnotrace, lab]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

@@ -8,14 +8,16 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath -tags=grpcnotrace
 
 TEST_TOOLS := nomad nomad-1.3.14 consul nginx dig dnsperf haproxy musl-gcc named named-checkzone promtool unbound
+LAB_TOOLS := nomad cni-plugins lab-packages
 TESTED = go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...
 
 # End-to-end tests mostly wait, so more of them run at once than there are cores.
 E2E_FLAGS ?= -count=1 -timeout=20m -parallel=4
+LAB_FLAGS ?= -count=1 -timeout=20m -parallel=3
 FUZZ_TIME ?= 10s
 BENCH = go run ./test/bench $(BENCH_FLAGS)
 
-.PHONY: build build-full dist demo test test-unit test-e2e test-old-nomad tools lint vet fmt fuzz bench bench-scale bench-settings clean
+.PHONY: build build-full dist demo test test-unit test-e2e test-old-nomad test-lab root tools lint vet fmt fuzz bench bench-scale bench-settings clean
 .NOTPARALLEL:
 
 build:
@@ -42,6 +44,13 @@ test-e2e: tools build
 test-old-nomad: tools build
 	NOMAD_TOOL=nomad-1.3.14 go test $(E2E_FLAGS) -run '^TestCore' ./test
 
+test-lab: root build
+	scripts/tool $(LAB_TOOLS)
+	go test -tags=grpcnotrace,lab $(LAB_FLAGS) ./test/lab
+
+root:
+	@[ "$$(id -u)" = 0 ] || { echo 'make test-lab needs root, to make namespaces and run dockerd. make test does not.' >&2; exit 1; }
+
 tools:
 	scripts/tool $(TEST_TOOLS)
 
@@ -49,7 +58,7 @@ lint:
 	linter=$$(scripts/tool golangci-lint) && "$$linter" run ./...
 
 vet:
-	go vet ./...
+	go vet -tags=grpcnotrace,lab ./...
 
 fmt:
 	linter=$$(scripts/tool golangci-lint) && "$$linter" fmt ./...

@@ -1,0 +1,41 @@
+package lab
+
+import (
+	"slices"
+
+	"github.com/hashicorp/nomad/api"
+
+	"github.com/corednsnomad/coredns-nomad/test/rig"
+)
+
+// DNSJob names the job of RunDNS, for Alloc and the like. The node may be nil.
+func DNSJob(node *Machine) Job { return Job{ID: "coredns", Node: node} }
+
+// RunDNS is SubmitDNS, and waits until the deployment has succeeded.
+func (l *Lab) RunDNS(t rig.T, variables ...string) {
+	t.Helper()
+	l.SubmitDNS(t, variables...)
+	l.AwaitDeployment(t, DNSJob(nil), api.DeploymentStatusSuccessful)
+}
+
+// SubmitDNS applies the shipped policy and submits the shipped job, with the
+// lab's upstream and image. Each variable is NAME=VALUE.
+func (l *Lab) SubmitDNS(t rig.T, variables ...string) {
+	t.Helper()
+	l.SubmitDNSFrom(t, "deploy/coredns", variables...)
+}
+
+// SubmitDNSFrom is SubmitDNS for the files STEM.policy.hcl and STEM.nomad.hcl.
+func (l *Lab) SubmitDNSFrom(t rig.T, stem string, variables ...string) {
+	t.Helper()
+	args := []string{"-var", `upstreams=["` + UpstreamIP + `"]`}
+	if slices.Contains(variables, "driver=docker") {
+		l.BuildDNSImage(t)
+		args = append(args, "-var", "image="+DNSImage)
+	}
+	for _, variable := range variables {
+		args = append(args, "-var", variable)
+	}
+	l.Server.Run(t, `nomad acl policy apply -namespace default -job coredns coredns "$1"`, stem+".policy.hcl")
+	l.Server.Run(t, `nomad job run -detach "$@"`, append(args, stem+".nomad.hcl")...)
+}
