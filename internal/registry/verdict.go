@@ -1,0 +1,47 @@
+package registry
+
+import (
+	"context"
+	"iter"
+)
+
+// MaxCheckName is how many bytes of a check's name a Verdict keeps.
+const MaxCheckName = 128
+
+// Verdict is what a registration's checks say about it.
+type Verdict struct {
+	Service Key
+	ID      string
+	Created uint64
+	// Reason is a few fixed words, or empty if the registration is served.
+	Reason string
+	// Check names a check that does not pass. It is text from a job.
+	Check string
+}
+
+// Report is all the verdicts on one node's registrations that others need: those
+// that withhold, and those that admitted a new registration a moment ago. Any
+// other registration is served, so most reports are empty. Each replaces the last.
+type Report struct {
+	Node string
+	// By is the node of the copy that polled, or empty if that has no local_node.
+	By string
+	// Verdicts is sorted by ID, shared and never modified.
+	Verdicts []Verdict
+}
+
+// Checker is one cluster's health, as a copy's peers see it. It is safe for
+// concurrent use, and only the iteration of Reports waits for anything.
+type Checker interface {
+	// Reports yields a report for each node that this copy polls, and then each
+	// one that changes, until ctx ends. A slow reader gets only the latest.
+	Reports(ctx context.Context) iter.Seq[Report]
+	// Receive takes another copy's report.
+	Receive(Report)
+	// Cover says which nodes to poll besides the copy's own; nil is none. The
+	// function is kept, and must neither wait nor change its answers.
+	Cover(func(node string) bool)
+	// SetConnected says whether reports can arrive. When they no longer can, all
+	// that were received start to age out, until they are received again.
+	SetConnected(bool)
+}
