@@ -19,8 +19,9 @@ const (
 
 // Config is one stanza, checked, with its defaults filled in.
 type Config struct {
-	Zones    names.Zones
-	Clusters []Cluster
+	Zones     names.Zones
+	Clusters  []Cluster
+	LocalNode LocalNode
 	// Localities holds every <where> that is not a datacenter: the localities, the
 	// clusters, names.Everywhere, and "" for a name without one.
 	Localities map[string]*Locality

@@ -27,6 +27,7 @@ type stanza struct {
 	Config
 	home            clusterDraft
 	others          []*clusterDraft
+	localAgent      *clusterDraft
 	consulZones     []string
 	localities      []*line
 	defaultLocality *line
@@ -59,6 +60,7 @@ func Parse(c *caddy.Controller) (*Config, error) {
 	if err := s.finishClusters(); err != nil {
 		return nil, head.errorf("%w", err)
 	}
+	s.finishLocalNode()
 	if err := s.finishLocalities(); err != nil {
 		return nil, err
 	}
@@ -106,6 +108,7 @@ func stanzaOptions() options[stanza] {
 			s.defaultLocality = l
 			return nil
 		}},
+		"local_node": localNodeOption,
 		"explain": {apply: func(s *stanza, _ *line) error {
 			s.Explain = true
 			return nil

@@ -55,6 +55,7 @@ type option[T any] struct {
 	usage            string
 	minArgs, maxArgs int
 	repeats, block   bool
+	optionalBlock    bool
 	apply            func(target *T, l *line) error
 }
 
@@ -73,8 +74,9 @@ func (o options[T]) read(target *T, lines []line) error {
 			return l.errorf("%s is already set on line %d: expected it once", l.name, first)
 		}
 		seen[l.name] = l.number
+		wrongBlock := l.hasBlock != known.block && !known.optionalBlock
 		// The arguments are not shown: they may be a token.
-		if len(l.args) < known.minArgs || known.maxArgs != unlimited && len(l.args) > known.maxArgs || l.hasBlock != known.block {
+		if len(l.args) < known.minArgs || known.maxArgs != unlimited && len(l.args) > known.maxArgs || wrongBlock {
 			return l.errorf("wrong arguments for %s: expected %q", l.name, strings.TrimSpace(l.name+" "+known.usage))
 		}
 		if err := known.apply(target, l); err != nil {
