@@ -15,6 +15,7 @@ var version = "dev"
 func main() {
 	dnsserver.Directives = nomadAfterKubernetes(dnsserver.Directives)
 	caddy.AppVersion += " coredns-nomad-" + version
+	raiseInitialStackSize()
 	coremain.Run()
 }
 
