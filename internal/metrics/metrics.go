@@ -26,7 +26,8 @@ func newCounter(name, help string, labels ...string) *prometheus.CounterVec {
 var (
 	// The first two have the names and labels of the stock plugin's.
 	successCount   = newCounter("success_requests_total", "Queries answered with NOERROR.", "server", "namespace")
-	failedCount    = newCounter("failed_requests_total", "Queries answered with NXDOMAIN or SERVFAIL.", "server", "namespace")
+	failedCount    = newCounter("failed_requests_total", "Queries answered with NXDOMAIN, SERVFAIL or REFUSED.", "server", "namespace")
+	responseCount  = newCounter("responses_total", "Replies that the plugin wrote.", "server", "rcode")
 	truncatedCount = newCounter("truncated_answers_total", "Answers that left out instances for lack of room.", "server")
 	requestCount   = newCounter("api_requests_total", "Requests to Nomad that have ended.", "cluster", "endpoint", "result")
 
@@ -59,18 +60,18 @@ type Queries struct {
 	known sync.Map // of queryLabels to *querySeries
 }
 
-type queryLabels struct{ server, namespace string }
+type queryLabels struct {
+	server, namespace string
+	rcode             int
+}
 
-type querySeries struct{ success, failed, truncated prometheus.Counter }
+type querySeries struct{ outcome, responses, truncated prometheus.Counter }
 
 // Count counts a reply. The namespace must be one that a client cannot make up.
 func (c *Queries) Count(ctx context.Context, namespace string, m *dns.Msg) {
-	series := c.series(queryLabels{corednsmetrics.WithServer(ctx), namespace})
-	if m.Rcode == dns.RcodeSuccess {
-		series.success.Inc()
-	} else {
-		series.failed.Inc()
-	}
+	series := c.series(queryLabels{corednsmetrics.WithServer(ctx), namespace, m.Rcode})
+	series.outcome.Inc()
+	series.responses.Inc()
 	if m.Truncated {
 		series.truncated.Inc()
 	}
@@ -80,10 +81,15 @@ func (c *Queries) series(labels queryLabels) *querySeries {
 	if series, found := c.known.Load(labels); found {
 		return series.(*querySeries)
 	}
+	// Both exist from a namespace's first query on, so that their ratio does.
+	success, failed := successCount.WithLabelValues(labels.server, labels.namespace), failedCount.WithLabelValues(labels.server, labels.namespace)
 	series := &querySeries{
-		success:   successCount.WithLabelValues(labels.server, labels.namespace),
-		failed:    failedCount.WithLabelValues(labels.server, labels.namespace),
+		outcome:   failed,
+		responses: responseCount.WithLabelValues(labels.server, dns.RcodeToString[labels.rcode]),
 		truncated: truncatedCount.WithLabelValues(labels.server),
+	}
+	if labels.rcode == dns.RcodeSuccess {
+		series.outcome = success
 	}
 	c.known.Store(labels, series)
 	return series
