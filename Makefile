@@ -7,7 +7,7 @@ PLATFORMS := linux/amd64 linux/arm64
 export CGO_ENABLED := 0
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath -tags=grpcnotrace
 
-TEST_TOOLS := nomad nomad-1.3.14 consul nginx dig dnsperf haproxy musl-gcc named named-checkzone promtool unbound
+TEST_TOOLS := nomad nomad-1.3.14 consul nginx dig haproxy musl-gcc named named-checkzone promtool unbound
 LAB_TOOLS := nomad cni-plugins lab-packages
 TESTED = go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...
 
@@ -17,7 +17,7 @@ LAB_FLAGS ?= -count=1 -timeout=20m -parallel=3
 FUZZ_TIME ?= 10s
 BENCH = go run ./test/bench $(BENCH_FLAGS)
 
-.PHONY: build build-full dist demo test test-unit test-e2e test-old-nomad test-lab root tools lint vet fmt fuzz bench bench-scale bench-settings clean
+.PHONY: build build-full dist demo test test-unit test-e2e test-old-nomad test-lab test-bench root tools lint vet fmt fuzz bench bench-scale bench-settings clean
 .NOTPARALLEL:
 
 build:
@@ -39,7 +39,7 @@ test-unit:
 	CGO_ENABLED=1 go test -race $$($(TESTED) | grep -Ev "^$$(go list -m)/test(/|$$)")
 
 test-e2e: tools build
-	go test $(E2E_FLAGS) ./test/...
+	go test $(E2E_FLAGS) $$(go list ./test/... | grep -v /test/bench)
 
 test-old-nomad: tools build
 	NOMAD_TOOL=nomad-1.3.14 go test $(E2E_FLAGS) -run '^TestCore' ./test
@@ -47,6 +47,10 @@ test-old-nomad: tools build
 test-lab: root build
 	scripts/tool $(LAB_TOOLS)
 	go test -tags=grpcnotrace,lab $(LAB_FLAGS) ./test/lab
+
+# Runs each experiment at a tiny size, and asserts no speed.
+test-bench: build
+	go test $(E2E_FLAGS) ./test/bench
 
 root:
 	@[ "$$(id -u)" = 0 ] || { echo 'make test-lab needs root, to make namespaces and run dockerd. make test does not.' >&2; exit 1; }
@@ -67,7 +71,7 @@ fuzz:
 	scripts/fuzz $(FUZZ_TIME)
 
 bench: build bin/stock/coredns
-	$(BENCH) -chart docs/bench.svg peers kinds
+	$(BENCH) -chart docs/bench.svg compare kinds
 
 bench-scale: build
 	$(BENCH) scale sizing

@@ -18,9 +18,9 @@ import (
 func TestEveryExperimentRunsAndReports(t *testing.T) {
 	t.Parallel()
 	lastRows := map[string]string{
-		"peers":    "against Consul",
-		"kinds":    "against 30",
-		"settings": "coredns-nomad, GOGC",
+		"compare":  "Memory and freshness",
+		"kinds":    "from 1,000 instances",
+		"settings": "GOGC=400",
 		"scale":    "random names",
 		"sizing":   "Read a service",
 	}
@@ -38,11 +38,11 @@ func TestEveryExperimentRunsAndReports(t *testing.T) {
 			if report := out.String(); lastRows[name] == "" || !strings.Contains(report, lastRows[name]) || strings.Contains(report, "NaN") {
 				t.Errorf("want numbers, and a row %q, in:\n%s", lastRows[name], report)
 			}
-			if name == "peers" {
+			if name == "compare" {
 				chart, err := os.ReadFile(b.chart)
 				rig.Must(t, err)
-				if bars := strings.Count(string(chart), `class="bar"`); bars != 10 {
-					t.Errorf("the chart has %d bars, want 10:\n%s", bars, chart)
+				if bars := strings.Count(string(chart), `class="bar"`); bars != 12 {
+					t.Errorf("the chart has %d bars, want 12:\n%s", bars, chart)
 				}
 			}
 		})

@@ -53,7 +53,7 @@ func (b *bench) startConsul(services []service) consul {
 	process := rig.NewProcess(b, rig.Tool(b, "consul"), "agent", "-dev", "-config-file", "agent.hcl")
 	rig.WriteFile(b, process.Dir, "agent.hcl", fmt.Sprintf(consulConfig, port, port+1, port+2, port+3))
 	process.Start(b)
-	c := consul{server{process, rig.Loopback(port)}, "http://" + rig.Loopback(port+1)}
+	c := consul{server{Process: process, address: rig.Loopback(port)}, "http://" + rig.Loopback(port+1)}
 	for _, s := range services {
 		for i, instance := range s.instances {
 			entry := consulNode(i)

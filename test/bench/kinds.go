@@ -51,7 +51,7 @@ func (b *bench) kinds() {
 		ofFew      = &kind{name: "512 bytes from 30 instances", workload: workload{mainForm, few}}
 		ofMany     = &kind{name: "512 bytes from 1,000 instances", workload: workload{mainForm, many}}
 	)
-	all := []*kind{tag, datacenter, plain, changing, locality, missing, ofFew, ofMany}
+	all := []*kind{plain, changing, tag, datacenter, locality, missing, ofFew, ofMany}
 	for _, k := range all {
 		for i, qtype := range queryTypes {
 			k.loads[i] = b.prepare(server, k.workload, qtype)
@@ -66,20 +66,15 @@ func (b *bench) kinds() {
 		}
 	})
 
-	rows := [][]string{{"Query", "A a second", "CPU for A, µs", "SRV a second", "CPU for SRV, µs"}}
+	rows := [][]string{{"Query", "CPU for A, µs", "Against plain", "CPU for SRV, µs", "Against plain"}}
 	for _, k := range all {
-		a, srv := k.speed[0], k.speed[1]
-		rows = append(rows, []string{k.name, a.perSecond.String(), a.cpu.String(), srv.perSecond.String(), srv.cpu.String()})
+		row := []string{k.name}
+		for i := range queryTypes {
+			row = append(row, k.speed[i].cpu.String(), k.speed[i].cpu.over(plain.speed[i].cpu).String())
+		}
+		rows = append(rows, row)
 	}
 	b.table("Kinds of query", rows...)
-	rows = [][]string{ratioHeading}
-	for _, k := range []*kind{tag, datacenter, locality, missing} {
-		rows = append(rows, atMost(1.15).row(k.name+": CPU a query, against a plain one", ratios(cpuOf, k.speed, plain.speed)...))
-	}
-	b.table("Against a plain query", append(rows,
-		atLeast(0.9).row("100 changes a second: queries a second, against none", ratios(perSecondOf, changing.speed, plain.speed)...),
-		atMost(1.5).row("512 bytes from 1,000 instances: CPU a query, against 30", ratios(cpuOf, ofMany.speed, ofFew.speed)...),
-	)...)
 }
 
 // keepChanging replaces instances until stop, which checks that the server has kept up.

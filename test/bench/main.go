@@ -1,5 +1,5 @@
 // Command bench measures the plugin, and prints tables in Markdown. It runs
-// bin/coredns and the peers on loopback, and wants the machine to itself.
+// bin/coredns and other servers on loopback, and wants the machine to itself.
 // docs/performance.md has the method.
 //
 //	bench [flags] EXPERIMENT...
@@ -42,7 +42,7 @@ type bench struct {
 }
 
 var experiments = map[string]func(*bench){
-	"peers":    (*bench).peers,
+	"compare":  (*bench).compare,
 	"kinds":    (*bench).kinds,
 	"settings": (*bench).settings,
 	"scale":    (*bench).scale,
@@ -55,8 +55,8 @@ func main() {
 	flag.IntVar(&b.rounds, "rounds", 35, "number of rounds")
 	flag.DurationVar(&b.burst, "burst", 200*time.Millisecond, "length of one run of dnsperf")
 	flag.IntVar(&b.watchers, "watchers", 200, "number of watchers, for sizing")
-	flag.StringVar(&b.stock, "stock", "bin/stock/coredns", "an unmodified CoreDNS, for peers")
-	flag.StringVar(&b.chart, "chart", "", "SVG file for peers to draw")
+	flag.StringVar(&b.stock, "stock", "bin/stock/coredns", "an unmodified CoreDNS, for compare")
+	flag.StringVar(&b.chart, "chart", "", "SVG file for compare to draw")
 	flag.Usage = func() {
 		fmt.Fprintf(os.Stderr, "usage: bench [flags] EXPERIMENT...\nexperiments: %v\n", slices.Sorted(maps.Keys(experiments)))
 		flag.PrintDefaults()
@@ -96,7 +96,7 @@ type scope struct {
 
 func (s *scope) Cleanup(cleanup func()) { s.cleanups = append(s.cleanups, cleanup) }
 
-// interleave gives every entrant a turn in each round, so that a slow spell of the
+// interleave gives every entrant a turn in each round, so that a slow period of the
 // machine hits all alike. Each round starts with another one.
 func interleave[Entrant any](rounds int, entrants []Entrant, turn func(Entrant)) {
 	for round := range rounds {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -20,6 +21,21 @@ import (
 type server struct {
 	*rig.Process
 	address string
+	// pid is the process that answers, if that is not Process itself.
+	pid int
+}
+
+// PID returns the process that answers the queries.
+func (s server) PID() int { return cmp.Or(s.pid, s.Process.PID()) }
+
+// lastDescendant follows a chain of processes that each have one child.
+func (b *bench) lastDescendant(pid int) int {
+	children, err := os.ReadFile(fmt.Sprintf("/proc/%[1]d/task/%[1]d/children", pid))
+	rig.Must(b, err)
+	if fields := strings.Fields(string(children)); len(fields) > 0 {
+		return b.lastDescendant(int(number(fields[0])))
+	}
+	return pid
 }
 
 // coreDNS says how to run a CoreDNS. The block holds no more than is given, so no
@@ -48,7 +64,7 @@ func (c coreDNS) start(b *bench) server {
 		}
 		return err
 	})
-	return server{started.Process, started.Addr}
+	return server{Process: started.Process, address: started.Addr}
 }
 
 // buildCeiling links bin/coredns again with the fixed plugin added, and sets it up to

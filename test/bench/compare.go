@@ -21,7 +21,7 @@ const (
 
 // The stock plugin opens a connection for each query under way, and would be
 // answered 429 at Nomad's usual limit of 100.
-const peersNomadConfig = `
+const compareNomadConfig = `
 log_level = "WARN"
 limits { http_max_conns_per_client = 0 }
 telemetry { prometheus_metrics = true }
@@ -34,7 +34,7 @@ type contestant struct {
 	server   server
 	// caches is set if the server must be warmed up for each turn, as its entries expire.
 	caches bool
-	// remover returns a write to the registry that removes an instance. The ceiling has none.
+	// remover returns a write to the registry that removes an instance. A server of fixed records has none.
 	remover func(service) func() error
 
 	loads       byType[load]
@@ -46,8 +46,8 @@ type contestant struct {
 	change series
 }
 
-// peers runs the plugin beside the other ways to serve the same services.
-func (b *bench) peers() {
+// compare runs the plugin beside the other ways to serve the same services.
+func (b *bench) compare() {
 	stockBinary, err := filepath.Abs(b.stock)
 	rig.Must(b, err)
 	if _, err := os.Stat(stockBinary); err != nil {
@@ -57,7 +57,7 @@ func (b *bench) peers() {
 	// Each removal needs a service of its own.
 	const registries = 4
 	probes := newServices("probe", registries*b.trials, 2)
-	nomad := rig.StartNomad(b, rig.NomadOptions{HCL: peersNomadConfig})
+	nomad := rig.StartNomad(b, rig.NomadOptions{HCL: compareNomadConfig})
 	nomad.Run(b, job("bench", slices.Concat(services, probes)))
 	agent := b.startConsul(slices.Concat(services, probes))
 
@@ -65,26 +65,22 @@ func (b *bench) peers() {
 	onNomad := func(name string, c coreDNS) *contestant {
 		return &contestant{name: name, workload: w, server: c.start(b), remover: b.nomadRemover(nomad)}
 	}
-	ours := onNomad("coredns-nomad", coreDNS{block: []string{stanza}})
+	ours := onNomad("The plugin alone", coreDNS{block: []string{stanza}})
 	stock := onNomad("Stock plugin", coreDNS{binary: stockBinary, block: []string{stanza}})
 	cached := onNomad(fmt.Sprint("Stock plugin, cache ", b.cacheTTL), coreDNS{binary: stockBinary, block: []string{stanza, fmt.Sprint("cache ", b.cacheTTL)}})
 	cached.caches = true
 	consul := &contestant{name: "Consul 1.7.3", workload: workload{consulForm, services}, server: agent.server, remover: agent.remover}
 	ceiling := &contestant{name: "Ceiling (fixed answer)", workload: ceilingWorkload(w), server: b.buildCeiling(ours.server, w.name(services[0])).start(b)}
 
-	all := []*contestant{ours, ceiling, cached, consul, stock}
+	nsd := &contestant{name: "NSD (a zone file)", workload: w, server: b.startNSD(w)}
+
+	all := []*contestant{ours, nsd, ceiling, cached, consul, stock}
 	interleave(b.rounds, all, func(c *contestant) { b.contest(c, nomad) })
 	for i, c := range [registries]*contestant{ours, stock, cached, consul} {
 		c.change = b.timeChanges(c, probes[i*b.trials:][:b.trials])
 	}
 
-	b.printContestants(all)
-	b.table("Against the peers", ratioHeading,
-		atMost(1.1).row("CPU a query, against the ceiling", ratios(cpuOf, ours.speed, ceiling.speed)...),
-		atLeast(20).row("Queries a second, against the stock plugin", ratios(perSecondOf, ours.speed, stock.speed)...),
-		atLeast(1.05).row("Queries a second, against the stock plugin with cache", ratios(perSecondOf, ours.speed, cached.speed)...),
-		atLeast(3.5).row("Queries a second, against Consul", ratios(perSecondOf, ours.speed, consul.speed)...),
-	)
+	b.printContestants(all, nsd)
 	if b.chart != "" {
 		rig.Must(b, os.WriteFile(b.chart, []byte(b.drawChart(all)), 0o644))
 	}
@@ -118,12 +114,13 @@ func (b *bench) registryReads(nomad *rig.Nomad) (count float64) {
 	return count
 }
 
-func (b *bench) printContestants(all []*contestant) {
+func (b *bench) printContestants(all []*contestant, nsd *contestant) {
 	for i, qtype := range queryTypes {
-		rows := [][]string{{"Server", "Queries a second", "CPU a query, µs", "Median, µs", "99th percentile, µs", "Nomad requests for 1,000 queries"}}
+		rows := [][]string{{"Server", "Queries a second", "CPU a query, µs", "Against NSD", "Median, µs", "99th percentile, µs", "Nomad requests for 1,000 queries"}}
 		for _, c := range all {
 			rows = append(rows, []string{
-				c.name, c.speed[i].perSecond.String(), c.speed[i].cpu.String(), c.median[i].String(), c.p99[i].String(), c.requests[i].String(),
+				c.name, c.speed[i].perSecond.String(), c.speed[i].cpu.String(), c.speed[i].cpu.over(nsd.speed[i].cpu).String(),
+				c.median[i].String(), c.p99[i].String(), c.requests[i].String(),
 			})
 		}
 		b.table(fmt.Sprintf("%v queries", dns.Type(qtype)), rows...)
