@@ -80,7 +80,7 @@ func TestMetrics(t *testing.T) {
 			"hostnames state=resolved": 1, "hostnames state=unresolved": 1, "hostnames state=over_limit": 0,
 			"health_allocations": 1, "health_poll_failures_total": 0,
 			"success_requests_total namespace=default": 2, "failed_requests_total namespace=default": 1, "truncated_answers_total": 1,
-			"responses_total rcode=NOERROR": 2, "responses_total rcode=NXDOMAIN": 1,
+			"responses_total rcode=NOERROR": 2, "responses_total rcode=SERVFAIL": 1,
 			"sync_duration_seconds_count kind=initial": 1,
 		} {
 			fields := strings.Fields(series)

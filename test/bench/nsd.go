@@ -10,7 +10,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
-// With minimal responses, NSD's replies hold what the others' do.
+// With minimal responses, NSD's A replies hold what the others' do. Its SRV replies lack glue.
 const nsdConfig = `
 server:
   ip-address: 127.0.0.1@%d
@@ -51,5 +51,5 @@ func (b *bench) startNSD(w workload) server {
 		_, err := rig.DNSAt(rig.Loopback(port)).Lookup("nomad", dns.TypeSOA)
 		return err
 	})
-	return server{Process: nsd, address: rig.Loopback(port), pid: b.lastDescendant(nsd.PID())}
+	return server{Process: nsd, address: rig.Loopback(port), pid: b.lastDescendant(nsd.PID()), omitsGlue: true}
 }

@@ -85,6 +85,16 @@ func (t target) row(what string, figures ...series) []string {
 	return row
 }
 
+// ratios divides one figure of two measurements, for each query type.
+func ratios(of func(speed) series, a, b byType[speed]) (all []series) {
+	for i := range a {
+		all = append(all, of(a[i]).over(of(b[i])))
+	}
+	return all
+}
+
+func cpuOf(s speed) series { return s.cpu }
+
 // table prints Markdown that also reads well in a terminal. The first row is the heading.
 func (b *bench) table(title string, rows ...[]string) {
 	widths := make([]int, len(rows[0]))

@@ -23,6 +23,8 @@ type server struct {
 	address string
 	// pid is the process that answers, if that is not Process itself.
 	pid int
+	// omitsGlue is set if SRV replies leave the addresses of their targets out.
+	omitsGlue bool
 }
 
 // PID returns the process that answers the queries.

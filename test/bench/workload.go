@@ -45,6 +45,9 @@ func (b *bench) prepare(server server, w workload, qtype uint16) load {
 	for _, s := range w.services {
 		reply, packed, err := exchange(conn, w.name(s), qtype)
 		rig.Must(b, err)
+		if server.omitsGlue {
+			b.addGlue(conn, reply)
+		}
 		if err := checkReply(reply, s.instances); err != nil {
 			b.Fatalf("%v: %v:\n%v", server, err, reply)
 		}
@@ -56,6 +59,16 @@ func (b *bench) prepare(server server, w workload, qtype uint16) load {
 	}
 	l.file = b.queryFile(server, file.String())
 	return l
+}
+
+func (b *bench) addGlue(conn *dns.Conn, reply *dns.Msg) {
+	for _, rr := range reply.Answer {
+		if srv, ok := rr.(*dns.SRV); ok {
+			target, _, err := exchange(conn, srv.Target, dns.TypeA)
+			rig.Must(b, err)
+			reply.Extra = append(reply.Extra, target.Answer...)
+		}
+	}
 }
 
 func (b *bench) queryFile(server server, lines string) string {
