@@ -13,6 +13,7 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/state"
+	"github.com/corednsnomad/coredns-nomad/internal/virtual"
 	"github.com/corednsnomad/coredns-nomad/internal/xfr"
 )
 
@@ -21,6 +22,8 @@ import (
 // unchanged: its source never notices.
 type generation struct {
 	stanzas []*stanza
+	// router is nil without the option virtual.
+	router *virtual.Router
 	// started is set when start-up has finished waiting for Nomad.
 	started, stopped atomic.Bool
 
@@ -69,6 +72,9 @@ func (g *generation) add(s *stanza) error {
 		sameAccess := func(a, b config.Cluster) bool { return reflect.DeepEqual(a.Connection, b.Connection) }
 		if s.StateFile != "" && s.StateFile == other.StateFile && !slices.EqualFunc(s.Clusters, other.Clusters, sameAccess) {
 			return fmt.Errorf("another block that reaches Nomad differently has the state file %q: expected a file for each", s.StateFile)
+		}
+		if err := checkSameRules(s.Config, other.Config); err != nil {
+			return err
 		}
 	}
 	// Those with a state file come first, so that a cluster which blocks share starts from it.
@@ -128,7 +134,7 @@ func (g *generation) acquire() error {
 	for _, saver := range g.savers() {
 		start(saver.Run)
 	}
-	return nil
+	return g.startRouter(start)
 }
 
 // acquireCluster returns a running cluster with these settings, or starts one with the best
@@ -196,6 +202,9 @@ func (g *generation) stop() {
 	g.stopped.Store(true)
 	g.stopWorkers()
 	g.workers.Wait()
+	if g.router != nil {
+		removeUnwantedRules()
+	}
 	for _, s := range g.stanzas {
 		for _, held := range s.clusters {
 			if findCluster(func(_ *stanza, c *cluster) bool { return c == held }) == nil {

@@ -3,6 +3,7 @@ package nomad
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/metrics"
 )
 
@@ -13,6 +14,9 @@ func readGauges(readings metrics.Readings) {
 	g := process.newest.Load()
 	if g == nil || g.stopped.Load() {
 		return
+	}
+	if g.router != nil {
+		readings.AddVirtual(config.Home, g.router.Stats())
 	}
 	seen := map[*cluster]bool{}
 	for _, s := range g.stanzas {

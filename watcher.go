@@ -39,6 +39,7 @@ func (s *clusterSettings) stored() state.Cluster {
 // hostname resolver that keep it current.
 type cluster struct {
 	settings  clusterSettings
+	client    *nomadapi.Client
 	store     *catalog.Store
 	hostnames *hostnames.Resolver
 	// health is nil without the health option.
@@ -89,7 +90,7 @@ func startCluster(settings clusterSettings, from seed) (*cluster, error) {
 }
 
 func newCluster(settings clusterSettings, client *nomadapi.Client) *cluster {
-	c := &cluster{settings: settings, settled: make(chan struct{})}
+	c := &cluster{settings: settings, client: client, settled: make(chan struct{})}
 	c.settle = sync.OnceFunc(func() { close(c.settled) })
 	refresh, log := func(keys []registry.Key) { c.store.Refresh(keys) }, clusterLog(settings.Name)
 

@@ -2,6 +2,7 @@
 package config
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/coredns/coredns/plugin/pkg/fall"
@@ -22,6 +23,8 @@ type Config struct {
 	Zones     names.Zones
 	Clusters  []Cluster
 	LocalNode LocalNode
+	// Virtual is the range of virtual addresses. It is not valid without the option.
+	Virtual netip.Prefix
 	// Localities holds every <where> that is not a datacenter: the localities, the
 	// clusters, names.Everywhere, and "" for a name without one.
 	Localities map[string]*Locality

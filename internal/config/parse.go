@@ -61,6 +61,9 @@ func Parse(c *caddy.Controller) (*Config, error) {
 		return nil, head.errorf("%w", err)
 	}
 	s.finishLocalNode()
+	if err := s.checkVirtual(); err != nil {
+		return nil, head.errorf("%w", err)
+	}
 	if err := s.finishLocalities(); err != nil {
 		return nil, err
 	}
@@ -109,6 +112,7 @@ func stanzaOptions() options[stanza] {
 			return nil
 		}},
 		"local_node": localNodeOption,
+		"virtual":    {usage: "[CIDR]", maxArgs: 1, apply: (*stanza).setVirtual},
 		"explain": {apply: func(s *stanza, _ *line) error {
 			s.Explain = true
 			return nil

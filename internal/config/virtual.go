@@ -1,0 +1,44 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+)
+
+const (
+	// defaultVirtualRange lies in 240.0.0.0/4, which no network routes. Consul takes its
+	// virtual addresses from the start of that block.
+	defaultVirtualRange = "244.0.0.0/6"
+	// maxVirtualBits leaves four addresses.
+	maxVirtualBits = 30
+)
+
+func (s *stanza) setVirtual(l *line) error {
+	text := defaultVirtualRange
+	if len(l.args) > 0 {
+		text = l.args[0]
+	}
+	prefix, err := netip.ParsePrefix(text)
+	if err != nil || !prefix.Addr().Is4() || prefix.Bits() > maxVirtualBits {
+		return fmt.Errorf("got %.80q, expected an IPv4 range of at least 4 addresses, such as %s", text, defaultVirtualRange)
+	}
+	if prefix != prefix.Masked() {
+		return fmt.Errorf("got %q, expected the first address of the range: %s", text, prefix.Masked())
+	}
+	// "This network", loopback, link-local, multicast and broadcast.
+	for _, special := range []string{"0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "224.0.0.0/4", "255.255.255.255/32"} {
+		if prefix.Overlaps(netip.MustParsePrefix(special)) {
+			return fmt.Errorf("got %q, expected a range that leaves out %s, to which clients cannot connect through a router", text, special)
+		}
+	}
+	s.Virtual = prefix
+	return nil
+}
+
+func (s *stanza) checkVirtual() error {
+	if s.Virtual.IsValid() && s.LocalNode.ID == "" {
+		return errors.New("virtual needs the option local_node, to know which instances are on this node")
+	}
+	return nil
+}

@@ -1,0 +1,52 @@
+package view
+
+import (
+	"github.com/corednsnomad/coredns-nomad/internal/catalog"
+	"github.com/corednsnomad/coredns-nomad/internal/names"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+)
+
+// Service is what all clusters have for one service.
+type Service struct {
+	// Instances has every registration, whatever its state.
+	Instances []*catalog.Instance
+	// Served is what the plain name gives, through the default locality.
+	Served []catalog.Member
+	// ServedFrom lists the clusters of those.
+	ServedFrom []int
+	// UnknownIn lists the clusters that cannot say, if the plain name is unknown for it.
+	UnknownIn []int
+	// Ageing is set if the service is stale on its own, so that time may change the rest.
+	Ageing bool
+}
+
+// Service looks up a lower-case key.
+func (v *View) Service(key registry.Key) Service {
+	var found Service
+	var plain Result
+	plain.Name.Selector = names.Selector{Namespace: key.Namespace, Service: key.Service}
+	v.findInstances(&plain)
+	if plain.Set != nil {
+		found.Served = plain.Set.Members
+	}
+	served := make(map[*catalog.Instance]bool, len(found.Served))
+	for _, member := range found.Served {
+		served[member.Instance] = true
+	}
+	unknown := plain.Presence == Unknown || plain.UnknownTier != nil
+	for i, cluster := range v.Clusters {
+		listing, serves := v.List(i, plain.Name.Selector), false
+		for _, instance := range listing.Instances {
+			found.Instances = append(found.Instances, instance)
+			serves = serves || served[instance]
+		}
+		if serves {
+			found.ServedFrom = append(found.ServedFrom, i)
+		}
+		if unknown && listing.Incomplete != nil {
+			found.UnknownIn = append(found.UnknownIn, i)
+		}
+		found.Ageing = found.Ageing || listing.Stale != cluster.Stale
+	}
+	return found
+}
