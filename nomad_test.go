@@ -142,7 +142,7 @@ func TestHostnamesMergeWithAddresses(t *testing.T) {
 		h := newHarness(t, "nomad", "ttl 30", "fallthrough passed.nomad")
 		h.hosts["over.example.test."] = hostnames.Result{State: hostnames.OverLimit}
 		h.hosts["db.example.test."] = hostnames.Result{
-			State: hostnames.Resolved, Addrs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, Expires: time.Now().Add(10 * time.Second),
+			State: hostnames.Resolved, Addrs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, Expires: hostnames.ExpiryAt(time.Now().Add(10 * time.Second)),
 		}
 		h.hosts["gone.example.test."] = hostnames.Result{State: hostnames.Resolved}
 		h.put(0,

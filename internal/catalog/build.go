@@ -11,10 +11,10 @@ import (
 // maxWarnings bounds what is logged about one service.
 const maxWarnings = 5
 
-// readService parses the registrations of the sources. The result is not ready for
-// queries until it has been through Inputs.complete.
-func readService(key *registry.Key, sources []registry.Service, ownZones names.Zones) *service {
-	s, size := &service{key: key, sources: sources}, 0
+// readService parses the registrations of the sources into the next build of a service.
+// That is not ready for queries until it has been through Inputs.complete.
+func readService(old *service, sources []registry.Service, ownZones names.Zones) *service {
+	s, size := &service{key: old.key, sources: sources, derived: derivedSets{id: old.derived.id}}, 0
 	for _, source := range sources {
 		size += len(source.Registrations)
 		s.unread = s.unread || source.Unread
@@ -54,10 +54,12 @@ func (s *service) tune(instance *Instance) {
 
 // clone returns a service that can go through Inputs.complete again.
 func (s *service) clone() *service {
-	return &service{
-		key: s.key, sources: s.sources, instances: slices.Clone(s.instances),
+	clone := &service{
+		key: s.key, sources: s.sources, instances: slices.Clone(s.instances), derived: derivedSets{id: s.derived.id},
 		unread: s.unread, staleSince: s.staleSince, counts: s.counts, warnings: s.warnings,
 	}
+	clone.postings.Store(s.postings.Load())
+	return clone
 }
 
 // withSources gives each instance with the key of its source, in Nomad's letter case.
@@ -74,23 +76,37 @@ func (s *service) withSources(yield func(registry.Key, *Instance) bool) {
 }
 
 // track tells health and hostnames of the usable registrations of one source.
-func (in *Inputs) track(s *service, source registry.Key, cold bool) {
+func (in *Inputs) track(s *service, source registry.Service, cold bool) {
 	var hosts []string
-	usable := make([]registry.Registration, 0, len(s.instances))
+	skipped := map[*registry.Registration]bool{}
 	for key, instance := range s.withSources {
-		if key != source || instance.State == Skipped {
-			continue
-		}
-		usable = append(usable, *instance.Registration)
-		if instance.Host != nil && !instance.Host.Internal {
+		switch {
+		case key != source.Key:
+		case instance.State == Skipped:
+			skipped[instance.Registration] = true
+		case instance.Host != nil && !instance.Host.Internal:
 			hosts = append(hosts, instance.Target)
 		}
 	}
 	slices.Sort(hosts)
-	in.Hostnames.Track(source, slices.Compact(hosts))
+	in.Hostnames.Track(source.Key, slices.Compact(hosts))
 	if in.Health != nil {
-		in.Health.Track(source, usable, cold)
+		in.Health.Track(source.Key, without(source.Registrations, skipped), cold)
 	}
+}
+
+// without makes no copy unless it must, since health keeps the result.
+func without(registrations []registry.Registration, skipped map[*registry.Registration]bool) []registry.Registration {
+	if len(skipped) == 0 {
+		return registrations
+	}
+	var usable []registry.Registration
+	for i := range registrations {
+		if !skipped[&registrations[i]] {
+			usable = append(usable, registrations[i])
+		}
+	}
+	return usable
 }
 
 // complete adds what health and hostnames say now.
@@ -102,7 +118,9 @@ func (in *Inputs) complete(s *service) {
 		}
 		s.counts.Instances[instance.State]++
 	}
-	s.served = newSet(s.appendPicked(make([]Member, 0, s.counts.Instances[Served]), &filter{}), false)
+	s.derived.instances.Store(int32(len(s.instances)))
+	members := s.appendPicked(make([]Member, 0, s.counts.Instances[Served]), &filter{})
+	s.served = newSet(members, false, lineage{s.derived.id, []*derivedSets{&s.derived}}).orNil()
 }
 
 func (in *Inputs) completeInstance(key registry.Key, instance *Instance) {

@@ -23,6 +23,14 @@ func difference[T comparable](before, after func(add func(T))) iter.Seq2[T, int]
 	}
 }
 
+func union[T comparable](a, b func(add func(T))) map[T]struct{} {
+	all := map[T]struct{}{}
+	add := func(entry T) { all[entry] = struct{}{} }
+	a(add)
+	b(add)
+	return all
+}
+
 func (s *service) longestTaggedTTL() int16 {
 	var longest int16
 	for i := range s.instances {
@@ -39,13 +47,21 @@ func (s *service) usable(yield func(*Instance) bool) {
 	}
 }
 
-// groups, endpoints and facets list a service's entries in the indexes, some perhaps twice.
-func (s *service) groups(add func(groupEntry)) {
+// jobs, groups, endpoints and facets list a service's entries in the indexes, some perhaps twice.
+func (s *service) jobs(add func(hash uint64)) {
+	last := ""
 	for instance := range s.usable {
-		add(groupEntry{names.ByAlloc, s.key.Namespace, shortID(instance.Registration.Alloc), s.key.Service})
-		if instance.job != "" {
-			add(groupEntry{names.ByJob, s.key.Namespace, instance.job, s.key.Service})
+		if instance.job != "" && instance.job != last {
+			add(groupHash(names.ByJob, s.key.Namespace, instance.job))
+			last = instance.job
 		}
+	}
+}
+
+func (s *service) groups(add func(groupEntry)) {
+	s.jobs(func(hash uint64) { add(groupEntry{hash, s.key}) })
+	for instance := range s.usable {
+		add(groupEntry{groupHash(names.ByAlloc, s.key.Namespace, instance.Registration.Alloc), s.key})
 	}
 }
 
@@ -57,40 +73,68 @@ func (s *service) endpoints(add func(endpointEntry)) {
 	}
 }
 
-func (s *service) facets(add func(facet)) {
-	addEach := func(f facet) {
-		for _, namespace := range [...]string{"", s.key.Namespace} {
-			add(facet{f.group, namespace, "", f.tag})
-			add(facet{f.group, namespace, f.datacenter, f.tag})
-		}
-	}
-	if s.unread {
-		// It has instances, and denying its ancestors would deny them.
-		addEach(facet{group: names.ByService})
-		addEach(facet{group: names.ByAlloc})
-		addEach(unreadFacet(""))
-	}
-	var last *Instance
-	for instance := range s.usable {
-		if last != nil && last.State == instance.State && last.datacenter == instance.datacenter &&
-			last.job == instance.job && slices.Equal(last.tags, instance.tags) {
-			continue
-		}
-		last = instance
-		addEach(facet{group: names.ByAlloc, datacenter: instance.datacenter})
-		if instance.State != Served {
-			continue
-		}
-		addEach(facet{group: names.ByService, datacenter: instance.datacenter})
-		if instance.job != "" {
-			addEach(facet{group: names.ByJob, datacenter: instance.datacenter})
-		}
-		for _, tag := range instance.tags {
-			// Only a tag of one label, and only within a namespace, is ever asked for.
-			if !strings.Contains(tag, ".") {
-				add(facet{names.ByService, s.key.Namespace, "", tag})
-				add(facet{names.ByService, s.key.Namespace, instance.datacenter, tag})
+// outline is all of an instance that its facets depend on, but for its tags.
+type outline struct {
+	place          Place
+	served, hasJob bool
+}
+
+func (s *service) facets(indexedNodes []string) func(add func(facet)) {
+	return func(add func(facet)) {
+		namespace := s.key.Namespace
+		if s.unread {
+			// It has instances, and denying its ancestors would deny them.
+			for _, f := range [...]facet{{group: names.ByService}, {group: names.ByAlloc}, unreadFacet("")} {
+				add(f)
+				f.namespace = namespace
+				add(f)
 			}
+		}
+		lastTags := map[outline][]string{}
+		for instance := range s.usable {
+			kind := outline{Place{Datacenter: instance.datacenter}, instance.State == Served, instance.job != ""}
+			if node := instance.Registration.Node; slices.Contains(indexedNodes, node) {
+				kind.place.Node = node
+			}
+			tags, seen := lastTags[kind]
+			if !seen {
+				kind.facets("", add)
+				kind.facets(namespace, add)
+			}
+			if !seen || !slices.Equal(tags, instance.tags) {
+				lastTags[kind] = instance.tags
+				kind.tagFacets(namespace, instance.tags, add)
+			}
+		}
+	}
+}
+
+func (o outline) facets(namespace string, add func(facet)) {
+	o.addInEachPlace(facet{group: names.ByAlloc, namespace: namespace}, add)
+	if o.served {
+		o.addInEachPlace(facet{group: names.ByService, namespace: namespace}, add)
+	}
+	if o.served && o.hasJob {
+		o.addInEachPlace(facet{group: names.ByJob, namespace: namespace}, add)
+	}
+}
+
+func (o outline) tagFacets(namespace string, tags []string, add func(facet)) {
+	for _, tag := range tags {
+		// Only a tag of one label, and only within a namespace, is ever asked for.
+		if o.served && !strings.Contains(tag, ".") {
+			o.addInEachPlace(facet{group: names.ByService, namespace: namespace, tag: tag}, add)
+		}
+	}
+}
+
+func (o outline) addInEachPlace(f facet, add func(facet)) {
+	for _, datacenter := range [...]string{"", o.place.Datacenter} {
+		f.place = Place{Datacenter: datacenter}
+		add(f)
+		if o.place.Node != "" {
+			f.place.Node = o.place.Node
+			add(f)
 		}
 	}
 }

@@ -17,20 +17,18 @@ import (
 // indexes are copy-on-write B-trees: a clone is free, and a change copies one path.
 type indexes struct {
 	// services is keyed by hash, so that a query compares no text on its way down.
-	services  *btree.Map[uint64, []*service]
-	groups    *btree.BTreeG[groupEntry]
+	services *btree.Map[uint64, []*service]
+	groups   *btree.BTreeG[groupEntry]
+	// jobs has those with several services, by the hash of their group.
+	jobs      *btree.Map[uint64, *job]
 	endpoints *btree.BTreeG[endpointEntry]
 	departed  *btree.BTreeG[departure]
 	// facets tell which ancestors exist, without a scan.
 	facets *btree.BTreeG[facetCount]
+	// indexedNodes are those that have facets. Those of all nodes would outnumber the instances.
+	indexedNodes []string
 	// stale holds the services that are stale on their own, oldest first.
 	stale *btree.BTreeG[*service]
-}
-
-// groupEntry says that a job, or an allocation by its short ID, has instances in a service.
-type groupEntry struct {
-	group                  names.Group
-	namespace, id, service string
 }
 
 type endpointEntry struct {
@@ -52,8 +50,9 @@ func (d departure) lingers(ttl uint32) bool {
 
 // facet is a selector that names no service, job or allocation. An empty field is any.
 type facet struct {
-	group                      names.Group
-	namespace, datacenter, tag string
+	group          names.Group
+	namespace, tag string
+	place          Place
 }
 
 type facetCount struct {
@@ -70,8 +69,12 @@ func newIndexes() indexes {
 	return indexes{
 		services: btree.NewMap[uint64, []*service](degree),
 		groups: newTree(func(a, b groupEntry) int {
-			return cmp.Or(cmp.Compare(a.group, b.group), slices.Compare([]string{a.id, a.namespace, a.service}, []string{b.id, b.namespace, b.service}))
+			if a.hash != b.hash {
+				return cmp.Compare(a.hash, b.hash)
+			}
+			return compareKeys(a.service, b.service)
 		}),
+		jobs: btree.NewMap[uint64, *job](degree),
 		endpoints: newTree(func(a, b endpointEntry) int {
 			if a.endpoint != b.endpoint {
 				return a.endpoint.Compare(b.endpoint)
@@ -80,7 +83,12 @@ func newIndexes() indexes {
 		}),
 		departed: newTree(func(a, b departure) int { return a.endpoint.Compare(b.endpoint) }),
 		facets: newTree(func(a, b facetCount) int {
-			return cmp.Or(cmp.Compare(a.group, b.group), slices.Compare([]string{a.namespace, a.datacenter, a.tag}, []string{b.namespace, b.datacenter, b.tag}))
+			if a.group != b.group {
+				return cmp.Compare(a.group, b.group)
+			}
+			return slices.Compare(
+				[]string{a.namespace, a.tag, a.place.Datacenter, a.place.Node},
+				[]string{b.namespace, b.tag, b.place.Datacenter, b.place.Node})
 		}),
 		stale: newTree(func(a, b *service) int { return cmp.Or(a.staleSince.Compare(b.staleSince), compareKeys(a.key, b.key)) }),
 	}
@@ -101,7 +109,11 @@ func compareKeys(a, b *registry.Key) int {
 }
 
 func (x *indexes) clone() indexes {
-	return indexes{x.services.Copy(), x.groups.Copy(), x.endpoints.Copy(), x.departed.Copy(), x.facets.Copy(), x.stale.Copy()}
+	clone := *x
+	clone.services, clone.groups, clone.jobs = x.services.Copy(), x.groups.Copy(), x.jobs.Copy()
+	clone.endpoints, clone.departed = x.endpoints.Copy(), x.departed.Copy()
+	clone.facets, clone.stale = x.facets.Copy(), x.stale.Copy()
+	return clone
 }
 
 var keySeed = maphash.MakeSeed()
@@ -123,8 +135,14 @@ func (x *indexes) allServices(yield func(*service) bool) {
 	})
 }
 
-// replace swaps a service for its new build, at the cost of the difference. Either may have no sources.
-func (x *indexes) replace(old, built *service) {
+func (x *indexes) hasFacet(f facet) bool {
+	_, found := x.facets.Get(facetCount{facet: f})
+	return found
+}
+
+// replace swaps a service for its new build, and returns the derived sets that this
+// outdates. Either may have no sources. Their entries must have been through reindex.
+func (x *indexes) replace(old, built *service) (outdated []*derivedSets) {
 	hash := maphash.Comparable(keySeed, *built.key)
 	bucket, _ := x.services.Get(hash)
 	bucket = slices.DeleteFunc(slices.Clone(bucket), func(other *service) bool { return other == old })
@@ -140,7 +158,21 @@ func (x *indexes) replace(old, built *service) {
 	if len(built.sources) > 0 && !built.staleSince.IsZero() {
 		x.stale.Set(built)
 	}
+	x.countFacets(old.facets(x.indexedNodes), built.facets(x.indexedNodes))
 
+	if len(old.sources) > 0 {
+		outdated = append(outdated, &old.derived)
+	}
+	for hash := range union(old.jobs, built.jobs) {
+		if known := x.renewJob(hash); known != nil {
+			outdated = append(outdated, &known.derived)
+		}
+	}
+	return outdated
+}
+
+// reindex updates the entries that depend on the registrations alone, by their difference.
+func (x *indexes) reindex(old, built *service) {
 	for entry, step := range difference(old.groups, built.groups) {
 		setOrDelete(x.groups, entry, step > 0)
 	}
@@ -152,9 +184,21 @@ func (x *indexes) replace(old, built *service) {
 			x.departed.Set(leaving)
 		}
 	}
-	for f, step := range difference(old.facets, built.facets) {
+}
+
+func (x *indexes) countFacets(before, after func(add func(facet))) {
+	for f, step := range difference(before, after) {
 		count, _ := x.facets.Get(facetCount{facet: f})
 		setOrDelete(x.facets, facetCount{f, count.services + step}, count.services+step > 0)
+	}
+}
+
+// indexNode gives a node facets from now on.
+func (x *indexes) indexNode(node string) {
+	before := x.indexedNodes
+	x.indexedNodes = append(slices.Clip(before), node)
+	for s := range x.allServices {
+		x.countFacets(s.facets(before), s.facets(x.indexedNodes))
 	}
 }
 

@@ -3,6 +3,7 @@ package catalog
 import (
 	"iter"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/names"
@@ -38,89 +39,27 @@ func (s *Snapshot) Find(selector *names.Selector, place Place) Match {
 	return Match{Set: found.set(&f), Unread: found.unread, StaleSince: found.staleSince}
 }
 
-func (s *Snapshot) findInGroup(selector *names.Selector, f *filter) (match Match) {
-	if s.stale.Len() > 0 {
-		for found := range s.group(selector) {
-			match.StaleSince = registry.Earlier(match.StaleSince, found.staleSince)
-		}
-	}
-	match.Set = s.groupSet(selector, f)
-	match.Unread = match.Set == nil && s.MayHide(selector)
-	return match
-}
-
-func (s *Snapshot) groupSet(selector *names.Selector, f *filter) *Set {
-	query := jobQuery{selector.Namespace, *f}
-	if set, known := s.jobs.get(&query); known {
-		return set
-	}
-	var members []Member
-	for found := range s.group(selector) {
-		members = found.appendPicked(members, f)
-	}
-	set := newSet(members, false)
-	if len(members) > memoAbove {
-		s.jobs.put(query, set)
-	}
-	return set
-}
-
 // MayHide reports whether a service that could not be read might have instances for the selector.
 func (s *Snapshot) MayHide(selector *names.Selector) bool {
 	if selector.Service != "" {
 		found := s.service(registry.Key{Namespace: selector.Namespace, Service: selector.Service})
 		return found != nil && found.unread
 	}
-	_, hides := s.facets.Get(facetCount{facet: unreadFacet(selector.Namespace)})
-	return hides
-}
-
-// group returns the services that the selector's job or allocation has instances in.
-func (s *Snapshot) group(selector *names.Selector) iter.Seq[*service] {
-	return func(yield func(*service) bool) {
-		first := groupEntry{group: selector.Group, namespace: selector.Namespace, id: selector.ID}
-		if first.group == names.ByAlloc {
-			first.id = shortID(first.id)
-		}
-		s.groups.Ascend(first, func(entry groupEntry) bool {
-			return entry.group == first.group && entry.namespace == first.namespace && entry.id == first.id &&
-				yield(s.service(registry.Key{Namespace: entry.namespace, Service: entry.service}))
-		})
-	}
-}
-
-func (s *Snapshot) ambiguous(selector *names.Selector, f *filter) bool {
-	if len(selector.ID) != shortAllocID {
-		return false
-	}
-	first := ""
-	for found := range s.group(selector) {
-		for instance := range found.usable {
-			switch alloc := instance.Registration.Alloc; {
-			case !f.names(instance):
-			case first == "":
-				first = alloc
-			case first != alloc:
-				return true
-			}
-		}
-	}
-	return false
+	return s.hasFacet(unreadFacet(selector.Namespace))
 }
 
 // Has reports whether any instance is picked by a selector, which may leave open
 // the service, job, allocation or namespace.
 func (s *Snapshot) Has(selector names.Selector, place Place) bool {
-	if selector.Service == "" && selector.ID == "" {
-		_, found := s.facets.Get(facetCount{facet: facet{selector.Group, selector.Namespace, place.Datacenter, selector.Tag}})
-		if !found || place.Node == "" {
-			return found
-		}
-		// Nodes have no facets, which would outnumber the instances.
-	}
 	f, found := newFilter(&selector, place), false
+	switch isOpen := selector.Service == "" && selector.ID == ""; {
+	case isOpen && (place.Node == "" || slices.Contains(s.indexedNodes, place.Node)):
+		return s.hasFacet(facet{selector.Group, selector.Namespace, selector.Tag, place})
+	case !isOpen && selector.Service == "":
+		return s.findInGroup(&selector, &f).Set != nil
+	}
 	s.eachService(&selector, func(candidate *service) bool {
-		found = candidate.countPicked(&f) > 0
+		found = candidate.set(&f) != nil
 		return !found
 	})
 	return found
@@ -150,8 +89,8 @@ func (s *Snapshot) Instances(selector names.Selector) iter.Seq2[registry.Key, *I
 	return func(yield func(registry.Key, *Instance) bool) {
 		f := newFilter(&selector, Place{})
 		s.eachService(&selector, func(found *service) bool {
-			for i := range found.instances {
-				if instance := &found.instances[i]; f.names(instance) && !yield(*found.key, instance) {
+			for instance := range found.candidates(&f) {
+				if f.names(instance) && !yield(*found.key, instance) {
 					return false
 				}
 			}
@@ -161,36 +100,78 @@ func (s *Snapshot) Instances(selector names.Selector) iter.Seq2[registry.Key, *I
 }
 
 // HasEndpoint reports whether an address and port are registered, or were within two TTLs.
-func (s *Snapshot) HasEndpoint(endpoint netip.AddrPort, ttl uint32) (found bool) {
-	s.endpoints.Ascend(endpointEntry{endpoint, firstKey}, func(entry endpointEntry) bool {
-		found = entry.endpoint == endpoint
-		return false
-	})
-	if found {
+func (s *Snapshot) HasEndpoint(endpoint netip.AddrPort, ttl uint32) bool {
+	if s.isRegistered(endpoint) {
 		return true
 	}
 	left, found := s.departed.Get(departure{endpoint: endpoint})
 	return found && left.lingers(ttl)
 }
 
-// Endpoints returns the addresses and ports for which HasEndpoint holds, some perhaps
-// twice. An address that is registered without a port has port 0.
+func (s *Snapshot) isRegistered(endpoint netip.AddrPort) (found bool) {
+	s.endpoints.Ascend(endpointEntry{endpoint, firstKey}, func(entry endpointEntry) bool {
+		found = entry.endpoint == endpoint
+		return false
+	})
+	return found
+}
+
+// Endpoints returns the addresses and ports for which HasEndpoint holds, each once. An
+// address that is registered without a port has port 0.
 func (s *Snapshot) Endpoints(ttl uint32) iter.Seq[netip.AddrPort] {
 	return func(yield func(netip.AddrPort) bool) {
+		var last netip.AddrPort
 		for entry := range s.endpoints.Scan {
-			if !yield(entry.endpoint) {
+			if entry.endpoint != last && !yield(entry.endpoint) {
 				return
 			}
+			last = entry.endpoint
 		}
-		s.departed.Scan(func(left departure) bool { return !left.lingers(ttl) || yield(left.endpoint) })
+		s.departed.Scan(func(left departure) bool {
+			return !left.lingers(ttl) || s.isRegistered(left.endpoint) || yield(left.endpoint)
+		})
+	}
+}
+
+// Addresses returns the registered addresses, each once.
+func (s *Snapshot) Addresses(yield func(netip.Addr) bool) {
+	var last netip.Addr
+	for entry := range s.endpoints.Scan {
+		if entry.endpoint.Addr() != last && !yield(entry.endpoint.Addr()) {
+			return
+		}
+		last = entry.endpoint.Addr()
 	}
 }
 
 // ServicesIn returns the lower-case keys of the services with an address in the prefix, some perhaps twice.
 func (s *Snapshot) ServicesIn(prefix netip.Prefix) iter.Seq[registry.Key] {
 	return func(yield func(registry.Key) bool) {
+		var last *registry.Key
 		s.endpoints.Ascend(endpointEntry{netip.AddrPortFrom(prefix.Addr(), 0), firstKey}, func(entry endpointEntry) bool {
-			return prefix.Contains(entry.endpoint.Addr()) && yield(*entry.service)
+			repeated := entry.service == last
+			last = entry.service
+			return prefix.Contains(entry.endpoint.Addr()) && (repeated || yield(*entry.service))
 		})
 	}
+}
+
+// Services returns the lower-case keys of all services.
+func (s *Snapshot) Services(yield func(registry.Key) bool) {
+	for found := range s.allServices {
+		if !yield(*found.key) {
+			return
+		}
+	}
+}
+
+// HasService takes a key in lower case.
+func (s *Snapshot) HasService(key registry.Key) bool { return s.service(key) != nil }
+
+// HasAddress reports whether an address is registered.
+func (s *Snapshot) HasAddress(address netip.Addr) bool {
+	for range s.ServicesIn(netip.PrefixFrom(address, address.BitLen())) {
+		return true
+	}
+	return false
 }

@@ -5,7 +5,6 @@ import (
 	"math"
 	"net/netip"
 	"slices"
-	"sync/atomic"
 )
 
 // Part is a set and its share of a merged one. A Share of 0 means that none was given.
@@ -14,51 +13,42 @@ type Part struct {
 	Share int
 }
 
-// MergeCache keeps recent merges of large sets, so that queries need not sort. It
-// takes no lock, and its zero value is ready for use.
-type MergeCache struct {
-	slots [256]atomic.Pointer[cachedMerge]
-}
-
-type cachedMerge struct {
-	parts  []Part
-	merged *Set
-}
-
-var mergeSeed = maphash.MakeSeed()
-
-// Merge is the function of that name, with the cache.
-func (c *MergeCache) Merge(parts []Part) *Set {
-	if len(parts) == 1 || !slices.ContainsFunc(parts, func(part Part) bool { return len(part.Set.Members) > memoAbove }) {
-		return Merge(parts)
-	}
-	var hash uint64
-	for _, part := range parts {
-		hash += maphash.Comparable(mergeSeed, part.Set.Members[0].Instance) + uint64(len(part.Set.Members)+part.Share)
-	}
-	slot := &c.slots[hash%uint64(len(c.slots))]
-	cached := slot.Load()
-	if cached == nil || !slices.EqualFunc(cached.parts, parts, sameParts) {
-		cached = &cachedMerge{slices.Clone(parts), Merge(parts)}
-		slot.Store(cached)
-	}
-	return cached.merged
-}
-
-// sameParts looks into the sets, since a small one is made anew for each query.
-func sameParts(a, b Part) bool {
-	return a.Share == b.Share && (a.Set == b.Set || a.Set.traits == b.Set.traits && slices.Equal(a.Set.Members, b.Set.Members))
-}
-
 // Merge returns the union of at least one set. If shares are given, each part's
 // weights add up to its share, however many instances it has.
 func Merge(parts []Part) *Set {
 	if len(parts) == 1 {
 		return parts[0].Set
 	}
-	size, shared, weighted := 0, false, false
+	var (
+		buffer [4]*derivedSets
+		key    uint64
+	)
+	origins, size := buffer[:0], 0
 	for _, part := range parts {
+		key = maphash.Comparable(keySeed, [...]uint64{key, part.Set.key, uint64(part.Share)})
 		size += len(part.Set.Members)
+		for _, origin := range part.Set.origins {
+			if len(origins) == 0 || origin != origins[len(origins)-1] {
+				origins = append(origins, origin)
+			}
+		}
+	}
+	worthRemembering := size > fewInstances && len(origins) > 0
+	if worthRemembering {
+		if known := origins[0].get(key); known != nil && slices.Equal(known.origins, origins) {
+			return known
+		}
+	}
+	merged := merge(parts, size, lineage{key, append([]*derivedSets(nil), origins...)})
+	if worthRemembering {
+		remember(key, merged, size)
+	}
+	return merged
+}
+
+func merge(parts []Part, size int, from lineage) *Set {
+	shared, weighted := false, false
+	for _, part := range parts {
 		shared, weighted = shared || part.Share != 0, weighted || part.Set.Weighted
 	}
 	members := make([]Member, 0, size)
@@ -68,7 +58,7 @@ func Merge(parts []Part) *Set {
 	if shared {
 		share(members, parts)
 	}
-	merged := newSet(members, shared || weighted)
+	merged := newSet(members, shared || weighted, from)
 	for _, part := range parts {
 		// A duplicate that a part has dropped may have had the lowest TTL.
 		if ttl := part.Set.taggedTTL; ttl >= 0 && (merged.taggedTTL < 0 || ttl < merged.taggedTTL) {
@@ -123,5 +113,6 @@ func gcd(a, b int64) int64 {
 
 // SetOf returns the set of one address that belongs to no registration.
 func SetOf(ip netip.Addr) *Set {
-	return newSet([]Member{memberOf(&Instance{IP: ip, Target: ip.String(), ttl: -1})}, false)
+	instance := &Instance{IP: ip, Target: ip.String(), ttl: -1}
+	return newSet([]Member{memberOf(instance)}, false, lineage{key: maphash.String(keySeed, instance.Target)})
 }

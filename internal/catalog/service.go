@@ -3,6 +3,7 @@ package catalog
 import (
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/names"
@@ -20,7 +21,7 @@ func (p Place) Holds(instance *Instance) bool {
 }
 
 // service holds the instances of all services whose names differ only in case.
-// But for its memo, it is never modified once published.
+// But for what queries derive from it, it is never modified once published.
 type service struct {
 	// key is in lower case. The pointer outlives rebuilds, and the indexes hold it.
 	key       *registry.Key
@@ -34,7 +35,8 @@ type service struct {
 	// warnings are the things that have been logged about the service.
 	warnings []string
 
-	filtered memo[filter]
+	derived  derivedSets
+	postings atomic.Pointer[postings]
 }
 
 // filter picks instances within a service.
@@ -76,22 +78,12 @@ func (f *filter) picks(instance *Instance) bool {
 func shortID(alloc string) string { return alloc[:min(len(alloc), shortAllocID)] }
 
 func (s *service) appendPicked(members []Member, f *filter) []Member {
-	for i := range s.instances {
-		if instance := &s.instances[i]; f.picks(instance) {
+	for instance := range s.candidates(f) {
+		if f.picks(instance) {
 			members = append(members, memberOf(instance))
 		}
 	}
 	return members
-}
-
-func (s *service) countPicked(f *filter) int {
-	count := 0
-	for i := range s.instances {
-		if f.picks(&s.instances[i]) {
-			count++
-		}
-	}
-	return count
 }
 
 // set returns the instances that the filter picks, or nil.
@@ -99,24 +91,40 @@ func (s *service) set(f *filter) *Set {
 	if *f == (filter{}) {
 		return s.served
 	}
-	if set, known := s.filtered.get(f); known {
-		return set
+	if len(s.instances) > fewInstances {
+		if set := s.derived.get(s.derived.keyOf(f)); set != nil {
+			return set.orNil()
+		}
 	}
 	return s.pick(f)
 }
 
 func (s *service) pick(f *filter) *Set {
-	set := s.served
-	switch count := s.countPicked(f); {
-	case count == 0 && *f != filter{Place: Place{Node: f.Node}}:
-		return nil // Not remembered: a query can make up any filter but that of a node.
-	case count == 0:
-		set = nil
-	case count != s.counts.Instances[Served] || f.group == names.ByAlloc:
-		set = newSet(s.appendPicked(make([]Member, 0, count), f), false)
+	candidates, picked, served := 0, 0, 0
+	for instance := range s.candidates(f) {
+		candidates++
+		if f.picks(instance) {
+			picked++
+			if instance.State == Served {
+				served++
+			}
+		}
 	}
-	if f.group != names.ByAlloc {
-		s.filtered.put(*f, set)
+	// Nothing is remembered that is as quick to find out again. That covers every made-up
+	// term, which has no candidates.
+	isPlain := picked > 0 && picked == served && served == s.counts.Instances[Served]
+	switch {
+	case candidates <= fewInstances && picked == 0:
+		return nil
+	case candidates <= fewInstances && isPlain:
+		return s.served
+	case isPlain:
+		remember(s.derived.keyOf(f), s.served, 0)
+		return s.served
 	}
-	return set
+	key := s.derived.keyOf(f)
+	if set := s.derived.get(key); set != nil {
+		return set.orNil()
+	}
+	return s.derived.derive(key, s.appendPicked(make([]Member, 0, picked), f)).orNil()
 }

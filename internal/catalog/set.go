@@ -10,7 +10,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
 )
 
-// Set is the instances of one name, ready to be turned into records. It is never modified.
+// Set is the instances of one name, ready to be turned into records. Its members never change.
 type Set struct {
 	// Members has one entry for each address and port. Those with a port come first,
 	// lowest priority first, in an order that is the same on every server.
@@ -20,12 +20,13 @@ type Set struct {
 	// Targets is the number of Members that have a port.
 	Targets int
 	traits
+	lineage
+	// hosts is nil unless some address is a name.
+	hosts *hostMembers
 }
 
 // traits are what a set's instances add up to, duplicates included.
 type traits struct {
-	// expires is when the first resolved hostname does, in Unix milliseconds, or 0.
-	expires int64
 	// taggedTTL is the lowest that a tag sets, and untagged says that some instance sets none.
 	taggedTTL int16
 	untagged  bool
@@ -66,8 +67,8 @@ func (s *Set) TTL(standard uint32) uint32 {
 // AddressTTL is TTL for A and AAAA records, which do not outlive a resolved hostname.
 func (s *Set) AddressTTL(standard uint32) uint32 {
 	ttl := s.TTL(standard)
-	if s.expires != 0 {
-		remaining := time.Until(time.UnixMilli(s.expires)) / time.Second
+	if s.hosts != nil && len(s.hosts.expiries) > 0 {
+		remaining := s.hosts.untilFirstExpiry() / time.Second
 		ttl = min(ttl, uint32(min(max(remaining, 1), MaxTTL)))
 	}
 	return ttl
@@ -77,13 +78,20 @@ func memberOf(instance *Instance) Member {
 	return Member{Instance: instance, Priority: instance.priority, Weight: max(instance.weight, 1)}
 }
 
-// newSet takes over members, and returns nil for none. With shared, their weights
-// count even if no tag has set one.
-func newSet(members []Member, shared bool) *Set {
-	if len(members) == 0 {
+// orNil returns nil for a set without members, which no caller outside the package gets.
+func (s *Set) orNil() *Set {
+	if len(s.Members) == 0 {
 		return nil
 	}
-	set := &Set{traits: traits{taggedTTL: -1, Weighted: shared}}
+	return s
+}
+
+// newSet takes over members. With shared, their weights count even if no tag has set one.
+func newSet(members []Member, shared bool, from lineage) *Set {
+	set := &Set{traits: traits{taggedTTL: -1, Weighted: shared}, lineage: from}
+	if len(members) == 0 {
+		return set
+	}
 	for _, member := range members {
 		set.note(member.Instance)
 	}
@@ -93,7 +101,9 @@ func newSet(members []Member, shared bool) *Set {
 			set.Targets++
 		}
 	}
-	set.V4, set.V6 = addressesOf(set.Members, set.Weighted)
+	var resolved []Address
+	set.hosts, resolved = readHosts(set.Members)
+	set.V4, set.V6 = addressesOf(set.Members, resolved, set.Weighted)
 	return set
 }
 
@@ -110,8 +120,6 @@ func (s *Set) note(instance *Instance) {
 		s.Aliased = true
 	case host.State != hostnames.Resolved:
 		s.Unresolved = true
-	case len(host.Addrs) > 0 && (s.expires == 0 || host.Expires.UnixMilli() < s.expires):
-		s.expires = host.Expires.UnixMilli()
 	}
 }
 
@@ -141,15 +149,11 @@ func distinct(members []Member) []Member {
 	return kept
 }
 
-func addressesOf(members []Member, weighted bool) (v4, v6 []Address) {
-	all := make([]Address, 0, len(members))
+func addressesOf(members []Member, resolved []Address, weighted bool) (v4, v6 []Address) {
+	all := append(make([]Address, 0, len(members)+len(resolved)), resolved...)
 	for _, member := range members {
 		if member.Host == nil {
 			all = append(all, Address{member.IP, int(member.Weight)})
-			continue
-		}
-		for _, ip := range member.Host.Addrs {
-			all = append(all, Address{ip.Unmap(), int(member.Weight)})
 		}
 	}
 	slices.SortFunc(all, func(a, b Address) int { return a.IP.Compare(b.IP) })

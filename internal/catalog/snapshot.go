@@ -14,8 +14,6 @@ type Snapshot struct {
 	Counts  Counts
 
 	indexes
-	// jobs holds the sets of large jobs, which span services.
-	jobs *memo[jobQuery]
 }
 
 // Counts are the sizes of a record set.
@@ -33,14 +31,9 @@ func (c *Counts) add(other Counts, sign int) {
 	}
 }
 
-type jobQuery struct {
-	namespace string
-	filter    filter
-}
-
 // Dump returns what the snapshot was built from.
 func (s *Snapshot) Dump() registry.Dump {
-	dump := registry.Dump{Status: s.Status}
+	dump := registry.Dump{Status: s.Status, Services: make([]registry.Service, 0, s.Counts.Services)}
 	for service := range s.allServices {
 		dump.Services = append(dump.Services, service.sources...)
 	}

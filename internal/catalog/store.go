@@ -5,6 +5,7 @@ package catalog
 
 import (
 	"cmp"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -47,6 +48,7 @@ type Store struct {
 	// next is changed in place, and cloned to be published.
 	next        Snapshot
 	changed     []registry.Key
+	outdated    []*derivedSets
 	subscribers map[*Subscription]struct{}
 	// longestTTL is the longest that any reader has given out.
 	longestTTL uint32
@@ -70,6 +72,15 @@ func (s *Store) KeepDeparted(ttl uint32) {
 	s.longestTTL = max(s.longestTTL, ttl)
 }
 
+// IndexNode makes Has as quick for a place on that node as for any other.
+func (s *Store) IndexNode(node string) {
+	s.write(func() {
+		if !slices.Contains(s.next.indexedNodes, node) {
+			s.next.indexNode(node)
+		}
+	})
+}
+
 // InheritDeparted takes over the addresses that have recently left another store.
 func (s *Store) InheritDeparted(from *Snapshot) {
 	s.write(func() {
@@ -90,10 +101,11 @@ func (s *Store) Update(update registry.Update, cold bool) {
 			key := foldKey(source.Key)
 			old := s.next.service(key)
 			if old == nil {
-				old = &service{key: new(key)}
+				old = &service{key: new(key), derived: derivedSets{id: rand.Uint64()}}
 			}
-			built := readService(old.key, replaceSource(old.sources, source), s.inputs.Zones)
-			s.inputs.track(built, source.Key, cold || old.unread || !old.staleSince.IsZero())
+			built := readService(old, replaceSource(old.sources, source), s.inputs.Zones)
+			s.inputs.track(built, source, cold || old.unread || !old.staleSince.IsZero())
+			s.next.reindex(old, built)
 			s.replace(old, built)
 			s.next.Version++
 		}
@@ -128,7 +140,7 @@ func (s *Store) Refresh(keys []registry.Key) {
 
 func (s *Store) replace(old, built *service) {
 	s.inputs.complete(built)
-	s.next.replace(old, built)
+	s.outdated = append(s.outdated, s.next.replace(old, built)...)
 	s.next.Counts.add(old.counts, -1)
 	s.next.Counts.add(built.counts, 1)
 	s.changed = append(s.changed, *built.key)
@@ -149,12 +161,15 @@ func (s *Store) write(change func()) {
 		s.purgeDeparted()
 	}
 	snapshot := s.next
-	snapshot.indexes, snapshot.jobs = s.next.clone(), &memo[jobQuery]{}
+	snapshot.indexes = s.next.clone()
 	s.current.Store(&snapshot)
 	for sub := range s.subscribers {
 		sub.notify(s.changed)
 	}
-	s.changed = nil
+	for _, derived := range s.outdated {
+		derived.retire()
+	}
+	s.changed, s.outdated = nil, nil
 }
 
 // purgePeriod is how often the departed addresses are looked through.

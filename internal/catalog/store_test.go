@@ -117,31 +117,10 @@ func TestNothingRemainsOfServicesThatAreGone(t *testing.T) {
 		time.Sleep(2 * purgePeriod)
 		store.put()
 		s := store.Snapshot()
-		if left := len(s.Dump().Services) + s.groups.Len() + s.endpoints.Len() + s.departed.Len() + s.facets.Len(); left != 0 || s.Counts != (Counts{}) {
+		if left := len(s.Dump().Services) + s.groups.Len() + s.jobs.Len() + s.endpoints.Len() + s.departed.Len() + s.facets.Len(); left != 0 || s.Counts != (Counts{}) {
 			t.Errorf("%d entries remain, counts %+v", left, s.Counts)
 		}
 	})
-}
-
-func TestQueriesGrowAServiceOnlySoFar(t *testing.T) {
-	store, _ := newTestStore()
-	web := serviceAt("web")
-	for i := range 100 {
-		web.Registrations = append(web.Registrations, registry.Registration{Address: fmt.Sprint("10.0.0.", i), Tags: []string{fmt.Sprint("t", i)}})
-	}
-	store.put(web)
-	remembered := func(prefix string) int {
-		for i := range 100 {
-			store.Snapshot().Find(&names.Selector{Namespace: "default", Service: "web", Tag: fmt.Sprint(prefix, i)}, Place{})
-		}
-		if memo := store.Snapshot().service(web.Key).filtered.entries.Load(); memo != nil {
-			return len(*memo)
-		}
-		return 0
-	}
-	if random, existing := remembered("random"), remembered("t"); random != 0 || existing != maxMemo {
-		t.Errorf("remembered %d sets for random tags and %d for real ones", random, existing)
-	}
 }
 
 func TestSharesRoundWhenTheRatioIsTooFine(t *testing.T) {

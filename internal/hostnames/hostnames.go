@@ -36,8 +36,8 @@ type Result struct {
 	// Addrs is sorted, shared and never modified.
 	Addrs []netip.Addr
 	// Expires is when the lowest TTL behind Addrs runs out. It is in the past
-	// while refreshes fail, and zero if there is no address.
-	Expires time.Time
+	// while refreshes fail, and nil if there is no address.
+	Expires *Expiry
 }
 
 // Options configures a Resolver.
@@ -45,8 +45,8 @@ type Options struct {
 	// Servers are the resolvers to ask, in order, as host:port. With none, those
 	// of /etc/resolv.conf are asked; it is not read until a name needs it.
 	Servers []string
-	// Changed receives the services for one of whose names Lookup now says
-	// something else. Only Run calls it, with no lock held.
+	// Changed receives the services for one of whose names Lookup now gives
+	// another Result. Only Run calls it, with no lock held.
 	Changed func([]registry.Key)
 	Log     registry.Logger
 }
@@ -186,7 +186,11 @@ func (r *Resolver) Inherit(old *Resolver) {
 			for i := range n.families {
 				n.families[i].observed = u.name.families[i].observed
 			}
-			r.setResult(n, u.name.result)
+			result := u.name.result
+			if result.Expires != nil {
+				result.Expires = ExpiryAt(result.Expires.Time()) // The old one goes on moving its own.
+			}
+			r.setResult(n, result)
 		}
 	}
 	r.unclaimedUntil = time.Now().Add(keepUnclaimed)

@@ -182,8 +182,8 @@ func TestOneLoopServesEveryUserAndStopsWithTheLast(t *testing.T) {
 		w.after(ttl-2*moment, "[192.0.2.1]")
 		w.after(2*moment, "[192.0.2.2]")
 		w.after(ttl, "[192.0.2.2]")
-		w.wantCounts(3, 3)
-		if got := w.Lookup("other", db).Expires; !got.Equal(start.Add(3 * ttl)) {
+		w.wantCounts(3, 2)
+		if got := w.Lookup("other", db).Expires.Time(); !got.Equal(start.Add(3 * ttl)) {
 			t.Errorf("expires after %s, want %s", got.Sub(start), 3*ttl)
 		}
 
@@ -192,7 +192,7 @@ func TestOneLoopServesEveryUserAndStopsWithTheLast(t *testing.T) {
 		w.after(ttl, "[192.0.2.2]")
 		w.Track(api, nil)
 		w.after(time.Hour, "pending")
-		w.wantCounts(4, 3)
+		w.wantCounts(4, 2)
 		if stats := w.Stats(); stats != (Stats{}) || len(w.namespaces)+len(w.hosts) > 0 {
 			t.Errorf("left behind: %+v %v %v", stats, w.namespaces, w.hosts)
 		}
@@ -205,7 +205,7 @@ func TestZeroTTLIsRefreshedOnceASecond(t *testing.T) {
 		w.say("192.0.2.1", "")
 		w.Track(web, []string{db})
 		w.after(9*time.Second+moment, "[192.0.2.1]")
-		w.wantCounts(10, 10)
+		w.wantCounts(10, 1)
 	})
 }
 
@@ -320,7 +320,7 @@ func TestOneEmptyAnswerDoesNotDropTheAddresses(t *testing.T) {
 		w.Track(web, []string{db})
 		w.after(moment, "[192.0.2.1]")
 		w.say("", "")
-		w.after(time.Until(w.Lookup(web.Namespace, db).Expires)+moment, "[192.0.2.1]")
+		w.after(time.Until(w.Lookup(web.Namespace, db).Expires.Time())+moment, "[192.0.2.1]")
 		w.after(minTTL, "[]")
 	})
 }

@@ -81,15 +81,16 @@ func (n *name) merge() Result {
 		}
 	}
 	for _, f := range []*family{v4, v6} {
-		if len(f.addrs) > 0 && (result.Expires.IsZero() || f.expires.Before(result.Expires)) {
-			result.Expires = f.expires
+		if len(f.addrs) > 0 && (result.Expires == nil || f.expires.Before(result.Expires.Time())) {
+			result.Expires = ExpiryAt(f.expires)
 		}
 	}
 	return result
 }
 
-func (r Result) equal(other Result) bool {
-	return r.State == other.State && r.Expires.Equal(other.Expires) && slices.Equal(r.Addrs, other.Addrs)
+// renew reports whether r can stand for the next result, and if so gives it that one's expiry.
+func (r Result) renew(next Result) bool {
+	return r.State == next.State && slices.Equal(r.Addrs, next.Addrs) && (r.Expires == nil || r.Expires.extend(next.Expires))
 }
 
 // backOff returns the wait after one more look-up that brought no address.

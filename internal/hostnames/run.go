@@ -116,7 +116,7 @@ func (r *Resolver) apply(l lookup, now time.Time) {
 	} else {
 		r.applyAnswer(l, now)
 	}
-	if result := n.merge(); !result.equal(n.result) {
+	if result := n.merge(); !n.result.renew(result) {
 		if result.State == Resolved && len(result.Addrs) == 0 {
 			r.warnf("Hostname %q has no address", n.host)
 		}

@@ -40,28 +40,25 @@ func (v *View) followAliases(start *catalog.Set) (*catalog.Set, *Reason) {
 		level := parts[done:]
 		done = len(parts)
 		for _, part := range level {
-			for _, member := range part.Set.Members {
-				if member.Host == nil || !member.Host.Internal {
-					continue
-				}
-				if slices.Contains(visited, member.Target) || depth == maxAliasDepth || len(visited) == maxAliases {
+			for _, target := range part.Set.Aliases() {
+				if slices.Contains(visited, target) || depth == maxAliasDepth || len(visited) == maxAliases {
 					if depth > 0 {
 						unknown = cmp.Or(unknown, aliasDeadEnd)
 					}
 					continue
 				}
-				visited = append(visited, member.Target)
-				if alias := v.findAlias(member.Target); alias.Set != nil {
+				visited = append(visited, target)
+				if alias := v.findAlias(target); alias.Set != nil {
 					parts = append(parts, catalog.Part{Set: alias.Set})
 				} else if alias.Presence == Unknown {
 					unknown = cmp.Or(unknown, alias.Reason)
-				} else if alias.CNAME != "" || v.config.Fall.Through(member.Target) {
+				} else if alias.CNAME != "" || v.config.Fall.Through(target) {
 					unknown = cmp.Or(unknown, aliasDeadEnd) // Somebody else may have its address.
 				}
 			}
 		}
 	}
-	return v.merges.Merge(parts), unknown
+	return catalog.Merge(parts), unknown
 }
 
 // findAlias does not follow a locality's CNAME, which would make a query wait.

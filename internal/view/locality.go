@@ -90,7 +90,7 @@ func (v *View) merge(result *Result, parts []catalog.Part, stale *Reason) {
 			return
 		}
 	}
-	result.Set, result.Reason = v.merges.Merge(parts), stale
+	result.Set, result.Reason = catalog.Merge(parts), stale
 }
 
 // candidate is what one member of a tier has. It has no set if it is Unusable.

@@ -5,6 +5,7 @@ package view
 import (
 	"context"
 	"iter"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -19,7 +20,6 @@ type View struct {
 	Clusters []Cluster
 
 	config *config.Config
-	merges *catalog.MergeCache
 	at     time.Time
 	// validUntil is when the age of some data next changes an answer, or zero for never.
 	validUntil time.Time
@@ -35,12 +35,18 @@ type Cluster struct {
 type Live struct {
 	config *config.Config
 	stores []*catalog.Store
-	merges catalog.MergeCache
 	latest atomic.Pointer[View]
 }
 
 // NewLive takes a store for each of the stanza's clusters.
 func NewLive(stanza *config.Config, stores []*catalog.Store) *Live {
+	for _, locality := range stanza.Localities {
+		for _, member := range slices.Concat(locality.Tiers...) {
+			if member.Node != "" {
+				stores[member.Cluster].IndexNode(member.Node)
+			}
+		}
+	}
 	return &Live{config: stanza, stores: stores}
 }
 
@@ -64,7 +70,7 @@ func (l *Live) isCurrent(v *View) bool {
 }
 
 func (l *Live) newView() *View {
-	v := &View{Clusters: make([]Cluster, len(l.stores)), config: l.config, merges: &l.merges, at: time.Now()}
+	v := &View{Clusters: make([]Cluster, len(l.stores)), config: l.config, at: time.Now()}
 	for i, store := range l.stores {
 		v.Clusters[i].Snapshot = store.Snapshot()
 		v.Clusters[i].Freshness = v.clusterFreshness(i)

@@ -1,0 +1,128 @@
+package catalog
+
+import (
+	"hash/maphash"
+	"iter"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/corednsnomad/coredns-nomad/internal/names"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+)
+
+// groupEntry says that a job, or an allocation by its short ID, has instances in a service.
+type groupEntry struct {
+	// hash stands for the group, in a fifth of the memory. Filters compare the ID itself.
+	hash    uint64
+	service *registry.Key
+}
+
+func groupHash(group names.Group, namespace, id string) uint64 {
+	if group == names.ByAlloc {
+		id = shortID(id)
+	}
+	return maphash.Comparable(keySeed, [2]string{namespace, id}) + uint64(group)
+}
+
+// job is what queries have learned of a job with several services, since one of them last changed.
+type job struct {
+	derived    derivedSets
+	staleSince atomic.Pointer[time.Time]
+}
+
+// renewJob drops what is known of a job, and returns it, or nil.
+func (x *indexes) renewJob(hash uint64) *job {
+	services := 0
+	x.groups.Ascend(groupEntry{hash, firstKey}, func(entry groupEntry) bool {
+		if entry.hash == hash {
+			services++
+		}
+		return entry.hash == hash && services < 2
+	})
+	old, known := x.jobs.Get(hash)
+	switch {
+	case services > 1 && known:
+		x.jobs.Set(hash, &job{derived: derivedSets{id: old.derived.id}})
+	case services > 1:
+		x.jobs.Set(hash, &job{derived: derivedSets{id: rand.Uint64()}})
+	case known:
+		x.jobs.Delete(hash)
+	}
+	return old
+}
+
+// group returns the services that the selector's job or allocation has instances in.
+func (s *Snapshot) group(selector *names.Selector) iter.Seq[*service] {
+	return func(yield func(*service) bool) {
+		hash := groupHash(selector.Group, selector.Namespace, selector.ID)
+		s.groups.Ascend(groupEntry{hash, firstKey}, func(entry groupEntry) bool {
+			return entry.hash == hash && (entry.service.Namespace != selector.Namespace || yield(s.service(*entry.service)))
+		})
+	}
+}
+
+func (s *Snapshot) findInGroup(selector *names.Selector, f *filter) (match Match) {
+	if known, several := s.jobs.Get(groupHash(selector.Group, selector.Namespace, selector.ID)); several {
+		match = s.findInJob(known, selector, f)
+	} else {
+		var buffer [4]Part
+		parts := buffer[:0]
+		for found := range s.group(selector) {
+			match.StaleSince = registry.Earlier(match.StaleSince, found.staleSince)
+			if set := found.set(f); set != nil {
+				parts = append(parts, Part{Set: set})
+			}
+		}
+		if len(parts) > 0 {
+			match.Set = Merge(parts)
+		}
+	}
+	match.Unread = match.Set == nil && s.MayHide(selector)
+	return match
+}
+
+func (s *Snapshot) findInJob(known *job, selector *names.Selector, f *filter) Match {
+	if known.staleSince.Load() == nil {
+		var staleSince time.Time
+		instances := 0
+		for found := range s.group(selector) {
+			staleSince = registry.Earlier(staleSince, found.staleSince)
+			instances += len(found.instances)
+		}
+		known.derived.instances.Store(int32(instances))
+		known.staleSince.Store(&staleSince)
+	}
+	match, key := Match{StaleSince: *known.staleSince.Load()}, known.derived.keyOf(f)
+	if set := known.derived.get(key); set != nil {
+		match.Set = set.orNil()
+	} else if s.hasFacet(facet{group: names.ByJob, namespace: selector.Namespace, place: Place{Datacenter: f.Datacenter}}) {
+		// A datacenter that a query has made up does not get this far.
+		var members []Member
+		for found := range s.group(selector) {
+			members = found.appendPicked(members, f)
+		}
+		match.Set = known.derived.derive(key, members).orNil()
+	}
+	return match
+}
+
+// ambiguous reports whether two allocations have the selector's short ID.
+func (s *Snapshot) ambiguous(selector *names.Selector, f *filter) bool {
+	if len(selector.ID) != shortAllocID {
+		return false
+	}
+	first := ""
+	for found := range s.group(selector) {
+		for instance := range found.candidates(f) {
+			switch alloc := instance.Registration.Alloc; {
+			case instance.State == Skipped || !f.names(instance):
+			case first == "":
+				first = alloc
+			case first != alloc:
+				return true
+			}
+		}
+	}
+	return false
+}
