@@ -3,11 +3,11 @@ package xfr
 
 import (
 	"errors"
+	"fmt"
 	"iter"
-	"maps"
 	"math"
-	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/miekg/dns"
 
@@ -15,6 +15,14 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/reply"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
+)
+
+// A transfer keeps its view in memory, however much has changed since.
+const (
+	maxTransfers = 8
+	// maxStall is how long a secondary may read nothing.
+	maxStall        = 30 * time.Second
+	maxTransferTime = 10 * time.Minute
 )
 
 // Primary is the primary server of a stanza's zones.
@@ -25,7 +33,8 @@ type Primary struct {
 	// ListenHosts are the addresses given to bind.
 	ListenHosts []string
 
-	latest atomic.Pointer[numberedVersion]
+	latest    atomic.Pointer[numberedVersion]
+	transfers atomic.Int32
 }
 
 // Transfer sends a zone from one view, or only its SOA to a secondary that is not behind.
@@ -35,24 +44,49 @@ func (p *Primary) Transfer(zone *names.Zone, since uint32) (<-chan []dns.RR, err
 		return nil, errors.New(unusable.Text)
 	}
 	serial := p.Serial(v)
-	out := make(chan []dns.RR)
+	soa := func() []dns.RR { return []dns.RR{reply.SOA(zone, serial, p.TTL, p.NegativeTTL)} }
+	out := make(chan []dns.RR, 1)
+	out <- soa()
+	if since != 0 && since-serial <= math.MaxInt32 { // RFC 1982
+		close(out)
+		return out, nil
+	}
+	if p.transfers.Add(1) > maxTransfers {
+		p.transfers.Add(-1)
+		return nil, fmt.Errorf("%d transfers are running, which is the limit", maxTransfers)
+	}
 	go func() {
 		defer close(out)
-		out <- []dns.RR{reply.SOA(zone, serial, p.TTL, p.NegativeTTL)}
-		if since != 0 && since-serial <= math.MaxInt32 { // RFC 1982
-			return
-		}
-		out <- p.apexRecords(zone)
-		sent := map[string]bool{}
-		for owner := range p.owners(v, zone) {
-			if zone.Contains(owner) && !sent[owner] {
-				sent[owner] = true
-				out <- p.recordsAt(v, zone, owner)
+		defer p.transfers.Add(-1)
+		sendInTime(out, func(yield func([]dns.RR) bool) {
+			if !yield(p.apexRecords(zone)) {
+				return
 			}
-		}
-		out <- []dns.RR{reply.SOA(zone, serial, p.TTL, p.NegativeTTL)}
+			for owner := range p.owners(v, zone) {
+				if zone.Contains(owner) && !yield(p.recordsAt(v, zone, owner)) {
+					return
+				}
+			}
+			yield(soa())
+		})
 	}()
 	return out, nil
+}
+
+// sendInTime gives up on a reader that is too slow. That one then never gets the closing
+// SOA, without which it must discard the rest (RFC 5936). CoreDNS sets no deadline for
+// its writes, and does not let us close the connection.
+func sendInTime(out chan<- []dns.RR, batches iter.Seq[[]dns.RR]) {
+	deadline, timer := time.Now().Add(maxTransferTime), time.NewTimer(maxStall)
+	defer timer.Stop()
+	for batch := range batches {
+		timer.Reset(min(maxStall, time.Until(deadline)))
+		select {
+		case out <- batch:
+		case <-timer.C:
+			return
+		}
+	}
 }
 
 func (p *Primary) apexRecords(zone *names.Zone) []dns.RR {
@@ -95,50 +129,4 @@ func (p *Primary) addressesAt(v *view.View, zone *names.Zone, owner string) []dn
 	v4.AddAddresses(result.Set.V4, ttl, 0)
 	v6.AddAddresses(result.Set.V6, ttl, 0)
 	return append(v4.Answer, v6.Answer...)
-}
-
-// owners returns the names that a transfer may hold, some more than once.
-func (p *Primary) owners(v *view.View, zone *names.Zone) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for _, cluster := range v.Clusters {
-			for endpoint := range cluster.Endpoints(p.TTL) {
-				if name := zone.NameOf(endpoint); name != "" && !yield(name) {
-					return
-				}
-			}
-		}
-		if zone.Style == names.Reverse {
-			return
-		}
-		for selector := range p.serviceSelectors(v) {
-			for name := range zone.Spell(selector) {
-				if !yield(name) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// serviceSelectors returns each service with each of its tags, in each <where>.
-func (p *Primary) serviceSelectors(v *view.View) map[names.Selector]bool {
-	// A secondary would take "*" for a wildcard, and "home" alone would only repeat the zone.
-	wheres := slices.DeleteFunc(slices.Collect(maps.Keys(p.Localities)), func(where string) bool {
-		return where == names.Everywhere || where == config.Home && len(v.Clusters) == 1 && p.Localities[""] == p.Localities[where]
-	})
-	selectors := map[names.Selector]bool{}
-	for cluster := range v.Clusters {
-		for key, instance := range v.List(cluster, names.Selector{}).Instances {
-			places := slices.Clip(wheres)
-			if cluster == config.HomeIndex && names.IsLabel(instance.Datacenter()) {
-				places = append(places, instance.Datacenter())
-			}
-			for _, where := range places {
-				for _, tag := range append([]string{""}, instance.Tags()...) {
-					selectors[names.Selector{Namespace: key.Namespace, Service: key.Service, Tag: tag, Where: where}] = true
-				}
-			}
-		}
-	}
-	return selectors
 }
