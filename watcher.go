@@ -7,7 +7,6 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
 	"github.com/corednsnomad/coredns-nomad/internal/config"
-	"github.com/corednsnomad/coredns-nomad/internal/health"
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
 	"github.com/corednsnomad/coredns-nomad/internal/metrics"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
@@ -20,6 +19,7 @@ import (
 // clusterSettings is all that shapes a cluster's record set. Stanzas that agree on it share one.
 type clusterSettings struct {
 	config.Cluster
+	localNode config.LocalNode
 	resolvers []string
 	// ownZones tells which hostnames are ours.
 	ownZones []string
@@ -27,7 +27,7 @@ type clusterSettings struct {
 
 func newClusterSettings(stanza *config.Config, cluster config.Cluster) clusterSettings {
 	cluster.MaxStale = 0 // Each stanza applies its own when it reads.
-	return clusterSettings{Cluster: cluster, resolvers: stanza.Resolvers, ownZones: stanza.Zones.Names()}
+	return clusterSettings{Cluster: cluster, localNode: stanza.LocalNode, resolvers: stanza.Resolvers, ownZones: stanza.Zones.Names()}
 }
 
 // stored returns how the state file knows the cluster.
@@ -43,7 +43,7 @@ type cluster struct {
 	store     *catalog.Store
 	hostnames *hostnames.Resolver
 	// health is nil without the health option.
-	health *health.Poller
+	health *monitor
 
 	// settled is closed once start-up has no reason to wait any longer.
 	settled chan struct{}
@@ -65,7 +65,10 @@ func startCluster(settings clusterSettings, from seed) (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := newCluster(settings, client)
+	c, err := newCluster(settings, client)
+	if err != nil {
+		return nil, err
+	}
 	var source registry.Source = watch.New(watch.Options{
 		Selection:   settings.Selection,
 		Client:      client,
@@ -79,7 +82,7 @@ func startCluster(settings clusterSettings, from seed) (*cluster, error) {
 	loops.Go(func() { source.Run(ctx, c.publish) })
 	loops.Go(func() { c.hostnames.Run(ctx) })
 	if c.health != nil {
-		loops.Go(func() { c.health.Run(ctx) })
+		loops.Go(func() { c.health.run(ctx) })
 	}
 	c.stop = func() {
 		cancel()
@@ -89,7 +92,7 @@ func startCluster(settings clusterSettings, from seed) (*cluster, error) {
 	return c, nil
 }
 
-func newCluster(settings clusterSettings, client *nomadapi.Client) *cluster {
+func newCluster(settings clusterSettings, client *nomadapi.Client) (*cluster, error) {
 	c := &cluster{settings: settings, client: client, settled: make(chan struct{})}
 	c.settle = sync.OnceFunc(func() { close(c.settled) })
 	refresh, log := func(keys []registry.Key) { c.store.Refresh(keys) }, clusterLog(settings.Name)
@@ -99,12 +102,16 @@ func newCluster(settings clusterSettings, client *nomadapi.Client) *cluster {
 	for _, zone := range settings.ownZones {
 		inputs.Zones = append(inputs.Zones, names.NewZone(zone, ""))
 	}
-	if polling := settings.Health; polling != (config.Health{}) {
-		c.health = health.New(health.Options{Interval: polling.Interval, Rate: polling.Rate, Checks: client.Checks, Changed: refresh, Log: log})
+	var err error
+	c.health, err = newMonitor(settings, client, refresh)
+	if err != nil {
+		return nil, err
+	}
+	if c.health != nil {
 		inputs.Health = c.health
 	}
 	c.store = catalog.NewStore(inputs)
-	return c
+	return c, nil
 }
 
 // savedDataDelay is how long a silent Nomad may keep the state file's data from clients.
@@ -119,7 +126,7 @@ func (c *cluster) restore(from seed) registry.Dump {
 		c.store.InheritDeparted(snapshot)
 		c.hostnames.Inherit(old.hostnames)
 		if c.health != nil && old.health != nil {
-			c.health.Inherit(old.health)
+			c.health.Inherit(old.health.Monitor)
 		}
 	}
 	// Start-up waits for our own sync, lest a name that the predecessor learns meanwhile vanish.

@@ -64,7 +64,7 @@ func TestExplain(t *testing.T) {
 	}{
 		"each instance and its verdict": {why, []string{
 			"^read as service=web namespace=default$", "^result=NOERROR$",
-			served + "served$", withheld + "withheld: a check is failing$", `^address=odd 'text'\?\? \? .*: skipped: `,
+			served + "served$", withheld + "withheld: a check is failing: service: 'web' check$", `^address=odd 'text'\?\? \? .*: skipped: `,
 		}},
 		"in any case":      {"_WHY.Web.Service.Nomad", []string{served + "served$"}},
 		"a tag it has":     {"_why.blue.web.service.default.nomad", []string{"tag=blue$", served + "served$"}},

@@ -92,3 +92,20 @@ func awaitCheckStatus(t rig.T, nomad *rig.Nomad, job rig.Job, status string) {
 		})
 	}
 }
+
+// awaitWhy waits until the explanation of a name holds the text.
+func awaitWhy(t rig.T, server *rig.CoreDNS, name, text string) {
+	t.Helper()
+	rig.Eventually(t, func() error {
+		reply, err := server.Lookup("_why."+name, dns.TypeTXT)
+		if err != nil {
+			return err
+		}
+		for _, record := range reply.Answer {
+			if strings.Contains(strings.Join(record.(*dns.TXT).Txt, ""), text) {
+				return nil
+			}
+		}
+		return fmt.Errorf("no %q in %v", text, reply.Answer)
+	})
+}

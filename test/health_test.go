@@ -19,8 +19,9 @@ const (
 	// threePolls is as many probes as cover three rounds of quickHealth.
 	threePolls = 150
 
-	healthPollsMetric    = "coredns_nomad_health_polls_total"
-	healthFailuresMetric = "coredns_nomad_health_poll_failures_total"
+	healthPollsMetric      = "coredns_nomad_health_polls_total"
+	healthFailuresMetric   = "coredns_nomad_health_poll_failures_total"
+	healthUnreadableMetric = "coredns_nomad_health_unreadable_allocations"
 )
 
 func TestHealth(t *testing.T) {
@@ -31,14 +32,17 @@ func TestHealth(t *testing.T) {
 	var stories sync.WaitGroup
 	defer stories.Wait()
 	for name, story := range map[string]func(*testing.T, *rig.Nomad, *rig.CoreDNS){
-		"answers follow checks":                 answersFollowChecks,
-		"the ignore tag exempts":                ignoreTagExempts,
-		"a failing instance never appears":      failingInstanceNeverAppears,
-		"a restart does not reuse a success":    restartDoesNotReuseSuccess,
-		"an update in place withholds nothing":  updateInPlaceWithholdsNothing,
-		"variables in a task's service names":   taskVariablesAreJoined,
-		"identical checks that share a result":  sharedCheckSparesNeighbour,
-		"a cold start and a reload are gapless": coldStartAndReloadAreGapless,
+		"answers follow checks":                  answersFollowChecks,
+		"the ignore tag exempts":                 ignoreTagExempts,
+		"a failing instance never appears":       failingInstanceNeverAppears,
+		"a restart does not reuse a success":     restartDoesNotReuseSuccess,
+		"an update in place withholds nothing":   updateInPlaceWithholdsNothing,
+		"variables in a task's service names":    taskVariablesAreJoined,
+		"identical checks that share a result":   sharedCheckSparesNeighbour,
+		"a cold start and a reload are gapless":  coldStartAndReloadAreGapless,
+		"one name on several ports":              onlyTheDeadPortIsWithheld,
+		"one name on a checked port and another": oneCheckedPortOfTwoIsWithheld,
+		"a service that the filter hides":        hiddenServiceSparesItsNeighbours,
 	} {
 		stories.Go(func() { t.Run(name, func(t *testing.T) { story(t, nomad, server) }) })
 	}
@@ -270,10 +274,13 @@ func TestHealthServesWhatItMayNotCheck(t *testing.T) {
 	nomad.Run(t, rig.Job{ID: "web", Count: 2, Services: []rig.Service{bad.service("web")}})
 	server.Await(t, "web.service.nomad", dns.TypeA, bad.ip)
 	expectFailedPollsLoggedOnce(t, server, "Cannot read the checks")
+	server.WaitForLog(t, "the token needs read-job")
+	server.AwaitMetric(t, 2, healthUnreadableMetric)
 
 	_, err := nomad.API().ACLPolicies().Upsert(&api.ACLPolicy{
 		Name: "dns", Rules: rig.ReadJobsEverywhere, JobACL: &api.JobACL{Namespace: "default", JobID: "dns"},
 	}, nil)
 	rig.Must(t, err)
 	server.Await(t, "web.service.nomad", dns.TypeA, rig.NXDomain)
+	server.AwaitMetric(t, 0, healthUnreadableMetric)
 }

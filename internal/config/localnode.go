@@ -15,6 +15,8 @@ type LocalNode struct {
 	ID string
 	// Agent has no address unless the node's checks are to be read from its own agent.
 	Agent nomadapi.Connection
+	// TokenFile replaces the token of Agent once it has been written.
+	TokenFile string
 }
 
 var nodeID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
@@ -26,9 +28,18 @@ var localNodeOption = option[stanza]{
 var localAgentOptions = options[clusterDraft]{
 	// One address: any other agent would ask the servers.
 	"address":        {usage: "URL", minArgs: 1, maxArgs: 1, apply: (*clusterDraft).addAddresses},
-	"token_file":     clusterOptions["token_file"],
+	"token_file":     {usage: "FILE", minArgs: 1, maxArgs: 1, apply: (*clusterDraft).setLateTokenFile},
 	"tls":            clusterOptions["tls"],
 	"tls_servername": clusterOptions["tls_servername"],
+}
+
+// setLateTokenFile accepts a file that has yet to be written.
+func (d *clusterDraft) setLateTokenFile(l *line) error {
+	if l.args[0] == "" || looksLikeToken.MatchString(l.args[0]) || !nomadapi.IsUnwritten(d.path(l.args[0])) {
+		return d.setTokenFile(l)
+	}
+	d.Connection.TokenFile = d.path(l.args[0])
+	return nil
 }
 
 func (s *stanza) setLocalNode(l *line) error {
@@ -50,12 +61,13 @@ func (s *stanza) setLocalNode(l *line) error {
 	return nil
 }
 
-// finishLocalNode gives the agent the home cluster's token and TLS, but for what its block sets.
+// finishLocalNode gives the agent the home cluster's token, and its TLS but for what the block sets.
 func (s *stanza) finishLocalNode() {
 	if s.localAgent == nil {
 		return
 	}
 	addresses := s.localAgent.Connection.Addresses
+	s.LocalNode.TokenFile, s.localAgent.Connection.TokenFile = s.localAgent.Connection.TokenFile, ""
 	s.localAgent.borrow(&s.home)
 	s.LocalNode.Agent = s.localAgent.Connection
 	s.LocalNode.Agent.Addresses = addresses

@@ -2,354 +2,219 @@
 // checks do not pass.
 //
 // Check results exist only on the node that runs an allocation and cannot be
-// watched, so a Poller asks for them, one allocation at a time, within a budget.
+// watched, so a poller asks for them, one allocation at a time, within a budget.
+// A Monitor polls every node, or with peers only some, and takes the verdicts
+// on the rest from their reports.
 package health
 
 import (
-	"container/list"
+	"cmp"
 	"context"
-	"strings"
+	"maps"
+	"slices"
 	"sync"
 	"time"
+
+	"github.com/tidwall/btree"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-// Options configures a Poller. Every field is required.
+// keepInherited is how long verdicts from before a reload wait for Track.
+const keepInherited = time.Minute
+
+// CheckReader reads an allocation's results. It must return once ctx ends.
+type CheckReader interface {
+	Checks(ctx context.Context, namespace, alloc string) ([]registry.Check, error)
+}
+
+// Nomad is all that is read from Nomad's servers.
+type Nomad interface {
+	CheckReader
+	ServiceBlocks(ctx context.Context, namespace, alloc string) ([]registry.ServiceBlock, error)
+	AllocationEnded(ctx context.Context, namespace, alloc string) (bool, error)
+}
+
+// Options configures a Monitor.
 type Options struct {
 	// Interval is how often an allocation that has checks is polled.
 	Interval time.Duration
-	// Rate is the most requests to start in a second.
-	Rate int
-	// Checks reads an allocation's results. It must return once ctx ends.
-	Checks func(ctx context.Context, namespace, alloc string) ([]registry.Check, error)
+	// Rate is the most requests to start in a second, to Nomad and to LocalAgent each.
+	Rate  int
+	Nomad Nomad
+	// LocalNode is the node that we run on, if that is known.
+	LocalNode string
+	// LocalAgent reads the checks on LocalNode, if it is set.
+	LocalAgent CheckReader
+	// Shared is set if there are peers. Only LocalNode is then polled, until Cover says more.
+	Shared bool
+	// Filtered is set if some registrations may be hidden from Track.
+	Filtered bool
 	// Changed receives the services for which Withheld now says something else.
 	// Only Run calls it, with no lock held.
 	Changed func([]registry.Key)
 	Log     registry.Logger
 }
 
-// Stats is a Poller's state in numbers.
+// Stats is the polling in numbers.
 type Stats struct {
-	// Allocations counts those that are polled, however rarely.
-	Allocations int
-	// Withheld counts the registrations that are not served.
-	Withheld int
+	// Allocations counts those that are polled, however rarely, and Unreadable
+	// those of them whose last poll failed.
+	Allocations, Unreadable int
 	// OldestResult is the age of the oldest result, or the longest wait for a
 	// first one. Allocations known to have no checks are left out.
 	OldestResult    time.Duration
 	Polls, Failures uint64
 }
 
-// Poller follows the checks of the registrations given to Track.
+// Monitor follows the checks of the registrations given to Track.
 // Its methods are safe for concurrent use, and only Run does I/O.
-type Poller struct {
+type Monitor struct {
 	opts Options
-	wake chan struct{}
-	// logs holds lines until Run, which alone uses it, has released mu.
-	logs []func()
+	wake signal
 
 	mu       sync.Mutex // guards all below, and all that is reached from it
 	services map[registry.Key]*service
-	allocs   map[allocKey]*allocation
 	nodes    map[string]*node
-	byAge    list.List // of *allocation that may have checks, oldest result first
-	changed  map[registry.Key]struct{}
-	failing  map[string]int       // by namespace: allocations whose last poll was an error
-	erredAt  map[string]time.Time // by namespace: when an error was last logged
-	stats    Stats
-	schedule
-
+	// pollers holds the one for Nomad and then, if there is a LocalAgent, one for
+	// that, which servers that hang cannot hold up.
+	pollers []*poller
 	// inherited holds verdicts from before a reload until Track claims them.
-	inherited   map[instanceKey]verdict
-	inheritedAt time.Time
+	inherited map[instanceKey]verdict
+	exchange
+
+	// What Run has yet to do.
+	changed map[registry.Key]struct{}
+	logs    []func()
+	timers  *btree.BTreeG[timer]
+	// timersSet counts the timers ever set.
+	timersSet uint64
 }
 
-type allocKey struct{ namespace, id string }
-
-type instanceKey struct {
-	service registry.Key
-	id      string
-	created uint64
-}
-
-type service struct {
-	key       registry.Key
-	instances map[string]*instance // by registration ID
-	checked   map[string]int       // by job: instances that have checks
-}
-
-// instance is one registration, from its creation to its end.
-type instance struct {
-	service *service
-	alloc   *allocation
-	id, job string
-	created uint64
-	ignored bool
-	// polled is set once a poll that began after the registration has ended.
-	polled bool
-	// knownAt is the number of polls that had begun when it registered.
-	knownAt uint64
-	verdict
-}
-
-type allocation struct {
-	key       allocKey
-	node      *node
-	instances map[*instance]struct{}
-	watched   int           // instances that are not ignored; at 0 it is not polled
-	changedAt time.Time     // when it last gained an instance
-	resultAt  time.Time     // when it took its place in byAge
-	age       *list.Element // that place
-	errors    int           // polls in a row that ended in an error
-	inFlight  bool
-	place
-}
-
-// New returns a Poller that knows no registration.
-func New(opts Options) *Poller {
-	return &Poller{
+// New returns a Monitor that knows no registration.
+func New(opts Options) *Monitor {
+	m := &Monitor{
 		opts:     opts,
-		wake:     make(chan struct{}, 1),
+		wake:     newSignal(),
 		services: map[registry.Key]*service{},
-		allocs:   map[allocKey]*allocation{},
 		nodes:    map[string]*node{},
+		exchange: exchange{awaited: map[instanceKey]struct{}{}, readers: map[*reportReader]struct{}{}},
 		changed:  map[registry.Key]struct{}{},
-		failing:  map[string]int{},
-		erredAt:  map[string]time.Time{},
-		schedule: schedule{queues: newQueues()},
+		timers:   newOrderedSet(func(a, b timer) int { return cmp.Or(a.at.Compare(b.at), cmp.Compare(a.number, b.number)) }),
 	}
-}
-
-// Track replaces the registrations of a service; none means that it is gone.
-// A registration not seen before is withheld until it has been polled, unless
-// cold says that it is part of the first load.
-func (p *Poller) Track(key registry.Key, regs []registry.Registration, cold bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-
-	svc := p.services[key]
-	if svc == nil {
-		svc = &service{key: key, checked: map[string]int{}}
-		p.services[key] = svc
+	m.pollers = []*poller{newPoller(m, opts.Nomad)}
+	if opts.LocalAgent != nil {
+		m.pollers = append(m.pollers, newPoller(m, opts.LocalAgent))
 	}
-	previous := svc.instances
-	svc.instances = make(map[string]*instance, len(regs))
-	now := time.Now()
-	for i := range regs {
-		reg := &regs[i]
-		if svc.instances[reg.ID] != nil {
-			continue
-		}
-		inst := previous[reg.ID]
-		if inst != nil && inst.created == reg.Created {
-			delete(previous, reg.ID)
-			p.setIgnored(inst, isIgnored(reg), now)
-		} else {
-			inst = p.add(svc, reg, cold, now)
-		}
-		svc.instances[reg.ID] = inst
-	}
-	for _, inst := range previous {
-		p.remove(inst)
-	}
-	if len(regs) == 0 {
-		delete(p.services, key)
-	}
-	select {
-	case p.wake <- struct{}{}:
-	default:
-	}
+	return m
 }
 
 // Withheld returns why a tracked registration must not be served, or "" if it
-// may be. The reason holds no text from a job or a check.
-func (p *Poller) Withheld(key registry.Key, reg *registry.Registration) string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if svc := p.services[key]; svc != nil {
-		if inst := svc.instances[reg.ID]; inst != nil {
-			return inst.withheld()
+// may be. The reason ends with a check's name, which is text from a job.
+func (m *Monitor) Withheld(key registry.Key, reg *registry.Registration) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	n := m.nodes[reg.Node]
+	if n == nil || isIgnored(reg) {
+		return ""
+	}
+	if n.poller != nil {
+		if inst := n.poller.find(key, reg); inst != nil {
+			v := inst.verdict()
+			return describe(v.reason, m.opts.LocalNode, v.check)
 		}
+		return ""
+	}
+	id := keyOf(key, reg)
+	if v, ok := n.received.find(id); ok {
+		return describe(v.Reason, n.received.By, v.Check)
+	}
+	if _, ok := m.awaited[id]; ok {
+		return reasonNew
 	}
 	return ""
 }
 
-// Inherit copies the verdicts of the Poller that p replaces, which may still be
+// describe puts the job's text last, where it cannot pass for anything else.
+func describe(reason, by, check string) string {
+	if reason == "" {
+		return ""
+	}
+	if by != "" {
+		reason += ", says node " + by
+	}
+	if check != "" {
+		reason += ": " + check
+	}
+	return reason
+}
+
+// Inherit copies the verdicts of the Monitor that m replaces, which may still be
 // running. Call it before Track.
-func (p *Poller) Inherit(old *Poller) {
-	verdicts := map[instanceKey]verdict{}
+func (m *Monitor) Inherit(old *Monitor) {
 	old.mu.Lock()
-	for key, svc := range old.services {
-		for id, inst := range svc.instances {
-			verdicts[instanceKey{key, id, inst.created}] = inst.verdict
+	defer old.mu.Unlock()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.inherited = map[instanceKey]verdict{}
+	for _, p := range old.pollers {
+		for _, a := range p.allocs {
+			for _, inst := range a.instances {
+				if inst.unsettled != nil {
+					m.inherited[inst.key()] = *inst.unsettled
+				}
+			}
 		}
 	}
-	old.mu.Unlock()
-
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.inherited, p.inheritedAt = verdicts, time.Now()
+	m.after(keepInherited, func() { m.inherited = nil })
+	m.inheritReports(old)
 }
 
 // Stats returns the current figures.
-func (p *Poller) Stats() Stats {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	stats := p.stats
-	stats.OldestResult = p.oldestResult(time.Now())
-	return stats
-}
-
-func (p *Poller) oldestResult(now time.Time) time.Duration {
-	if front := p.byAge.Front(); front != nil {
-		return now.Sub(front.Value.(*allocation).resultAt)
+func (m *Monitor) Stats() (total Stats) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, p := range m.pollers {
+		total.Allocations += p.stats.Allocations
+		total.Unreadable += p.stats.Unreadable
+		total.Polls += p.stats.Polls
+		total.Failures += p.stats.Failures
+		total.OldestResult = max(total.OldestResult, p.oldestResult(time.Now()))
 	}
-	return 0
+	return total
 }
 
-// isIgnored reports whether a tag exempts the registration from its checks.
-func isIgnored(reg *registry.Registration) bool {
-	for name, value := range reg.Settings() {
-		if name == "dns.health" && strings.EqualFold(value, "ignore") {
-			return true
+// Run polls until ctx ends, and returns when its requests have.
+func (m *Monitor) Run(ctx context.Context) {
+	var pollers sync.WaitGroup
+	defer pollers.Wait()
+	for _, p := range m.pollers {
+		pollers.Go(func() { p.run(ctx) })
+	}
+	for ctx.Err() == nil {
+		m.mu.Lock()
+		next := m.fireTimers()
+		keys, logs := slices.Collect(maps.Keys(m.changed)), m.logs
+		m.changed, m.logs = map[registry.Key]struct{}{}, nil
+		m.mu.Unlock()
+
+		if len(keys) > 0 {
+			m.opts.Changed(keys)
 		}
-	}
-	return false
-}
-
-func (inst *instance) withheld() string {
-	if inst.ignored {
-		return ""
-	}
-	return inst.reason
-}
-
-func (p *Poller) add(svc *service, reg *registry.Registration, cold bool, now time.Time) *instance {
-	inst := &instance{
-		service: svc, alloc: p.allocationOf(svc.key.Namespace, reg),
-		id: reg.ID, job: reg.Job, created: reg.Created, ignored: true, knownAt: p.stats.Polls,
-	}
-	inst.alloc.instances[inst] = struct{}{}
-	inst.alloc.changedAt = now
-
-	ignored := isIgnored(reg)
-	key := instanceKey{svc.key, reg.ID, reg.Created}
-	v, inherited := p.inherited[key]
-	if inherited {
-		delete(p.inherited, key)
-	} else if !cold && !ignored {
-		v = verdict{reason: reasonNew, newSince: now}
-	}
-	p.setVerdict(inst, v)
-	p.setIgnored(inst, ignored, now)
-	return inst
-}
-
-func (p *Poller) allocationOf(namespace string, reg *registry.Registration) *allocation {
-	key := allocKey{namespace, reg.Alloc}
-	if a := p.allocs[key]; a != nil {
-		return a
-	}
-	n := p.nodes[reg.Node]
-	if n == nil {
-		n = &node{id: reg.Node, allocs: map[*allocation]struct{}{}, blocked: newQueues()}
-		p.nodes[reg.Node] = n
-	}
-	a := &allocation{key: key, node: n, instances: map[*instance]struct{}{}}
-	p.allocs[key], n.allocs[a] = a, struct{}{}
-	return a
-}
-
-func (p *Poller) remove(inst *instance) {
-	p.setIgnored(inst, true, time.Time{})
-	p.setVerdict(inst, verdict{})
-	a := inst.alloc
-	delete(a.instances, inst)
-	if len(a.instances) == 0 {
-		delete(p.allocs, a.key)
-		delete(a.node.allocs, a)
-		p.dropIfIdle(a.node)
-	}
-}
-
-// setIgnored starts or stops watching an instance, and with it the polling of
-// its allocation.
-func (p *Poller) setIgnored(inst *instance, ignored bool, now time.Time) {
-	if inst.ignored == ignored {
-		return
-	}
-	a := inst.alloc
-	if ignored {
-		p.countWithheld(inst, -1)
-		inst.ignored = true
-		a.watched--
-		if a.watched == 0 {
-			p.stats.Allocations--
-			p.unschedule(a)
-			p.clearAge(a)
-			p.clearFailing(a)
+		for _, write := range logs {
+			write()
 		}
-		// Should the tag go again, only a later result may withhold the instance.
-		inst.reason, inst.newSince, inst.firstResults = "", time.Time{}, nil
-		return
-	}
-	inst.ignored, inst.polled = false, false
-	p.countWithheld(inst, +1)
-	a.watched++
-	if a.watched == 1 {
-		p.stats.Allocations++
-	}
-	if a.age == nil {
-		p.resetAge(a, now)
-	}
-	p.expedite(a, inst.priority(), now)
-}
-
-// setVerdict replaces a verdict and keeps the counts that derive from it.
-func (p *Poller) setVerdict(inst *instance, v verdict) {
-	checked := inst.service.checked
-	if v.checks == someChecks && inst.checks != someChecks {
-		checked[inst.job]++
-	} else if v.checks != someChecks && inst.checks == someChecks {
-		checked[inst.job]--
-		if checked[inst.job] == 0 {
-			delete(checked, inst.job)
-		}
-	}
-	if inst.withheld() != v.reason && !inst.ignored {
-		p.changed[inst.service.key] = struct{}{}
-	}
-	p.countWithheld(inst, -1)
-	inst.verdict = v
-	p.countWithheld(inst, +1)
-}
-
-func (p *Poller) countWithheld(inst *instance, delta int) {
-	if inst.withheld() != "" {
-		p.stats.Withheld += delta
+		m.wake.wait(ctx, next)
 	}
 }
 
-func (p *Poller) resetAge(a *allocation, now time.Time) {
-	p.clearAge(a)
-	a.resultAt, a.age = now, p.byAge.PushBack(a)
+func (m *Monitor) markChanged(key registry.Key) {
+	m.changed[key] = struct{}{}
+	m.wake.send()
 }
 
-func (p *Poller) clearAge(a *allocation) {
-	if a.age != nil {
-		p.byAge.Remove(a.age)
-		a.age = nil
-	}
-}
-
-func (p *Poller) clearFailing(a *allocation) {
-	if a.errors == 0 {
-		return
-	}
-	a.errors = 0
-	p.failing[a.key.namespace]--
-	if p.failing[a.key.namespace] == 0 {
-		delete(p.failing, a.key.namespace)
-	}
+// logLater keeps a slow log from holding up those who wait for mu.
+func (m *Monitor) logLater(logf func(string, ...any), format string, args ...any) {
+	m.logs = append(m.logs, func() { logf(format, args...) })
+	m.wake.send()
 }

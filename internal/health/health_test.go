@@ -2,6 +2,7 @@ package health
 
 import (
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -20,9 +21,7 @@ func TestVerdictFollowsChecksWithinAnInterval(t *testing.T) {
 		w.after(interval+moment, a, "withheld served")
 		w.set("a", passing, failing)
 		w.after(interval+moment, a, "withheld served withheld")
-		if got := w.Withheld(keyOf("web"), &a); got != reasonFailing || w.Stats().Withheld != 1 {
-			t.Errorf("reason %q, stats %+v", got, w.Stats())
-		}
+		w.wantReason(a, reasonFailing)
 		w.after(time.Minute, a, "withheld served withheld")
 		w.edit(func() {
 			if len(w.reported) != 3 { // pending, served, failing
@@ -46,20 +45,17 @@ func TestColdStartWithholdsNothingForWantOfAResult(t *testing.T) {
 func TestNewInstanceNeverAppearsAndThenVanishes(t *testing.T) {
 	for name, tc := range map[string]struct {
 		checksAfter time.Duration
-		sibling     bool
+		declared    bool
 	}{
 		"checks created just after the registration": {checksAfter: 500 * time.Millisecond},
-		"checks created after a volume is mounted":   {checksAfter: 8 * time.Second, sibling: true},
+		"checks created after a volume is mounted":   {checksAfter: 40 * time.Second, declared: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			story(t, 50, func(_ *testing.T, w *world) {
-				var regs []registry.Registration
-				if tc.sibling {
-					regs = w.fleet("sibling", 1, passing)
-					w.load("web", regs...)
-					time.Sleep(moment)
+				if tc.declared {
+					w.declare("a", block("a", "group-g", "web", "http", "1"))
 				}
-				w.register("web", append(regs, web("a"))...)
+				w.register("web", web("a"))
 				time.Sleep(tc.checksAfter)
 				w.set("a", pending)
 				w.after(time.Minute, web("a"), "withheld")
@@ -70,8 +66,15 @@ func TestNewInstanceNeverAppearsAndThenVanishes(t *testing.T) {
 
 func TestNewInstanceWithoutChecksIsServedOnceThatIsSettled(t *testing.T) {
 	story(t, 50, func(_ *testing.T, w *world) {
-		w.register("web", web("a"))
-		w.after(shortSettle+moment, web("a"), "withheld served")
+		w.declare("a", block("a", "group-g", "web", "http"))
+		w.declare("stuck", block("stuck", "group-g", "web", "http", "1"))
+		w.register("web", web("a"), web("unreadable"), web("stuck"))
+		w.after(2*moment, web("a"), "withheld served")
+		w.after(0, web("unreadable"), "withheld")
+		w.after(shortSettle, web("unreadable"), "withheld served")
+		w.after(maxCheckWait-2*shortSettle, web("stuck"), "withheld")
+		w.after(2*shortSettle, web("stuck"), "withheld served")
+		w.wantLookups(3)
 	})
 }
 
@@ -174,7 +177,7 @@ func TestLastResultOutlivesFailedPollsForFiveMinutes(t *testing.T) {
 		fault  func(w *world, alloc string, on bool)
 		logged string
 	}{
-		"permission missing": {logged: "read-job", fault: func(w *world, alloc string, on bool) {
+		"permission missing": {logged: "Cannot read the checks", fault: func(w *world, alloc string, on bool) {
 			w.errs[alloc] = map[bool]error{true: errors.New("403")}[on]
 		}},
 		"node frozen": {logged: "No check results", fault: func(w *world, alloc string, on bool) { w.frozen[alloc] = on }},
@@ -200,12 +203,15 @@ func TestLastResultOutlivesFailedPollsForFiveMinutes(t *testing.T) {
 				w.after(keepResult-interval, regs[0], "served withheld")
 				w.after(2*interval, regs[0], "served withheld served")
 				w.after(0, regs[1], "served withheld served")
-				if stats := w.Stats(); stats.Failures == 0 || stats.OldestResult < keepResult {
+				if stats := w.Stats(); stats.Failures == 0 || stats.Unreadable != len(regs) || stats.OldestResult < keepResult {
 					t.Errorf("stats %+v do not show the fault", stats)
 				}
 				fault(false)
 				w.after(maxErrorWait+moment, regs[0], "served withheld served withheld")
 				w.after(0, web("good"), "served")
+				if stats := w.Stats(); stats.Unreadable != 0 {
+					t.Errorf("stats %+v still show the fault", stats)
+				}
 				w.wantLogged(tc.logged, 1)
 				w.wantLogged("Raise INTERVAL", 0)
 			})
@@ -221,7 +227,7 @@ func TestVerdictsSurviveAReload(t *testing.T) {
 		time.Sleep(time.Second)
 		old.register("web", web("good"), web("bad"), web("new"))
 
-		w := newWorld(t, 50, old.Poller)
+		w := newWorld(t, Options{Rate: 50}, old.Monitor)
 		w.set("good", passing)
 		w.set("new", pending)
 		w.edit(func() { w.errs["bad"] = errors.New("500") })
@@ -230,5 +236,45 @@ func TestVerdictsSurviveAReload(t *testing.T) {
 		w.after(0, web("new"), "withheld")
 		w.after(0, web("bad"), "withheld")
 		w.after(keepResult, web("bad"), "withheld served")
+	})
+}
+
+func TestReasonNamesTheCheckWithinALimit(t *testing.T) {
+	story(t, 50, func(_ *testing.T, w *world) {
+		waiting, broken := pending, failing
+		waiting.Name, broken.Name = "warm", "x"+strings.Repeat("é", registry.MaxCheckName)
+		w.set("a", waiting, passing)
+		w.set("b", waiting, broken)
+		w.load("web", web("a"), web("b"))
+		time.Sleep(moment)
+		w.wantReason(web("a"), "a check is pending: warm")
+		w.wantReason(web("b"), "a check is failing: x"+strings.Repeat("é", registry.MaxCheckName/2-1))
+	})
+}
+
+func TestUnknownAllocationIsWithheldOnlyOnTheLeadersWord(t *testing.T) {
+	story(t, 50, func(_ *testing.T, w *world) {
+		w.edit(func() {
+			w.errs["orphan"], w.errs["late"], w.errs["alive"] = registry.ErrUnknownAllocation, registry.ErrUnknownAllocation, registry.ErrUnknownAllocation
+			w.ended["orphan"], w.ended["late"] = true, true
+		})
+		w.load("web", web("orphan"))
+		w.register("web", web("orphan"), web("late"))
+		w.after(3*moment, web("orphan"), "served withheld")
+		w.wantReason(web("orphan"), reasonEnded)
+		time.Sleep(time.Hour)
+		w.wantLookups(2)
+		w.wantLogged("Cannot read", 0)
+
+		w.register("web", web("orphan"), web("late"), web("alive"))
+		w.edit(func() { w.errs["orphan"] = errors.New("500") })
+		w.after(3*moment, web("alive"), "withheld served")
+		w.after(time.Hour, web("alive"), "withheld served")
+		w.after(0, web("orphan"), "served withheld")
+		w.after(0, web("late"), "withheld")
+
+		w.edit(func() { clear(w.errs) }) // Nomad is restored from a snapshot.
+		w.set("late", passing)
+		w.after(rareInterval+moment, web("late"), "withheld served")
 	})
 }

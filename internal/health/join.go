@@ -1,131 +1,157 @@
 package health
 
 import (
-	"maps"
+	"hash/fnv"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-// attribution is the checks that belong to an instance or, where the results do
-// not say which, to one of several.
-type attribution struct {
-	checks []registry.Check
-	// among is the number of instances that they may belong to.
-	among int
+// join says which of an allocation's results belong to which of its instances. A
+// result names its task and service, but not its registration. Where that fits one
+// instance exactly, it is enough. Otherwise the job tells.
+type join struct {
+	alloc *allocation
+	all   []registry.Check
+	// exact holds the results that fit one instance only, and ambiguous the
+	// instances that any other result may be for.
+	exact     map[*instance][]registry.Check
+	ambiguous map[*instance]bool
+
+	// Made when first needed.
+	byID        map[string]registry.Check
+	fingerprint uint64
 }
 
-// reason returns why the checks withhold their instance, if they do. Checks that
-// may be a neighbour's count only if none passes and there are enough to go round.
-func (a attribution) reason() string {
-	reason, bad := "", 0
-	for _, c := range a.checks {
-		if c.Status == statusSuccess {
+func newJoin(a *allocation, results []registry.Check) *join {
+	j := &join{alloc: a, all: results}
+	if len(results) == 0 {
+		return j
+	}
+	j.exact, j.ambiguous = map[*instance][]registry.Check{}, map[*instance]bool{}
+	named := map[string][]*instance{}
+	for _, inst := range a.instances {
+		named[inst.service.key.Service] = append(named[inst.service.key.Service], inst)
+	}
+	for _, result := range results {
+		name := serviceOf(result)
+		// A group's service may name a task too.
+		owners := keep(named[name], func(inst *instance) bool { return j.registeredBy(result.Task, inst) || j.registeredBy("", inst) })
+		if len(owners) == 1 && j.registeredBy(result.Task, owners[0]) {
+			j.exact[owners[0]] = append(j.exact[owners[0]], result)
 			continue
 		}
-		bad++
-		if c.Status != statusPending {
-			reason = reasonFailing
-		} else if reason == "" {
-			reason = reasonPending
+		if strings.Contains(name, "${") {
+			// Nomad leaves a task's own variables unexpanded.
+			owners = keep(a.instances, func(inst *instance) bool {
+				return j.registeredBy(result.Task, inst) && fits(inst.service.key.Service, name)
+			})
+		}
+		for _, inst := range owners {
+			j.ambiguous[inst] = true
 		}
 	}
-	if a.among > 1 && (bad < len(a.checks) || bad < a.among) {
-		return ""
-	}
-	return reason
+	return j
 }
 
-// source is all that a result says about the registration that it is for.
-type source struct{ task, service string }
-
-// join attributes an allocation's results to its instances. From the surest
-// evidence to the weakest, a result goes to:
-//
-//  1. the service of that name in that task or group;
-//  2. the group's service of that name, whose block may name a task;
-//  3. the task's service that fits the name, in which Nomad leaves task-level
-//     variables unexpanded.
-//
-// The weaker rules pass over an instance that has surer results.
-func join(a *allocation, checks []registry.Check) map[*instance]attribution {
-	if len(checks) == 0 {
-		return nil
-	}
-	bySource := map[source][]registry.Check{}
-	for _, c := range checks {
-		src := source{c.Task, strings.ReplaceAll(c.Service, "${NOMAD_TASK_NAME}", c.Task)}
-		bySource[src] = append(bySource[src], c)
-	}
-	byName := map[string][]*instance{}
-	for inst := range a.instances {
-		name := inst.service.key.Service
-		byName[name] = append(byName[name], inst)
-	}
-
-	found := map[*instance]attribution{}
-	for src, results := range bySource {
-		if owners := ownedBy(src.task, byName[src.service]); len(owners) > 0 {
-			attribute(found, owners, results)
-			delete(bySource, src)
-		}
-	}
-	guessed := map[*instance]attribution{}
-	for src, results := range bySource {
-		var owners []*instance
-		for _, inst := range candidates(src, byName) {
-			// Once known to have no checks, it is not the one meant: those are
-			// for a new neighbour whose registration has yet to reach us.
-			if _, sure := found[inst]; !sure && inst.checks != noChecks {
-				owners = append(owners, inst)
-			}
-		}
-		attribute(guessed, owners, results)
-	}
-	maps.Copy(found, guessed)
-	return found
+func serviceOf(result registry.Check) string {
+	return strings.ReplaceAll(result.Service, "${NOMAD_TASK_NAME}", result.Task)
 }
 
-func attribute(to map[*instance]attribution, owners []*instance, results []registry.Check) {
-	for _, inst := range owners {
-		had := to[inst]
-		to[inst] = attribution{checks: append(had.checks, results...), among: max(had.among, len(owners))}
-	}
+// byName returns the results that name the instance alone, and whether others may be its too.
+func (j *join) byName(inst *instance) (results []registry.Check, ambiguous bool) {
+	// One that has results under its own name is not what a pattern or another task's result means.
+	return j.exact[inst], j.ambiguous[inst] && len(j.exact[inst]) == 0
 }
 
-// variable matches ${...} after regexp.QuoteMeta.
-var variable = regexp.MustCompile(`\\\$\\\{[^}]*\}`)
-
-// candidates applies the second and third rules of join.
-func candidates(src source, byName map[string][]*instance) []*instance {
-	quoted := regexp.QuoteMeta(src.service)
-	pattern, err := regexp.Compile("(?s)^" + variable.ReplaceAllString(quoted, ".*") + "$")
-	if err != nil || !variable.MatchString(quoted) {
-		return ownedBy("", byName[src.service])
-	}
-	var fitting []*instance
-	for name, instances := range byName {
-		if pattern.MatchString(name) {
-			fitting = append(fitting, ownedBy(src.task, instances)...)
-		}
-	}
-	return fitting
+func keep[T any](all []T, wanted func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return !wanted(item) })
 }
 
-// ownedBy returns the instances that a task registered, or with no task, the
-// group. Only a registration's ID tells.
-func ownedBy(task string, instances []*instance) []*instance {
-	var owned []*instance
-	for _, inst := range instances {
-		prefix := "group-"
-		if task != "" {
-			prefix = task + "-" + inst.service.key.Service + "-"
+// registeredBy reports whether a task, or with no task the group, registered the
+// instance. Only its ID tells.
+func (j *join) registeredBy(task string, inst *instance) bool {
+	prefix := "group-"
+	if task != "" {
+		prefix = task + "-" + inst.service.key.Service + "-"
+	}
+	rest, wellFormed := strings.CutPrefix(inst.id, "_nomad-task-"+j.alloc.id+"-")
+	return !wellFormed || strings.HasPrefix(rest, prefix)
+}
+
+// checkIDs returns a value that changes when the allocation gains or loses a check.
+func (j *join) checkIDs() uint64 {
+	if j.fingerprint == 0 {
+		hash := fnv.New64a()
+		for _, result := range j.all {
+			_, _ = hash.Write([]byte(result.ID))
 		}
-		rest, wellFormed := strings.CutPrefix(inst.id, "_nomad-task-"+inst.alloc.key.id+"-")
-		if !wellFormed || strings.HasPrefix(rest, prefix) {
-			owned = append(owned, inst)
+		j.fingerprint = hash.Sum64()
+	}
+	return j.fingerprint
+}
+
+// byJob returns the results of the checks that the job declares for an instance.
+// Where variables still leave a choice, they withhold it only if every choice does.
+func (j *join) byJob(inst *instance, declared *job) []registry.Check {
+	var chosen []registry.Check
+	for _, block := range declared.blocksOf(inst) {
+		var results []registry.Check
+		for _, check := range block.Checks {
+			results = append(results, j.resultOf(inst, block, check, declared)...)
+		}
+		if !slices.ContainsFunc(results, notPassing) {
+			return results
+		}
+		chosen = results
+	}
+	return chosen
+}
+
+func notPassing(result registry.Check) bool { return result.Status != statusSuccess }
+
+// resultOf returns the result of a declared check, if it has one. Of several that
+// it may be, it takes one that passes.
+func (j *join) resultOf(inst *instance, block *registry.ServiceBlock, check registry.CheckBlock, declared *job) []registry.Check {
+	if j.byID == nil {
+		j.byID = make(map[string]registry.Check, len(j.all))
+		for _, result := range j.all {
+			j.byID[result.ID] = result
 		}
 	}
-	return owned
+	for _, id := range check.IDs {
+		if result, found := j.byID[id]; found {
+			return []registry.Check{result}
+		}
+	}
+	var chosen []registry.Check
+	for _, result := range j.all {
+		if result.Task != block.Task || declared.checkIDs[result.ID] || !fits(inst.service.key.Service, serviceOf(result)) ||
+			!fits(result.Service, block.Name) || !fits(result.Name, check.Name) {
+			continue
+		}
+		chosen = []registry.Check{result}
+		if !notPassing(result) {
+			break
+		}
+	}
+	return chosen
+}
+
+var variable = regexp.MustCompile(`\$\{[^}]*\}`)
+
+// fits reports whether text is the pattern, with anything in place of its ${variables}.
+func fits(text, pattern string) bool {
+	if !strings.Contains(pattern, "${") {
+		return text == pattern
+	}
+	literals := variable.Split(pattern, -1)
+	last := len(literals) - 1
+	rest, ok := strings.CutPrefix(text, literals[0])
+	for i := 1; ok && i < last; i++ {
+		_, rest, ok = strings.Cut(rest, literals[i])
+	}
+	return text == pattern || ok && last > 0 && strings.HasSuffix(rest, literals[last])
 }

@@ -1,29 +1,34 @@
 package health
 
 import (
-	"maps"
+	"errors"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-// finish applies the outcome of a request and returns the services that it changed.
-func (p *Poller) finish(req *request) []registry.Key {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+// finish applies the outcome of a request.
+func (p *poller) finish(req *request) {
+	p.monitor.mu.Lock()
+	defer p.monitor.mu.Unlock()
+	defer p.wake.send()
 	now := time.Now()
-	a, n := req.alloc, req.alloc.node
 	p.requests = slices.DeleteFunc(p.requests, func(r *request) bool { return r == req })
-	p.probing = p.probing && !req.probe
-	a.inFlight, n.busy = false, false
+	if req.isLookup() {
+		p.applyLookup(req, now)
+		return
+	}
 
+	a, n := req.alloc, req.alloc.node
+	a.inFlight, n.busy = false, false
 	switch {
 	case req.err == nil:
 		p.latency += (req.took - p.latency) / 8
 		p.nodeAnswered(n, now)
 		p.applyResults(req, now)
-	case req.timedOut:
+	case req.took >= requestTimeout:
 		p.nodeTimedOut(req, now)
 	case req.abandoned:
 		p.markUnresponsive(n)
@@ -34,32 +39,31 @@ func (p *Poller) finish(req *request) []registry.Key {
 	p.reschedule(req, now)
 	p.unblock(n)
 	p.dropIfIdle(n)
-
-	keys := slices.Collect(maps.Keys(p.changed))
-	clear(p.changed)
-	return keys
+	if n.id == p.opts.LocalNode && !p.monitor.localPolled {
+		p.monitor.markUnreported(n.id)
+	}
 }
 
-func (p *Poller) nodeAnswered(n *node, now time.Time) {
+func (p *poller) nodeAnswered(n *polledNode, now time.Time) {
 	if n.unresponsive != nil {
 		p.markResponsive(n)
 		n.recoveredAt = now
 	}
 	if n.timedOut {
 		n.timedOut = false
-		p.logLater(p.opts.Log.Infof, "Requests for the checks on node %q no longer time out", n.id)
+		p.monitor.logLater(p.opts.Log.Infof, "Requests for the checks on node %q no longer time out", n.id)
 	}
 }
 
 // nodeTimedOut counts as a failed poll for all on the node, which cannot each be tried.
-func (p *Poller) nodeTimedOut(req *request, now time.Time) {
+func (p *poller) nodeTimedOut(req *request, now time.Time) {
 	n := req.alloc.node
 	p.stats.Failures++
 	p.markUnresponsive(n)
 	p.nextProbe = req.began.Add(probeShare * p.spacing())
 	if !n.timedOut {
 		n.timedOut = true
-		p.logLater(p.opts.Log.Warningf, "No check results from node %q within %s. Its last results hold for %s; instances without one are served",
+		p.monitor.logLater(p.opts.Log.Warningf, "No check results from node %q within %s. Its last results hold for %s; instances without one are served",
 			n.id, requestTimeout, keepResult)
 	}
 	for a := range n.allocs {
@@ -67,96 +71,179 @@ func (p *Poller) nodeTimedOut(req *request, now time.Time) {
 	}
 }
 
-func (p *Poller) applyError(req *request, now time.Time) {
+func (p *poller) applyError(req *request, now time.Time) {
 	a := req.alloc
-	p.stats.Failures++
-	p.applyFailedPoll(a, req, now)
 	if a.watched == 0 {
 		return
 	}
-	a.errors++
+	if errors.Is(req.err, registry.ErrUnknownAllocation) {
+		if p.hasEnded(a, now) {
+			p.applyEnd(a)
+			return
+		}
+		if a.lookup.underWay(now) {
+			return
+		}
+	}
+	p.stats.Failures++
+	p.applyFailedPoll(a, req, now)
+	a.errors = min(a.errors, math.MaxUint8-1) + 1
 	if a.errors > 1 {
 		return
 	}
-	namespace := a.key.namespace
-	p.failing[namespace]++
-	if p.failing[namespace] == 1 && now.Sub(p.erredAt[namespace]) >= warnInterval {
-		p.erredAt[namespace] = now
-		p.logLater(p.opts.Log.Warningf, "Cannot read the checks of allocation %q in namespace %q: %q. If that is a denial, the token lacks read-job. "+
-			"Last results hold for %s; instances without one are served", a.key.id, a.key.namespace, req.err.Error(), keepResult)
+	p.failing[req.namespace]++
+	if p.failing[req.namespace] == 1 {
+		p.warnOfNamespace(req, now, "Cannot read the checks of allocation %q in namespace %q: %q. Last results hold for %s; instances without one are served")
 	}
 }
 
-func (p *Poller) applyFailedPoll(a *allocation, req *request, now time.Time) {
-	for inst := range a.instances {
+// warnOfNamespace logs a failed request, unless one in its namespace has been of late.
+func (p *poller) warnOfNamespace(req *request, now time.Time, format string) {
+	if now.Sub(p.erredAt[req.namespace]) >= warnInterval {
+		p.erredAt[req.namespace] = now
+		p.monitor.logLater(p.opts.Log.Warningf, format, req.alloc.id, req.namespace, req.err.Error(), keepResult)
+	}
+}
+
+func (p *poller) applyFailedPoll(a *allocation, req *request, now time.Time) {
+	if a.watched > 0 && !a.unreadable {
+		a.unreadable = true
+		p.stats.Unreadable++
+	}
+	for _, inst := range a.instances {
 		if inst.knownAt <= req.number {
 			inst.polled = true
-			p.setVerdict(inst, inst.withFailedPoll(now))
+			p.setVerdict(a, inst, inst.verdict().withFailedPoll(now))
 		}
 	}
 }
 
-func (p *Poller) applyResults(req *request, now time.Time) {
+func (p *poller) clearFailure(a *allocation) {
+	if a.unreadable {
+		a.unreadable = false
+		p.stats.Unreadable--
+	}
+	if a.errors == 0 {
+		return
+	}
+	a.errors = 0
+	p.failing[a.namespace()]--
+	if p.failing[a.namespace()] == 0 {
+		delete(p.failing, a.namespace())
+	}
+}
+
+func (p *poller) applyEnd(a *allocation) {
+	p.clearFailure(a)
+	p.setAge(a, time.Time{})
+	for _, inst := range a.instances {
+		if !inst.ignored {
+			inst.polled = true
+			p.setVerdict(a, inst, verdict{reason: reasonEnded})
+		}
+	}
+}
+
+func (p *poller) applyResults(req *request, now time.Time) {
 	a := req.alloc
 	if a.watched == 0 {
 		return
 	}
-	p.clearFailing(a)
-	found := join(a, req.checks)
+	p.clearFailure(a)
+	if a.lookup != nil {
+		a.lookup.ended = false // as after Nomad is restored from a snapshot
+	}
+	results := newJoin(a, req.checks)
 	mayHaveChecks := false
-	for inst := range a.instances {
+	for _, inst := range a.instances {
 		if inst.ignored {
 			continue
 		}
 		if inst.knownAt <= req.number { // else the results may be older than it
 			inst.polled = true
-			if results, ok := found[inst]; ok {
-				p.setVerdict(inst, inst.withResults(results, req.began))
-			} else {
-				p.setVerdict(inst, inst.withoutResults(inst.settle(req.checks), req.began))
-			}
+			p.setVerdict(a, inst, p.nextVerdict(a, inst, results, req.began))
 		}
-		mayHaveChecks = mayHaveChecks || !inst.polled || inst.reason != "" || inst.checks == someChecks
+		mayHaveChecks = mayHaveChecks || !inst.polled || inst.withheld() || inst.checks == someChecks
 	}
 	if mayHaveChecks {
-		p.resetAge(a, now)
+		p.setAge(a, now)
 	} else {
-		p.clearAge(a)
+		p.setAge(a, time.Time{})
 	}
 }
 
-// settle returns how long the instance must show no checks for that to be believed.
-func (inst *instance) settle(ofAllocation []registry.Check) time.Duration {
-	if len(ofAllocation) == 0 && inst.service.checked[inst.job] > 0 {
-		return longSettle
+// nextVerdict returns an instance's verdict after a poll that began at the given time.
+func (p *poller) nextVerdict(a *allocation, inst *instance, results *join, at time.Time) verdict {
+	v := inst.verdict()
+	own, ambiguous := results.byName(inst)
+	reason, _ := judge(own)
+	// A filter may hide a neighbour of the same name, whose failure this is.
+	if ambiguous || p.opts.Filtered && reason == reasonFailing {
+		switch job := p.job(a, results, at); {
+		case job != nil:
+			own = results.byJob(inst, job)
+		case a.lookup.underWay(at):
+			return v
+		case ambiguous:
+			v.checks = someChecks // so that the job is soon tried again
+			return v.withFailedPoll(at)
+		}
 	}
-	return shortSettle
+	if len(own) > 0 {
+		return v.withResults(own, at)
+	}
+	return v.withoutResults(p.settle(a, inst, results, at), at)
+}
+
+// settle returns how long an instance must show no checks for that to be believed.
+func (p *poller) settle(a *allocation, inst *instance, results *join, at time.Time) time.Duration {
+	switch {
+	case len(results.all) > 0:
+		return shortSettle
+	case inst.checks == someChecks:
+		return longSettle
+	case inst.verdict().newSince.IsZero() || !results.registeredBy("", inst):
+		return shortSettle
+	}
+	// A group's new service looks the same whether it has no checks or they have yet to start.
+	job := p.job(a, results, at)
+	if job == nil && a.lookup.underWay(at) {
+		return maxCheckWait
+	}
+	switch job.presence(inst) {
+	case noChecks:
+		return 0
+	case someChecks:
+		return maxCheckWait
+	default:
+		return shortSettle
+	}
 }
 
 // reschedule gives an allocation its next turn, after a poll.
-func (p *Poller) reschedule(req *request, now time.Time) {
+func (p *poller) reschedule(req *request, now time.Time) {
 	a := req.alloc
 	if a.watched == 0 {
 		return
 	}
 	pri, wait := priorityRoutine, p.opts.Interval
-	if a.age == nil {
+	if a.resultAt.IsZero() {
 		// Late checks are likeliest while it is young, so back off by its age.
 		wait = max(wait, min(4*now.Sub(a.changedAt), rareInterval))
 	}
-	for inst := range a.instances {
+	for _, inst := range a.instances {
 		if inst.ignored {
 			continue
 		}
 		pri = min(pri, inst.priority())
-		if !inst.polled {
+		if !inst.polled && (req.err == nil || !a.lookup.underWay(now)) {
 			wait = 0
-		} else if req.err == nil && inst.reason != "" && !inst.absentSince.IsZero() {
+		} else if req.err == nil && inst.withheld() && !inst.unsettled.absentSince.IsZero() {
 			wait = min(wait, shortSettle)
 		}
 	}
 	// Not while an instance is withheld, which only a poll can end.
-	if beyond := a.errors - promptRetries; beyond > 0 && pri == priorityRoutine && wait > 0 {
+	if beyond := int(a.errors) - promptRetries; beyond > 0 && pri == priorityRoutine && wait > 0 {
 		wait = max(wait, min(p.opts.Interval<<min(beyond, 10), maxErrorWait))
 	}
 	p.enqueue(a, pri, req.began.Add(wait))

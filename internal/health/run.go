@@ -34,82 +34,62 @@ const (
 	// maxDelay is how long a poll may wait for its turn before the budget counts as short.
 	maxDelay     = time.Second
 	warnInterval = 10 * time.Minute
-
-	// keepInherited is how long verdicts from before a reload wait for Track.
-	keepInherited = time.Minute
 )
 
-// request is one poll.
+// requestKind says what a request is for.
+type requestKind uint8
+
+const (
+	routinePoll requestKind = iota
+	// probe is a poll of an unresponsive node.
+	probe
+	jobLookup
+	endLookup
+)
+
+// request is one poll or lookup.
 type request struct {
+	kind      requestKind
 	alloc     *allocation
+	namespace string
 	number    uint64 // of polls begun before it
 	began     time.Time
-	probe     bool
 	cancel    context.CancelFunc
 	abandoned bool
 
 	// Set by the goroutine that makes the request.
-	checks   []registry.Check
-	err      error
-	timedOut bool
-	took     time.Duration
+	checks []registry.Check
+	blocks []registry.ServiceBlock
+	ended  bool
+	err    error
+	took   time.Duration
 }
 
-// Run polls until ctx ends, and returns when its requests have.
-func (p *Poller) Run(ctx context.Context) {
+func (r *request) isLookup() bool { return r.kind == jobLookup || r.kind == endLookup }
+
+// run makes requests until ctx ends, and returns when they have.
+func (p *poller) run(ctx context.Context) {
 	var requests sync.WaitGroup
 	defer requests.Wait()
-	done := make(chan *request, maxInFlight)
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-
 	for ctx.Err() == nil {
-		req, retryAt := p.begin()
-		p.flushLogs()
+		p.monitor.mu.Lock()
+		req, retryAt := p.next(time.Now())
 		if req != nil {
-			reqCtx, cancel := context.WithTimeout(ctx, requestTimeout)
-			req.cancel = cancel
-			requests.Go(func() {
-				defer cancel()
-				req.checks, req.err = p.opts.Checks(reqCtx, req.alloc.key.namespace, req.alloc.key.id)
-				req.took = time.Since(req.began)
-				req.timedOut = req.err != nil && req.took >= requestTimeout
-				done <- req
-			})
-			continue
+			p.begin(ctx, req, &requests)
 		}
-		timer.Stop()
-		if !retryAt.IsZero() {
-			timer.Reset(time.Until(retryAt))
-		}
-		select {
-		case <-ctx.Done():
-		case <-p.wake:
-		case <-timer.C:
-		case req := <-done:
-			if ctx.Err() != nil {
-				return
-			}
-			if keys := p.finish(req); len(keys) > 0 {
-				p.opts.Changed(keys)
-			}
+		p.monitor.mu.Unlock()
+		if req == nil {
+			p.wake.wait(ctx, retryAt)
 		}
 	}
 }
 
-// begin returns the request to make now, or else when to ask again: the zero
-// time if only Track or the end of a request can bring one.
-func (p *Poller) begin() (*request, time.Time) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	now := time.Now()
-	if p.inherited != nil && now.Sub(p.inheritedAt) > keepInherited {
-		p.inherited = nil
-	}
+// next returns the request to make now, or else when to ask again: the zero
+// time if only a change or the end of a request can bring one.
+func (p *poller) next(now time.Time) (*request, time.Time) {
 	if now.Before(p.nextStart) {
 		return nil, p.nextStart
 	}
-
 	a, at := p.nextDue(now)
 	if len(p.requests) == maxInFlight {
 		if a != nil {
@@ -117,40 +97,73 @@ func (p *Poller) begin() (*request, time.Time) {
 		}
 		return nil, at
 	}
-	if !p.probing && p.unresponsive.Len() > 0 {
+	if req := p.nextLookup(); req != nil {
+		return req, time.Time{}
+	}
+	probing := slices.ContainsFunc(p.requests, func(r *request) bool { return r.kind == probe })
+	if !probing && p.unresponsive.Len() > 0 {
 		if now.Before(p.nextProbe) {
 			at = registry.Earlier(at, p.nextProbe)
-		} else if probe := p.probeTarget(); probe != nil {
-			a = probe
+		} else if target := p.probeTarget(); target != nil {
+			return &request{kind: probe, alloc: target}, time.Time{}
 		}
 	}
 	if a == nil {
 		return nil, at
 	}
+	p.warnIfLate(a, now)
+	return &request{kind: routinePoll, alloc: a}, time.Time{}
+}
 
-	req := &request{alloc: a, number: p.stats.Polls, began: now, probe: a.node.unresponsive != nil}
-	p.warnIfLate(req)
-	a.moveTo(nil)
-	a.inFlight, a.node.busy = true, true
-	p.probing = p.probing || req.probe
+// begin charges a request to the budget and sends it.
+func (p *poller) begin(ctx context.Context, req *request, requests *sync.WaitGroup) {
+	a, now := req.alloc, time.Now()
+	req.namespace, req.number, req.began = a.namespace(), p.stats.Polls, now
 	p.requests = append(p.requests, req)
-	p.stats.Polls++
 	// A timer that fires a little late does not cost budget.
-	if earliest := now.Add(-p.spacing() / 2); p.nextStart.Before(earliest) {
+	if p.nextStart.Before(now.Add(-p.spacing() / 2)) {
 		p.nextStart = now
 	}
 	p.nextStart = p.nextStart.Add(p.spacing())
-	return req, time.Time{}
+
+	timeout := lookupTimeout
+	if !req.isLookup() {
+		timeout = requestTimeout
+		a.moveTo(nil)
+		a.inFlight, a.node.busy = true, true
+		p.stats.Polls++
+	}
+	requestCtx, cancel := context.WithTimeout(ctx, timeout)
+	req.cancel = cancel
+	requests.Go(func() {
+		defer cancel()
+		p.send(requestCtx, req)
+		if ctx.Err() == nil {
+			p.finish(req)
+		}
+	})
 }
 
-func (p *Poller) spacing() time.Duration { return time.Second / time.Duration(p.opts.Rate) }
+func (p *poller) send(ctx context.Context, req *request) {
+	switch req.kind {
+	case jobLookup:
+		req.blocks, req.err = p.opts.Nomad.ServiceBlocks(ctx, req.namespace, req.alloc.id)
+	case endLookup:
+		req.ended, req.err = p.opts.Nomad.AllocationEnded(ctx, req.namespace, req.alloc.id)
+	default:
+		req.checks, req.err = p.reader.Checks(ctx, req.namespace, req.alloc.id)
+	}
+	req.took = time.Since(req.began)
+}
 
-// abandonOldest cancels the oldest request if it seems to hang, or returns when it will seem to.
-func (p *Poller) abandonOldest(now time.Time) time.Time {
+func (p *poller) spacing() time.Duration { return time.Second / time.Duration(p.opts.Rate) }
+
+// abandonOldest cancels the oldest poll if it seems to hang, or returns when it will seem to.
+func (p *poller) abandonOldest(now time.Time) time.Time {
 	if p.unresponsive.Len() >= maxUnresponsive {
 		return time.Time{}
 	}
-	req := p.requests[slices.IndexFunc(p.requests, func(r *request) bool { return !r.probe })]
+	req := p.requests[slices.IndexFunc(p.requests, func(r *request) bool { return r.kind == routinePoll })]
 	if at := req.began.Add(max(minAbandonAfter, 4*p.latency)); now.Before(at) {
 		return at
 	}
@@ -159,10 +172,9 @@ func (p *Poller) abandonOldest(now time.Time) time.Time {
 	return time.Time{}
 }
 
-func (p *Poller) warnIfLate(req *request) {
-	a, now := req.alloc, req.began
+func (p *poller) warnIfLate(a *allocation, now time.Time) {
 	late := now.Sub(a.due)
-	if late <= maxDelay || a.age == nil || req.probe || a.due.Before(a.node.recoveredAt) {
+	if late <= maxDelay || a.resultAt.IsZero() || a.due.Before(a.node.recoveredAt) {
 		return
 	}
 	// A burst of new allocations makes a few polls late even within the budget.
@@ -174,20 +186,8 @@ func (p *Poller) warnIfLate(req *request) {
 		return
 	}
 	p.warnedAt = now
-	p.logLater(p.opts.Log.Warningf, "Health results are up to %s old: polling %d allocations every %s takes %.0f requests a second, "+
+	p.monitor.logLater(p.opts.Log.Warningf, "Health results are up to %s old: polling %d allocations every %s takes %.0f requests a second, "+
 		"the limit is %d, and Nomad answers in %s. Raise INTERVAL or RATE of the health option",
 		p.oldestResult(now).Round(time.Second), p.byAge.Len(), p.opts.Interval, needed, p.opts.Rate,
 		p.latency.Round(time.Millisecond))
-}
-
-// logLater keeps a slow log from holding up those who wait for mu.
-func (p *Poller) logLater(logf func(string, ...any), format string, args ...any) {
-	p.logs = append(p.logs, func() { logf(format, args...) })
-}
-
-func (p *Poller) flushLogs() {
-	for _, write := range p.logs {
-		write()
-	}
-	p.logs = nil
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // priority orders the allocations that are due when the budget is short.
-type priority int
+type priority uint8
 
 const (
 	priorityNew      priority = iota // withheld for want of a result
@@ -25,54 +25,58 @@ const (
 const fairTurn = 4
 
 func (inst *instance) priority() priority {
-	switch {
-	case inst.withheld() == "":
+	switch v := inst.verdict(); {
+	case v.reason == "" || v.reason == reasonEnded:
 		return priorityRoutine
-	case inst.reason == reasonNew && inst.firstResults == nil:
+	case v.reason == reasonNew && v.firstResults == nil:
 		return priorityNew
 	default:
 		return priorityWithheld
 	}
 }
 
-// schedule is the part of a Poller that decides which request is next.
-// A watched allocation is in queues, blocked at its node, or in flight.
+// schedule is the part of a poller that decides which request is next.
+// A watched allocation is in queues, blocked, or in flight.
 type schedule struct {
-	queues       queues
+	queues [priorities]*queue
+	// blocked holds, node by node, those whose turn came while it was busy or unresponsive.
+	blocked      *queue
+	lookups      []*allocation // that wait for their lookup, oldest first
 	requests     []*request    // in flight, oldest first
-	unresponsive list.List     // of *node, in the order in which they are to be probed
-	probing      bool          // a request to an unresponsive node is in flight
-	latency      time.Duration // moving average of the requests that succeeded
+	unresponsive list.List     // of *polledNode, in the order in which they are to be probed
+	latency      time.Duration // moving average of the polls that succeeded
 	nextStart    time.Time
 	nextProbe    time.Time
 	warnedAt     time.Time
 }
 
-// node is a Nomad client. Requests to a frozen one hang, so each node gets one
-// at a time, and all that are unresponsive get one between them.
-type node struct {
-	id     string
-	allocs map[*allocation]struct{}
-	// blocked are allocations whose turn came while the node was busy or unresponsive.
-	blocked      queues
+type queue = btree.BTreeG[*allocation]
+
+func newSchedule() (s schedule) {
+	byDue := func(a, b *allocation) int {
+		if order := a.due.Compare(b.due); order != 0 {
+			return order
+		}
+		return cmp.Compare(a.id, b.id)
+	}
+	for pri := range s.queues {
+		s.queues[pri] = newOrderedSet(byDue)
+	}
+	s.blocked = newOrderedSet(func(a, b *allocation) int {
+		return cmp.Or(cmp.Compare(a.node.id, b.node.id), cmp.Compare(a.priority, b.priority), byDue(a, b))
+	})
+	return s
+}
+
+// polledNode is a Nomad client. Requests to a frozen one hang, so each node gets
+// one at a time, and all that are unresponsive get one between them.
+type polledNode struct {
+	id           string
+	allocs       map[*allocation]struct{}
 	busy         bool
 	unresponsive *list.Element // its place in the list of such nodes
 	timedOut     bool          // and that was logged
 	recoveredAt  time.Time
-}
-
-// queue holds allocations in the order in which they are due.
-type queue = btree.BTreeG[*allocation]
-
-type queues [priorities]*queue
-
-func newQueues() (all queues) {
-	for pri := range all {
-		all[pri] = btree.NewBTreeGOptions(func(a, b *allocation) bool {
-			return cmp.Or(a.due.Compare(b.due), cmp.Compare(a.key.id, b.key.id), cmp.Compare(a.key.namespace, b.key.namespace)) < 0
-		}, btree.Options{NoLocks: true})
-	}
-	return all
 }
 
 // moveTo takes a out of its queue, if any, and puts it into another, if any.
@@ -86,60 +90,58 @@ func (a *allocation) moveTo(q *queue) {
 	}
 }
 
-// place is where an allocation waits.
-type place struct {
-	queue    *queue // nil if it does not
-	priority priority
-	due      time.Time
-}
-
 // expedite makes sure that a is polled as soon as the given priority allows.
-func (p *Poller) expedite(a *allocation, pri priority, now time.Time) {
+func (p *poller) expedite(a *allocation, pri priority, now time.Time) {
 	if a.inFlight {
 		return // reschedule will see what the poll has missed
 	}
 	due := now
 	if a.queue != nil {
 		pri = min(pri, a.priority)
-		if a.due.Before(now) {
-			due = a.due
-		}
+		due = registry.Earlier(now, a.due)
 	}
 	p.enqueue(a, pri, due)
+	p.wake.send()
 }
 
-func (p *Poller) enqueue(a *allocation, pri priority, due time.Time) {
+func (p *poller) enqueue(a *allocation, pri priority, due time.Time) {
 	p.unschedule(a)
 	a.priority, a.due = pri, due
 	a.moveTo(p.queues[pri])
 }
 
-func (p *Poller) unschedule(a *allocation) {
+func (p *poller) unschedule(a *allocation) {
 	if a.queue != nil {
 		a.moveTo(nil)
 		p.unblock(a.node) // others may have been waiting for a's poll to end
 	}
 }
 
-// unblock returns the first blocked allocation of each priority to the queues.
+// unblock returns a node's first blocked allocation of each priority to the queues.
 // The end of its poll brings back the next.
-func (p *Poller) unblock(n *node) {
-	if n.busy || n.unresponsive != nil {
+func (p *poller) unblock(n *polledNode) {
+	if n.busy || n.unresponsive != nil || p.blocked.Len() == 0 {
 		return
 	}
-	for pri := range n.blocked {
-		if a, ok := n.blocked[pri].Min(); ok {
-			a.moveTo(p.queues[pri])
+	for pri := range priorities {
+		var first *allocation
+		p.blocked.Ascend(&allocation{node: n, priority: pri}, func(a *allocation) bool {
+			first = a
+			return false
+		})
+		if first != nil && first.node == n && first.priority == pri {
+			first.moveTo(p.queues[pri])
+			p.wake.send()
 		}
 	}
 }
 
 // nextDue returns the allocation whose turn it is, and leaves it in its queue.
 // If none is due, it returns when one will be: the zero time for never.
-func (p *Poller) nextDue(now time.Time) (next *allocation, at time.Time) {
+func (p *poller) nextDue(now time.Time) (next *allocation, at time.Time) {
 	fair := p.stats.Polls%fairTurn == fairTurn-1
-	for pri := range p.queues {
-		a := p.firstUnblocked(p.queues[pri], now)
+	for _, q := range p.queues {
+		a := p.firstUnblocked(q, now)
 		switch {
 		case a == nil:
 		case a.due.After(now):
@@ -151,22 +153,22 @@ func (p *Poller) nextDue(now time.Time) (next *allocation, at time.Time) {
 	return next, at
 }
 
-// firstUnblocked returns the head of q, after moving to their nodes those that are due but blocked.
-func (p *Poller) firstUnblocked(q *queue, now time.Time) *allocation {
+// firstUnblocked returns the head of q, after blocking what is due but cannot be asked.
+func (p *poller) firstUnblocked(q *queue, now time.Time) *allocation {
 	for q.Len() > 0 {
 		a, _ := q.Min()
 		if a.due.After(now) || !a.node.busy && a.node.unresponsive == nil {
 			return a
 		}
-		a.moveTo(a.node.blocked[a.priority])
+		a.moveTo(p.blocked)
 	}
 	return nil
 }
 
 // probeTarget returns an allocation with which to probe the first unresponsive node.
-func (p *Poller) probeTarget() *allocation {
+func (p *poller) probeTarget() *allocation {
 	for p.unresponsive.Len() > 0 {
-		n := p.unresponsive.Front().Value.(*node)
+		n := p.unresponsive.Front().Value.(*polledNode)
 		for a := range n.allocs {
 			if a.watched > 0 {
 				return a
@@ -177,19 +179,19 @@ func (p *Poller) probeTarget() *allocation {
 	return nil
 }
 
-func (p *Poller) markUnresponsive(n *node) {
+func (p *poller) markUnresponsive(n *polledNode) {
 	p.markResponsive(n)
 	n.unresponsive = p.unresponsive.PushBack(n)
 }
 
-func (p *Poller) markResponsive(n *node) {
+func (p *poller) markResponsive(n *polledNode) {
 	if n.unresponsive != nil {
 		p.unresponsive.Remove(n.unresponsive)
 		n.unresponsive = nil
 	}
 }
 
-func (p *Poller) dropIfIdle(n *node) {
+func (p *poller) dropIfIdle(n *polledNode) {
 	if len(n.allocs) == 0 && !n.busy {
 		p.markResponsive(n)
 		delete(p.nodes, n.id)

@@ -167,7 +167,7 @@ func TestRandomChurnConvergesAndLeavesNothing(t *testing.T) {
 			time.Sleep(4 * interval)
 			for _, service := range services {
 				w.edit(func() {
-					for _, reg := range w.regs[keyOf(service)] {
+					for _, reg := range w.regs[serviceKey(service)] {
 						past, want := w.history[reg.ID], service != "web" || isIgnored(&reg)
 						if past[len(past)-1] != want {
 							t.Errorf("seed %d: %s served: %v, want %v", seed, reg.ID, past, want)
@@ -179,34 +179,23 @@ func TestRandomChurnConvergesAndLeavesNothing(t *testing.T) {
 			time.Sleep(time.Second)
 			synctest.Wait()
 			stats := w.Stats()
-			left := len(w.services) + len(w.allocs) + len(w.nodes) + len(w.failing) + w.byAge.Len() + w.unresponsive.Len()
-			if left != 0 || stats.Allocations != 0 || stats.Withheld != 0 {
+			left := w.entries()
+			if left != 0 || stats.Allocations != 0 || stats.Unreadable != 0 {
 				t.Errorf("seed %d: %d entries left, stats %+v", seed, left, stats)
 			}
 		})
 	}
 }
 
-// BenchmarkTrack restarts one instance of a ten-instance service in a registry of the given size.
-func BenchmarkTrack(b *testing.B) {
-	for _, size := range []int{1000, 100_000} {
-		b.Run(fmt.Sprint(size), func(b *testing.B) {
-			p := New(Options{Interval: interval, Rate: 50})
-			var key registry.Key
-			regs := make([]registry.Registration, 10)
-			for s := range size / len(regs) {
-				key = keyOf(fmt.Sprint("s", s))
-				for i := range regs {
-					regs[i] = registration(fmt.Sprint(s, "-", i), "group-g", key.Service, "p")
-				}
-				p.Track(key, regs, true)
-			}
-			for b.Loop() {
-				regs[0].Created++
-				p.Track(key, regs, false)
-			}
-		})
+// entries counts all that a Monitor holds.
+func (m *Monitor) entries() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	count := len(m.services) + len(m.nodes) + len(m.awaited)
+	for _, p := range m.pollers {
+		count += len(p.allocs) + len(p.nodes) + len(p.failing) + len(p.lookups) + p.byAge.Len() + p.unresponsive.Len() + p.blocked.Len()
 	}
+	return count
 }
 
 func TestErrorsThatLastAreRetriedRarelyAndLoggedOnce(t *testing.T) {

@@ -2,6 +2,7 @@ package health
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
@@ -12,6 +13,7 @@ const (
 	reasonNew     = "new, waiting for a check result"
 	reasonPending = "a check is pending"
 	reasonFailing = "a check is failing"
+	reasonEnded   = "its allocation has ended"
 )
 
 const (
@@ -27,9 +29,11 @@ const (
 	// deletes a task's checks before it deregisters its services. So "no checks"
 	// admits an instance only once it has held for shortSettle.
 	shortSettle = time.Second
-	// Volumes are mounted in the first of those gaps. Where the job's other
-	// instances suggest that checks will come, they get longSettle to do so.
+	// An allocation that loses all its checks is most likely stopping.
 	longSettle = 10 * time.Second
+	// Volumes are mounted in the first of those gaps. Checks that the job declares
+	// get maxCheckWait to appear.
+	maxCheckWait = time.Minute
 
 	// A restarted task keeps the results of its former life until its checks run
 	// again. maxRerunWait bounds the wait for that, as checks may be hours apart.
@@ -37,7 +41,7 @@ const (
 )
 
 // presence is what is known about whether an instance has checks.
-type presence int
+type presence uint8
 
 const (
 	unknownChecks presence = iota
@@ -47,7 +51,9 @@ const (
 
 // verdict is what the polls so far say about an instance. The zero value serves it.
 type verdict struct {
-	reason   string
+	reason string
+	// check names a check that does not pass.
+	check    string
 	checks   presence
 	resultAt time.Time
 	// absentSince is when polls began to show no check, until that is believed.
@@ -58,25 +64,44 @@ type verdict struct {
 	firstResults []registry.Check
 }
 
+// judge returns why the results withhold their instance, if they do, and the name
+// of the first check that fails or else is pending.
+func judge(results []registry.Check) (reason, check string) {
+	for _, c := range results {
+		switch {
+		case c.Status == statusSuccess:
+		case c.Status != statusPending:
+			return reasonFailing, shorten(c.Name)
+		case reason == "":
+			reason, check = reasonPending, shorten(c.Name)
+		}
+	}
+	return reason, check
+}
+
+func shorten(name string) string {
+	return strings.Clone(strings.ToValidUTF8(name[:min(len(name), registry.MaxCheckName)], ""))
+}
+
 // withResults returns the verdict after a poll, begun at the given time, that
 // found checks for the instance.
-func (v verdict) withResults(found attribution, at time.Time) verdict {
+func (v verdict) withResults(results []registry.Check, at time.Time) verdict {
 	v.checks, v.resultAt, v.absentSince = someChecks, at, time.Time{}
-	v.reason = found.reason()
+	v.reason, v.check = judge(results)
 	if v.newSince.IsZero() {
 		return v
 	}
 	if v.firstResults == nil {
-		v.firstResults = found.checks
+		v.firstResults = results
 	}
 	if v.reason != "" {
 		return v
 	}
-	if at.Sub(v.newSince) < maxRerunWait && slices.ContainsFunc(found.checks, v.predatesRegistration) {
+	if at.Sub(v.newSince) < maxRerunWait && slices.ContainsFunc(results, v.predatesRegistration) {
 		v.reason = reasonNew
 		return v
 	}
-	return verdict{checks: someChecks, resultAt: at}
+	return verdict{checks: someChecks}
 }
 
 // predatesRegistration reports whether a success may be left from before a
@@ -92,15 +117,16 @@ func (v verdict) withoutResults(settle time.Duration, at time.Time) verdict {
 		v.absentSince = at
 	}
 	if v.checks == noChecks || at.Sub(v.absentSince) >= settle {
-		return verdict{checks: noChecks, resultAt: at}
+		return verdict{checks: noChecks}
 	}
 	return v
 }
 
 // withFailedPoll returns the verdict after a poll that failed: without a recent
 // result that speaks against it, the instance is served.
+// An allocation that has ended never runs again, so that verdict does not age.
 func (v verdict) withFailedPoll(now time.Time) verdict {
-	if v.reason == reasonNew || now.Sub(v.resultAt) >= keepResult {
+	if v.reason == reasonNew || v.reason != reasonEnded && now.Sub(v.resultAt) >= keepResult {
 		return verdict{checks: v.checks}
 	}
 	return v

@@ -2,6 +2,7 @@ package health
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,18 +19,21 @@ const (
 	latency  = 5 * time.Millisecond
 )
 
-// world is a running Poller between a scripted Nomad and a record set that, like
+// world is a running Monitor between a scripted Nomad and a record set that, like
 // the real one, asks Withheld only after Track and Changed.
 type world struct {
-	*Poller
+	*Monitor
 	t *testing.T
 
 	mu       sync.Mutex
-	checks   map[string][]registry.Check // by allocation, as are the next four
+	checks   map[string][]registry.Check // by allocation, as are the next six
 	errs     map[string]error
 	frozen   map[string]bool
 	delay    map[string]time.Duration
 	polls    map[string][]time.Time
+	jobs     map[string][]registry.ServiceBlock // one that is missing cannot be read
+	ended    map[string]bool
+	lookups  int
 	inFlight int
 	regs     map[registry.Key][]registry.Registration
 	history  map[string][]bool // by registration ID: each change of being served
@@ -40,17 +44,19 @@ type world struct {
 // story runs a test under controlled time.
 func story(t *testing.T, rate int, run func(*testing.T, *world)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) { run(t, newWorld(t, rate, nil)) })
+	synctest.Test(t, func(t *testing.T) { run(t, newWorld(t, Options{Rate: rate}, nil)) })
 }
 
-func newWorld(t *testing.T, rate int, predecessor *Poller) *world {
+func newWorld(t *testing.T, opts Options, predecessor *Monitor) *world {
 	t.Helper()
 	w := &world{
 		t: t, checks: map[string][]registry.Check{}, errs: map[string]error{}, frozen: map[string]bool{},
 		delay: map[string]time.Duration{}, polls: map[string][]time.Time{},
 		regs: map[registry.Key][]registry.Registration{}, history: map[string][]bool{},
+		jobs: map[string][]registry.ServiceBlock{}, ended: map[string]bool{},
 	}
-	w.Poller = New(Options{Interval: interval, Rate: rate, Checks: w.answer, Changed: w.onChanged, Log: w})
+	opts.Interval, opts.Nomad, opts.Changed, opts.Log = interval, w, w.onChanged, w
+	w.Monitor = New(opts)
 	if predecessor != nil {
 		w.Inherit(predecessor)
 	}
@@ -60,14 +66,15 @@ func newWorld(t *testing.T, rate int, predecessor *Poller) *world {
 	return w
 }
 
-func (w *world) answer(ctx context.Context, _, alloc string) ([]registry.Check, error) {
+func (w *world) Checks(ctx context.Context, _, alloc string) ([]registry.Check, error) {
 	w.mu.Lock()
 	checks, err, delay := w.checks[alloc], w.errs[alloc], latency+w.delay[alloc]+w.delay[""]
 	if w.frozen[alloc] {
 		delay = time.Hour
 	}
 	w.polls[alloc] = append(w.polls[alloc], time.Now())
-	if w.inFlight++; w.inFlight > maxInFlight {
+	w.inFlight++
+	if w.inFlight > maxInFlight {
 		w.t.Errorf("%d requests in flight", w.inFlight)
 	}
 	w.mu.Unlock()
@@ -77,6 +84,58 @@ func (w *world) answer(ctx context.Context, _, alloc string) ([]registry.Check, 
 		return nil, ctx.Err()
 	case <-time.After(delay):
 		return checks, err
+	}
+}
+
+func (w *world) ServiceBlocks(_ context.Context, _, alloc string) ([]registry.ServiceBlock, error) {
+	time.Sleep(latency)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.lookups++
+	if w.jobs[alloc] == nil {
+		return nil, errors.New("no cluster leader")
+	}
+	return w.jobs[alloc], nil
+}
+
+func (w *world) AllocationEnded(_ context.Context, _, alloc string) (bool, error) {
+	time.Sleep(latency)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.lookups++
+	return w.ended[alloc], nil
+}
+
+func (w *world) declare(alloc string, blocks ...registry.ServiceBlock) {
+	w.edit(func() { w.jobs[alloc] = blocks })
+}
+
+// block declares a service with a check for each ID.
+func block(alloc, owner, service, port string, checkIDs ...string) registry.ServiceBlock {
+	declared := registry.ServiceBlock{RegistrationID: registration(alloc, owner, service, port).ID, Name: service}
+	if owner != "group-g" {
+		declared.Task = owner
+	}
+	for _, id := range checkIDs {
+		declared.Checks = append(declared.Checks, registry.CheckBlock{IDs: []string{id}})
+	}
+	return declared
+}
+
+func (w *world) wantLookups(want int) {
+	w.t.Helper()
+	w.edit(func() {
+		if w.lookups != want {
+			w.t.Errorf("%d lookups, want %d", w.lookups, want)
+		}
+	})
+}
+
+func (w *world) wantReason(reg registry.Registration, want string) {
+	w.t.Helper()
+	synctest.Wait()
+	if got := w.Withheld(serviceKey("web"), &reg); got != want {
+		w.t.Errorf("%s is withheld for %q, want %q", reg.ID, got, want)
 	}
 }
 
@@ -104,13 +163,15 @@ func (w *world) rebuild(key registry.Key) {
 	}
 }
 
-func keyOf(service string) registry.Key { return registry.Key{Namespace: "default", Service: service} }
+func serviceKey(service string) registry.Key {
+	return registry.Key{Namespace: "default", Service: service}
+}
 
 func (w *world) track(service string, cold bool, regs []registry.Registration) {
 	w.edit(func() {
-		w.regs[keyOf(service)] = regs
-		w.Track(keyOf(service), regs, cold)
-		w.rebuild(keyOf(service))
+		w.regs[serviceKey(service)] = regs
+		w.Track(serviceKey(service), regs, cold)
+		w.rebuild(serviceKey(service))
 	})
 }
 

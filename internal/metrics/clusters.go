@@ -38,10 +38,11 @@ var (
 	hostQueriesGauge = newGauge(counted, "hostname_queries_total", "Queries sent to resolve hostnames.")
 	hostErrorsGauge  = newGauge(counted, "hostname_failures_total", "Look-ups of hostnames that no resolver answered.")
 
-	healthAllocsGauge = newGauge(summed, "health_allocations", "Allocations whose checks are polled.")
-	healthAgeGauge    = newGauge(highest, "health_oldest_result_seconds", "Age of the oldest check result.")
-	healthPollsGauge  = newGauge(counted, "health_polls_total", "Polls of an allocation's checks.")
-	healthErrorsGauge = newGauge(counted, "health_poll_failures_total", "Polls that failed.")
+	healthAllocsGauge     = newGauge(summed, "health_allocations", "Allocations whose checks are polled.")
+	healthUnreadableGauge = newGauge(summed, "health_unreadable_allocations", "Allocations whose last poll failed.")
+	healthAgeGauge        = newGauge(highest, "health_oldest_result_seconds", "Age of the oldest check result.")
+	healthPollsGauge      = newGauge(counted, "health_polls_total", "Polls of an allocation's checks.")
+	healthErrorsGauge     = newGauge(counted, "health_poll_failures_total", "Polls that failed.")
 )
 
 // Collector reads the gauges at each scrape, so what a reload removes leaves no series behind.
@@ -105,6 +106,7 @@ func (r Readings) AddHostnames(name string, stats hostnames.Stats) {
 // AddHealth reads a cluster's poller.
 func (r Readings) AddHealth(name string, stats health.Stats) {
 	r.add(healthAllocsGauge, name, "", float64(stats.Allocations))
+	r.add(healthUnreadableGauge, name, "", float64(stats.Unreadable))
 	r.add(healthAgeGauge, name, "", stats.OldestResult.Seconds())
 	r.add(healthPollsGauge, name, "", float64(stats.Polls))
 	r.add(healthErrorsGauge, name, "", float64(stats.Failures))

@@ -3,8 +3,10 @@ package nomadapi
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -25,7 +27,7 @@ func (c *Client) Checks(ctx context.Context, namespace, alloc string) ([]registr
 		return err
 	}})
 	if err != nil {
-		return nil, err
+		return nil, explainChecksError(err)
 	}
 	checks := make([]registry.Check, 0, len(results))
 	for _, r := range results {
@@ -35,4 +37,32 @@ func (c *Client) Checks(ctx context.Context, namespace, alloc string) ([]registr
 	}
 	slices.SortFunc(checks, func(a, b registry.Check) int { return cmp.Compare(a.ID, b.ID) })
 	return checks, nil
+}
+
+// explainChecksError tells a missing allocation from a node that is out of reach
+// ("No path to node"). Both are a 404.
+func explainChecksError(err error) error {
+	switch fault := FaultOf(err); {
+	case fault == Denied:
+		return fmt.Errorf("%w: the token needs read-job in the namespace", err)
+	case fault == NotFound && (strings.Contains(err.Error(), "Unknown allocation") || strings.Contains(err.Error(), "Unknown node")):
+		return fmt.Errorf("%w: %w", registry.ErrUnknownAllocation, err)
+	}
+	return err
+}
+
+// AllocationEnded reports whether the leader has no such allocation, or knows that
+// it no longer runs. It asks for a list, since a read of the allocation itself is
+// a 404 also for a token that may not see it.
+func (c *Client) AllocationEnded(ctx context.Context, namespace, alloc string) (bool, error) {
+	type stub struct{ ID, ClientStatus string }
+	ctx, cancel, query := Read{}.prepare(ctx, namespace)
+	defer cancel()
+	query.Set("prefix", alloc)
+	query.Set("task_states", "false")
+	ended, _, err := readTable(ctx, c, call{endpoint: "allocation", path: "/v1/allocations", query: query}, func(rows []stub) (bool, error) {
+		terminal := []string{api.AllocClientStatusComplete, api.AllocClientStatusFailed, api.AllocClientStatusLost}
+		return !slices.ContainsFunc(rows, func(row stub) bool { return row.ID == alloc && !slices.Contains(terminal, row.ClientStatus) }), nil
+	})
+	return ended, err
 }

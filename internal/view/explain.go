@@ -92,7 +92,7 @@ func (v *View) explainInstances(selector names.Selector, chosen *catalog.Set) []
 			lines = append(lines, fmt.Sprintf("address=%s port=%d job=%s alloc=%s node=%s datacenter=%s cluster=%s: %s",
 				plainText(registration.Address, 80), registration.Port, plainText(registration.Job, 80),
 				plainText(registration.Alloc, 40), plainText(registration.Node, 40), plainText(registration.Datacenter, 64),
-				v.config.Clusters[cluster].Name, plainText(v.verdict(&selector, cluster, instance, chosen), 160)))
+				v.config.Clusters[cluster].Name, plainText(v.verdict(&selector, cluster, instance, chosen), 255)))
 		}
 	}
 	if total > maxExplained {

@@ -1,0 +1,112 @@
+package health
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// lookupTimeout is longer than a poll's, since the leader sends a whole job.
+	lookupTimeout = 5 * time.Second
+	// maxLookupWait is how long a verdict waits for a lookup, queueing included.
+	maxLookupWait = 10 * time.Second
+	// lookupRetry is the wait after a lookup that settled nothing. It doubles up to rareInterval.
+	lookupRetry = 15 * time.Second
+)
+
+// lookup is what the servers are asked about an allocation when its polls leave
+// something open: what its job declares, or whether it has ended.
+type lookup struct {
+	kind requestKind
+	// askedAt is set until the reply.
+	askedAt time.Time
+	retryAt time.Time
+	retry   time.Duration
+
+	ended bool
+	job   *job
+	// checkIDs stands for the results that the job was read for.
+	checkIDs uint64
+}
+
+// underWay reports whether a reply is worth waiting for. It may be called on nil.
+func (l *lookup) underWay(now time.Time) bool {
+	return l != nil && !l.askedAt.IsZero() && now.Sub(l.askedAt) < maxLookupWait
+}
+
+// forgetJobWithout drops a job that an update must have replaced. It may be called on nil.
+func (l *lookup) forgetJobWithout(inst *instance) {
+	if l != nil && l.job != nil && len(l.job.blocksOf(inst)) == 0 {
+		l.job = nil
+	}
+}
+
+// job returns the job that the results came from, or else asks for it and returns nil.
+func (p *poller) job(a *allocation, results *join, now time.Time) *job {
+	if a.lookup != nil && a.lookup.job != nil && a.lookup.checkIDs == results.checkIDs() {
+		return a.lookup.job
+	}
+	if p.ask(a, jobLookup, now) {
+		a.lookup.job, a.lookup.checkIDs = nil, results.checkIDs()
+	}
+	return nil
+}
+
+// hasEnded reports whether the leader has said so, and otherwise asks it.
+func (p *poller) hasEnded(a *allocation, now time.Time) bool {
+	if a.lookup != nil && a.lookup.ended {
+		return true
+	}
+	p.ask(a, endLookup, now)
+	return false
+}
+
+// ask queues a lookup, unless the allocation has one queued or one has just failed.
+func (p *poller) ask(a *allocation, kind requestKind, now time.Time) bool {
+	if a.lookup == nil {
+		a.lookup = &lookup{}
+	}
+	l := a.lookup
+	if !l.askedAt.IsZero() || now.Before(l.retryAt) {
+		return false
+	}
+	l.kind, l.askedAt = kind, now
+	p.lookups = append(p.lookups, a)
+	return true
+}
+
+// nextLookup allows one at a time, which bounds the memory that jobs take.
+func (p *poller) nextLookup() *request {
+	for len(p.lookups) > 0 && !slices.ContainsFunc(p.requests, (*request).isLookup) {
+		a := p.lookups[0]
+		p.lookups[0], p.lookups = nil, p.lookups[1:]
+		if a.watched > 0 {
+			return &request{kind: a.lookup.kind, alloc: a}
+		}
+		a.lookup.askedAt = time.Time{}
+	}
+	return nil
+}
+
+// applyLookup notes the reply, and has the allocation polled again in its light.
+func (p *poller) applyLookup(req *request, now time.Time) {
+	a, l := req.alloc, req.alloc.lookup
+	l.askedAt = time.Time{}
+	switch {
+	case req.err == nil && req.kind == jobLookup:
+		l.job, l.retry = newJob(req.blocks), 0
+	case req.err == nil && req.ended:
+		l.ended = true
+	default:
+		l.retry = min(max(2*l.retry, lookupRetry), rareInterval)
+		l.retryAt = now.Add(l.retry)
+	}
+	if a.watched == 0 {
+		return
+	}
+	if req.err != nil && req.kind == jobLookup {
+		p.warnOfNamespace(req, now, "Cannot read the job of allocation %q in namespace %q: %q. "+
+			"Instances whose check results are ambiguous without it keep their verdict for %s, or are served")
+	}
+	p.expedite(a, priorityRoutine, now)
+}

@@ -1,0 +1,232 @@
+package health
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+)
+
+type service struct {
+	key registry.Key
+	// registrations is the caller's slice, so it costs no memory of ours.
+	registrations []registry.Registration
+}
+
+// node is a Nomad client that has registrations, or on which there is a report.
+type node struct {
+	id string
+	// services has an entry for each registration. It is all that is kept for the
+	// registrations of a node that others poll.
+	services []*service
+	// poller is nil if others poll the node.
+	poller   *poller
+	received *receivedReport
+	// admitted is when we first served each of its latest registrations.
+	admitted map[instanceKey]time.Time
+}
+
+// instanceKey is one registration, from its creation to its end.
+type instanceKey struct {
+	service registry.Key
+	id      string
+	created uint64
+}
+
+func keyOf(service registry.Key, reg *registry.Registration) instanceKey {
+	return instanceKey{service, reg.ID, reg.Created}
+}
+
+// compare leaves out the namespace, which follows from the allocation in the ID.
+func (k instanceKey) compare(other instanceKey) int {
+	if order := strings.Compare(k.id, other.id); order != 0 {
+		return order
+	}
+	return cmp.Or(cmp.Compare(k.created, other.created), strings.Compare(k.service.Service, other.service.Service))
+}
+
+// isIgnored reports whether a tag exempts the registration from its checks.
+func isIgnored(reg *registry.Registration) bool {
+	for name, value := range reg.Settings() {
+		if name == "dns.health" && strings.EqualFold(value, "ignore") {
+			return true
+		}
+	}
+	return false
+}
+
+// Track replaces the registrations of a service; none means that it is gone. The
+// slice is kept, and must never be modified. A registration not seen before is
+// withheld until there is a verdict, unless cold says that it is part of the first load.
+func (m *Monitor) Track(key registry.Key, regs []registry.Registration, cold bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	svc := m.services[key]
+	if svc == nil {
+		svc = &service{key: key}
+		m.services[key] = svc
+	}
+	before, after := trimEqual(svc.registrations, regs)
+	svc.registrations = regs
+	if len(regs) == 0 {
+		delete(m.services, key)
+	}
+
+	left := make(map[instanceKey]*registry.Registration, len(before))
+	for i := range before {
+		left[keyOf(key, &before[i])] = &before[i]
+	}
+	for i := range after {
+		reg := &after[i]
+		if left[keyOf(key, reg)] == nil {
+			m.add(svc, reg, cold)
+			continue
+		}
+		delete(left, keyOf(key, reg))
+		if n := m.nodes[reg.Node]; n != nil && n.poller != nil {
+			n.poller.update(key, reg)
+		}
+	}
+	for _, reg := range left {
+		m.remove(svc, reg)
+	}
+}
+
+// trimEqual cuts off what two lists start and end with alike. After one change
+// to a large service, that is nearly all.
+func trimEqual(a, b []registry.Registration) (_, _ []registry.Registration) {
+	for len(a) > 0 && len(b) > 0 && a[0].Equal(b[0]) {
+		a, b = a[1:], b[1:]
+	}
+	for len(a) > 0 && len(b) > 0 && a[len(a)-1].Equal(b[len(b)-1]) {
+		a, b = a[:len(a)-1], b[:len(b)-1]
+	}
+	return a, b
+}
+
+func (m *Monitor) add(svc *service, reg *registry.Registration, cold bool) {
+	n := m.node(reg.Node)
+	n.services = append(n.services, svc)
+	isNew := !cold && !isIgnored(reg)
+	if n.poller != nil {
+		m.startPolling(n, svc, reg, isNew)
+	} else if isNew {
+		m.await(n, keyOf(svc.key, reg))
+	}
+}
+
+func (m *Monitor) remove(svc *service, reg *registry.Registration) {
+	delete(m.awaited, keyOf(svc.key, reg))
+	n := m.nodes[reg.Node]
+	if n == nil {
+		return
+	}
+	if i := slices.Index(n.services, svc); i >= 0 {
+		n.services = slices.Delete(n.services, i, i+1)
+	}
+	if n.poller != nil {
+		n.poller.remove(svc.key, reg)
+	}
+	m.dropIfUnused(n)
+}
+
+// startPolling starts from the best that is known of a registration.
+func (m *Monitor) startPolling(n *node, svc *service, reg *registry.Registration, isNew bool) {
+	key := keyOf(svc.key, reg)
+	v, known := m.inherited[key]
+	if !known {
+		v, known = n.received.verdict(key)
+	}
+	_, awaited := m.awaited[key]
+	if !known && (isNew || awaited) {
+		v = verdict{reason: reasonNew, newSince: time.Now()}
+	}
+	delete(m.inherited, key)
+	delete(m.awaited, key)
+	n.poller.add(svc, reg, v)
+}
+
+func (m *Monitor) node(id string) *node {
+	n := m.nodes[id]
+	if n == nil {
+		n = &node{id: id, poller: m.pollerFor(id)}
+		m.nodes[id] = n
+	}
+	return n
+}
+
+func (m *Monitor) dropIfUnused(n *node) {
+	if len(n.services) == 0 && n.received == nil {
+		delete(m.nodes, n.id)
+	}
+}
+
+// pollerFor returns nil for a node that others poll.
+func (m *Monitor) pollerFor(node string) *poller {
+	switch {
+	case node != "" && node == m.opts.LocalNode:
+		return m.pollers[len(m.pollers)-1]
+	case !m.opts.Shared || m.covers != nil && m.covers(node):
+		return m.pollers[0]
+	}
+	return nil
+}
+
+// registrations yields those on the node.
+func (n *node) registrations(yield func(*service, *registry.Registration) bool) {
+	seen := map[*service]bool{}
+	for _, svc := range n.services {
+		if seen[svc] {
+			continue
+		}
+		seen[svc] = true
+		for i := range svc.registrations {
+			if svc.registrations[i].Node == n.id && !yield(svc, &svc.registrations[i]) {
+				return
+			}
+		}
+	}
+}
+
+// Cover implements registry.Checker.
+func (m *Monitor) Cover(covers func(node string) bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.covers = covers
+	for _, n := range m.nodes {
+		switch p := m.pollerFor(n.id); {
+		case p == n.poller:
+		case p == nil:
+			m.handOver(n)
+		default:
+			m.takeOver(n, p)
+		}
+	}
+}
+
+func (m *Monitor) takeOver(n *node, p *poller) {
+	n.poller = p
+	for svc, reg := range n.registrations {
+		m.startPolling(n, svc, reg, false)
+	}
+	m.setReceived(n, nil)
+	m.markUnreported(n.id)
+}
+
+// handOver keeps our last verdicts until the node's next poller reports.
+func (m *Monitor) handOver(n *node) {
+	last := m.report(n.id)
+	for svc, reg := range n.registrations {
+		n.poller.remove(svc.key, reg)
+	}
+	n.poller, n.admitted = nil, nil
+	m.markServices(last.Verdicts)
+	if n.received != nil {
+		m.markServices(n.received.Verdicts)
+	} else if len(last.Verdicts) > 0 {
+		n.received = &receivedReport{Report: last}
+		m.startAging(n.received, time.Now())
+	}
+}
