@@ -74,7 +74,7 @@ bench: build bin/stock/coredns
 	$(BENCH) -chart docs/bench.svg compare kinds
 
 bench-scale: build
-	$(BENCH) scale sizing
+	$(BENCH) growth footprint churn scale sizing
 
 bench-settings: build
 	$(BENCH) settings

@@ -18,11 +18,14 @@ import (
 func TestEveryExperimentRunsAndReports(t *testing.T) {
 	t.Parallel()
 	lastRows := map[string]string{
-		"compare":  "Memory and freshness",
-		"kinds":    "from 1,000 instances",
-		"settings": "GOGC=400",
-		"scale":    "random names",
-		"sizing":   "Read a service",
+		"compare":   "Memory and freshness",
+		"kinds":     "from 1,000 instances",
+		"settings":  "GOGC=400",
+		"scale":     "random names",
+		"footprint": "After the transfer",
+		"growth":    "Refresh of a hostname",
+		"churn":     "Without the large service",
+		"sizing":    "Read a service",
 	}
 	for name, experiment := range experiments {
 		t.Run(name, func(t *testing.T) {

@@ -39,14 +39,19 @@ type bench struct {
 
 	// stock is the path of an unmodified CoreDNS, and chart that of the SVG to write.
 	stock, chart string
+	// binary is another release to measure in place of bin/coredns.
+	binary string
 }
 
 var experiments = map[string]func(*bench){
-	"compare":  (*bench).compare,
-	"kinds":    (*bench).kinds,
-	"settings": (*bench).settings,
-	"scale":    (*bench).scale,
-	"sizing":   (*bench).sizing,
+	"compare":   (*bench).compare,
+	"kinds":     (*bench).kinds,
+	"settings":  (*bench).settings,
+	"scale":     (*bench).scale,
+	"footprint": (*bench).footprint,
+	"growth":    (*bench).growth,
+	"churn":     (*bench).churn,
+	"sizing":    (*bench).sizing,
 }
 
 func main() {
@@ -56,6 +61,7 @@ func main() {
 	flag.DurationVar(&b.burst, "burst", 200*time.Millisecond, "length of one run of dnsperf")
 	flag.IntVar(&b.watchers, "watchers", 200, "number of watchers, for sizing")
 	flag.StringVar(&b.stock, "stock", "bin/stock/coredns", "an unmodified CoreDNS, for compare")
+	flag.StringVar(&b.binary, "binary", "", "another build of the plugin, for footprint and churn")
 	flag.StringVar(&b.chart, "chart", "", "SVG file for compare to draw")
 	flag.Usage = func() {
 		fmt.Fprintf(os.Stderr, "usage: bench [flags] EXPERIMENT...\nexperiments: %v\n", slices.Sorted(maps.Keys(experiments)))

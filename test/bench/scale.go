@@ -68,15 +68,9 @@ func (b *bench) scale() {
 		})
 	}
 	b.table("Scale", rows...)
-	queries, names := ratios(cpuOf, large.speed, small.speed), b.services*randomNamesPerService
-	b.table("The large record set", []string{"Figure", "Target", "Result"},
-		atMost(1024).row("Heap, bytes a registration", series{large.heap}),
-		atMost(1.5).row("CPU for an A query, against a tenth of the size", queries[0]),
-		atMost(1.5).row("CPU for an SRV query, against a tenth of the size", queries[1]),
-		atMost(1.5).row("CPU for an update, against a tenth of the size", large.update.over(small.update)),
-		// Remembering anything at all of a name would take 8 bytes.
-		atMost(1).row(fmt.Sprintf("Heap, bytes for each of %s random names", figure(float64(names))), series{b.heapPerRandomName(large, names)}),
-	)
+	names := b.services * randomNamesPerService
+	b.table("The large record set", []string{"Figure", "Result"},
+		[]string{fmt.Sprintf("Heap, bytes for each of %s random names", figure(float64(names))), figure(b.heapPerRandomName(large, names))})
 }
 
 // timeUpdates runs the record set alone, in this process. The time includes the garbage collector's.

@@ -1,0 +1,150 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/corednsnomad/coredns-nomad/internal/nomadtest"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/test/rig"
+)
+
+const (
+	// smallServices, times -services, is the size of the smaller registry. Services of two
+	// instances are the shape that costs the most for each registration.
+	smallServices = 5
+	pairSize      = 2
+	nodeCount     = 1000
+	// loadPatience is for a first load, which reads every service.
+	loadPatience = 10 * time.Minute
+)
+
+func nodeID(n int) string { return fmt.Sprintf("%08x-0000-4000-8000-000000000000", n%nodeCount) }
+
+// spreadService has its instances in dc1 and dc2 by turns, at addresses from the given number on.
+func spreadService(name string, first, size int) registry.Service {
+	source := registry.Service{Key: registry.Key{Namespace: "default", Service: name}}
+	for n := first; n < first+size; n++ {
+		alloc := newUUID()
+		source.Registrations = append(source.Registrations, registry.Registration{
+			ID: "_nomad-task-" + alloc + "-group-backend-" + name + "-http", Job: "job-" + name, Alloc: alloc,
+			Node: nodeID(n), Datacenter: fmt.Sprint("dc", 1+n%2), Tags: []string{"http", [...]string{"blue", "green"}[n%2]},
+			Address: fmt.Sprintf("10.%d.%d.%d", n>>16, n>>8&255, n&255), Port: servicePort,
+		})
+	}
+	return source
+}
+
+// pairs returns the services svc-0, svc-1 and so on.
+func pairs(count int) []registry.Service {
+	services := make([]registry.Service, count)
+	for s := range services {
+		services[s] = spreadService(fmt.Sprint("svc-", s), pairSize*(s+1), pairSize)
+	}
+	return services
+}
+
+func (b *bench) startFakeNomadWith(services ...registry.Service) (*nomadtest.Cluster, string) {
+	cluster, url := b.startFakeNomad(nil)
+	for _, s := range services {
+		cluster.Set(s.Key.Namespace, s.Key.Service, s.Registrations...)
+	}
+	return cluster, url
+}
+
+var collectorSetting = regexp.MustCompile(`(GOGC|GOMEMLIMIT) *= "(\w+)"`)
+
+// jobEnvironment returns the garbage collector's settings in the shipped job, unless ours has others.
+func (b *bench) jobEnvironment() (env []string) {
+	job, err := os.ReadFile(rig.RepoPath(b, "deploy/coredns.nomad.hcl"))
+	rig.Must(b, err)
+	for _, match := range collectorSetting.FindAllStringSubmatch(string(job), -1) {
+		env = append(env, match[1]+"="+cmp.Or(os.Getenv(match[1]), match[2]))
+	}
+	if len(env) != 2 {
+		b.Fatalf("the job sets %q, expected GOGC and GOMEMLIMIT", env)
+	}
+	return env
+}
+
+// footprint runs the binary as the shipped job does, on a registry and on one of ten times its size.
+func (b *bench) footprint() {
+	rows := [][]string{{""}}
+	for _, factor := range []int{1, scaleFactor} {
+		count, row := b.services*smallServices*factor, 0
+		rows[0] = append(rows[0], figure(float64(count*pairSize))+" registrations")
+		b.scoped(func(b *bench) {
+			b.measureFootprint(count, func(what string, value float64) {
+				b.Logf("%s: %s", what, figure(value))
+				row++
+				if row == len(rows) {
+					rows = append(rows, []string{what})
+				}
+				rows[row] = append(rows[row], figure(value))
+			})
+		})
+	}
+	b.table(fmt.Sprint("The binary, with services of two instances, a state file and ", b.jobEnvironment()), rows...)
+}
+
+func (b *bench) measureFootprint(count int, report func(what string, value float64)) {
+	services := pairs(count)
+	cluster, url := b.startFakeNomadWith(services...)
+	stateFile, profiler := filepath.Join(rig.Dir(b), "nomad.state"), rig.Loopback(rig.Port(b))
+	stanza := nomadStanza(url, "state "+stateFile, "locality near node="+nodeID(0)+" dc1 home")
+	coreDNS := rig.NewCoreDNS(b, rig.CoreDNSOptions{
+		Binary: b.binary, Env: b.jobEnvironment(),
+		Corefile: "nomad:{{.Port}} {\nbind 127.0.0.1\nprometheus {{.Metrics}}\npprof " + profiler + "\ntransfer {\nto *\n}\n" + stanza + "\n}\n",
+	})
+	start := func() {
+		coreDNS.Start(b)
+		rig.Within(b, loadPatience, func() error {
+			reply, err := coreDNS.Lookup("nomad", dns.TypeSOA)
+			if err == nil && rig.ExtendedError(reply) != nil {
+				return fmt.Errorf("not ready: %v", rig.ExtendedError(reply))
+			}
+			return err
+		})
+	}
+
+	start()
+	report("First start: CPU, s", b.cpuTime(coreDNS.PID()).Seconds())
+	rig.Within(b, loadPatience, func() error {
+		_, err := os.Stat(stateFile)
+		return err
+	})
+	report("First start: peak memory, MiB", b.peakMemory(coreDNS.PID()))
+	report("Live heap, MiB", inspectedServer{profiler: profiler}.liveHeap(b)/mebibyte)
+	coreDNS.Stop(b)
+
+	start()
+	report("Start from the state file: CPU, s", b.cpuTime(coreDNS.PID()).Seconds())
+	report("Start from the state file: peak memory, MiB", b.peakMemory(coreDNS.PID()))
+
+	before := b.cpuTime(coreDNS.PID())
+	report("Transfer: records", float64(b.transfer(coreDNS.Addr)))
+	report("Transfer: CPU, s", (b.cpuTime(coreDNS.PID()) - before).Seconds())
+	changed := replaceOne(services[0].Registrations, 1)
+	cluster.Set("default", services[0].Key.Service, changed...)
+	coreDNS.Await(b, changed[0].Alloc+".alloc.default.nomad", dns.TypeA, changed[0].Address)
+	report("After the transfer and a change: peak memory, MiB", b.peakMemory(coreDNS.PID()))
+}
+
+const mebibyte = 1 << 20
+
+// transfer returns the number of records in the zone.
+func (b *bench) transfer(address string) (records int) {
+	envelopes, err := (&dns.Transfer{ReadTimeout: loadPatience}).In(new(dns.Msg).SetAxfr("nomad."), address)
+	rig.Must(b, err)
+	for envelope := range envelopes {
+		rig.Must(b, envelope.Error)
+		records += len(envelope.RR)
+	}
+	return records
+}
