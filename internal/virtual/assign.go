@@ -50,8 +50,9 @@ type assigner struct {
 
 type claimant struct {
 	candidates [2]netip.Addr
-	// since is the Raft index of the oldest registration when the service was first seen.
-	since uint64
+	// since is the Raft index of the oldest registration when the service was first
+	// seen, and newest that of the newest now. Both are 0 for one known only from inherited rules.
+	since, newest uint64
 }
 
 // claims is the state of one address.
@@ -95,7 +96,7 @@ func newAssigner(prefix netip.Prefix, inherited rules, now time.Time) *assigner 
 		case !slices.Contains(own[:], address): // The range has changed.
 			a.reserve(address, now.Add(reserveFor))
 		case !a.has(rule.holder):
-			a.enter(rule.holder, 0)
+			a.enter(rule.holder)
 		}
 	}
 	slices.SortFunc(a.expiries, func(x, y expiry) int { return x.at.Compare(y.at) })
@@ -120,27 +121,31 @@ func (a *assigner) reserve(address netip.Addr, until time.Time) {
 	a.expiries = append(a.expiries, expiry{address, until})
 }
 
-func (a *assigner) enter(key registry.Key, since uint64) {
-	a.services[key] = claimant{candidates(a.prefix, key), since}
+func (a *assigner) enter(key registry.Key) {
+	a.services[key] = claimant{candidates: candidates(a.prefix, key)}
 	for _, address := range a.services[key].candidates {
 		claims := a.touch(address)
 		claims.candidateOf = append(claims.candidateOf, key)
 	}
 }
 
-// add notes that a service exists. It is safe to repeat.
-func (a *assigner) add(key registry.Key, since uint64, now time.Time) {
-	if a.has(key) {
-		return
+// add notes that a service exists, with the Raft indexes of its oldest and newest registration.
+func (a *assigner) add(key registry.Key, oldest, newest uint64, now time.Time) {
+	if seen := a.services[key].newest; seen != 0 && oldest > seen {
+		a.remove(key, now) // No registration has lasted, so other nodes may have seen it gone.
 	}
-	a.enter(key, since)
-	for _, address := range a.services[key].candidates {
-		// Another node may have seen the two in the other order.
-		claims := a.addresses[address]
-		if claims.held() && since <= a.services[claims.holder].since {
-			a.reserve(address, now.Add(reserveFor))
+	if !a.has(key) {
+		a.enter(key)
+	}
+	service := a.services[key]
+	if service.since == 0 {
+		service.since = oldest
+		for _, address := range service.candidates {
+			a.touch(address)
 		}
 	}
+	service.newest = newest
+	a.services[key] = service
 }
 
 // remove notes that a service is gone. It is safe to repeat.
@@ -164,6 +169,9 @@ func (a *assigner) settle(now time.Time) (addresses []netip.Addr, services []reg
 	a.expire(now)
 	affected := map[registry.Key]bool{}
 	for address := range a.touched {
+		if a.contested(a.addresses[address]) {
+			a.reserve(address, now.Add(reserveFor))
+		}
 		for _, key := range a.addresses[address].candidateOf {
 			affected[key] = true
 		}
@@ -182,6 +190,14 @@ func (a *assigner) settle(now time.Time) (addresses []netip.Addr, services []reg
 	}
 	a.touched = map[netip.Addr]bool{} // A cleared map would take as long to walk as a full one.
 	return addresses, slices.Collect(maps.Keys(affected))
+}
+
+// contested reports whether another node may have given the address to another service.
+func (a *assigner) contested(c *claims) bool {
+	return c.held() && slices.ContainsFunc(c.candidateOf, func(rival registry.Key) bool {
+		since := a.services[rival].since
+		return rival != c.holder && since != 0 && since <= a.services[c.holder].since
+	})
 }
 
 func (a *assigner) expire(now time.Time) {

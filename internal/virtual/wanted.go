@@ -105,7 +105,8 @@ func (w *wanted) replan(ctx context.Context, key registry.Key, service view.Serv
 		delete(w.plans, key)
 		return
 	}
-	w.assigner.add(key, oldestIndex(service), now)
+	oldest, newest := indexRange(service)
+	w.assigner.add(key, oldest, newest, now)
 	w.plans[key] = w.planner.plan(service, w.routesOf(key))
 	for _, address := range w.assigner.heldBy(key) {
 		w.changedAddresses[address] = true
@@ -123,12 +124,13 @@ func allocationsOn(node string, service view.Service) []string {
 	return slices.Compact(ids)
 }
 
-func oldestIndex(service view.Service) uint64 {
-	oldest := uint64(math.MaxUint64)
+func indexRange(service view.Service) (oldest, newest uint64) {
+	oldest = math.MaxUint64
 	for _, instance := range service.Instances {
 		oldest = min(oldest, instance.Registration.Created)
+		newest = max(newest, instance.Registration.Created)
 	}
-	return oldest
+	return oldest, newest
 }
 
 func (w *wanted) routesOf(key registry.Key) routes {

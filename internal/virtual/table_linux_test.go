@@ -1,0 +1,320 @@
+package virtual
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/google/nftables"
+	"golang.org/x/sys/unix"
+
+	"github.com/corednsnomad/coredns-nomad/test/rig"
+)
+
+// isolated runs the test in a network namespace of its own, where all of 10.0.0.0/8 is local.
+func isolated(t *testing.T) bool {
+	t.Parallel()
+	if !rig.Isolated(t) {
+		return false
+	}
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
+	rig.Must(t, err)
+	defer func() { _ = unix.Close(socket) }()
+	request, err := unix.NewIfreq("lo:1")
+	rig.Must(t, err)
+	rig.Must(t, request.SetInet4Addr([]byte{10, 0, 0, 1}))
+	rig.Must(t, unix.IoctlIfreq(socket, unix.SIOCSIFADDR, request))
+	return true
+}
+
+// serve answers every byte, over TCP and UDP, with its own address.
+func serve(t *testing.T, addresses ...string) {
+	for _, address := range addresses {
+		tcp, err := net.Listen("tcp", address)
+		rig.Must(t, err)
+		udp, err := net.ListenPacket("udp", address)
+		rig.Must(t, err)
+		t.Cleanup(func() { rig.Must(t, errors.Join(tcp.Close(), udp.Close())) })
+		go func() {
+			for conn, err := tcp.Accept(); err == nil; conn, err = tcp.Accept() {
+				go answerBytes(conn, address)
+			}
+		}()
+		go func() {
+			for _, from, err := udp.ReadFrom([]byte{0}); err == nil; _, from, err = udp.ReadFrom([]byte{0}) {
+				_, _ = udp.WriteTo([]byte(address), from)
+			}
+		}()
+	}
+}
+
+func answerBytes(conn net.Conn, address string) {
+	defer conn.Close()
+	for _, err := conn.Read([]byte{0}); err == nil; _, err = conn.Read([]byte{0}) {
+		_, _ = io.WriteString(conn, address)
+	}
+}
+
+func ask(conn net.Conn) (string, error) {
+	_ = conn.SetDeadline(time.Now().Add(10 * time.Second))
+	if _, err := conn.Write([]byte{0}); err != nil {
+		return "", err
+	}
+	reply := make([]byte, 64)
+	n, err := conn.Read(reply)
+	return string(reply[:n]), err
+}
+
+// reach returns who answers a new connection, or "refused".
+func reach(network string, address netip.Addr, port uint16) string {
+	conn, err := net.DialTimeout(network, netip.AddrPortFrom(address, port).String(), 10*time.Second)
+	who := ""
+	if err == nil {
+		defer conn.Close()
+		who, err = ask(conn)
+	}
+	switch {
+	case errors.Is(err, unix.ECONNREFUSED), errors.Is(err, unix.EPERM): // The node's own UDP is told at once.
+		return "refused"
+	case err != nil:
+		return err.Error()
+	}
+	return who
+}
+
+func awaitReach(t *testing.T, r *Router, name string, port uint16, want string) (address netip.Addr) {
+	t.Helper()
+	rig.Eventually(t, func() error {
+		address, _, _ = r.Address(keyOf(name))
+		if got := reach("tcp", address, port); got != want {
+			return fmt.Errorf("%s:%d reaches %s, want %s: %q", name, port, got, want, r.Explain(keyOf(name)))
+		}
+		return nil
+	})
+	return address
+}
+
+func TestKernelSendsConnectionsAsPlanned(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	serve(t, "10.0.0.1:2001", "10.0.0.2:2002", "0.0.0.0:7")
+	w := newWorld(t, "")
+	w.register(
+		serviceOf("db", "10.0.0.1:2001"),
+		serviceOf("tied", "10.0.0.1:2001 dns.port=80", "10.0.0.2:2002 dns.port=443"),
+		serviceOf("weighted", "10.0.0.1:2001 dns.weight=3", "10.0.0.2:2002"),
+		serviceOf("v6", "[fd00::1]:80"))
+	r, _ := w.start(newTable(testRange), testRange)
+	db, tied, v6 := awaitReach(t, r, "db", 1, "10.0.0.1:2001"), awaitReach(t, r, "tied", 80, "10.0.0.1:2001"), awaitReach(t, r, "v6", 7, "refused")
+	for _, network := range []string{"tcp", "udp"} {
+		expect(t, network+" to any port", reach(network, db, 65535), "10.0.0.1:2001")
+		expect(t, network+" to a tied port", reach(network, tied, 443), "10.0.0.2:2002")
+		expect(t, network+" to another port", reach(network, tied, 7), "refused")
+		expect(t, network+" with no instance", reach(network, v6, 7), "refused")
+		expect(t, network+" to an unassigned address", reach(network, testRange.Addr().Next(), 7), "refused")
+	}
+	expect(t, "outside the range", reach("tcp", testRange.Addr().Prev(), 7), "0.0.0.0:7")
+
+	weighted, _, _ := r.Address(keyOf("weighted"))
+	counts := map[string]int{}
+	for range 1000 {
+		counts[reach("tcp", weighted, 80)]++
+	}
+	// Seven standard deviations.
+	if light := counts["10.0.0.2:2002"]; len(counts) != 2 || light < 154 || light > 346 {
+		t.Errorf("weights of 3 and 1 gave %v", counts)
+	}
+}
+
+func TestKernelForgetsUDPFlowsToAnInstanceThatLeft(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	serve(t, "10.0.0.1:2001", "10.0.0.2:2002")
+	w := newWorld(t, "")
+	w.register(serviceOf("db", "10.0.0.1:2001"))
+	r, _ := w.start(newTable(testRange), testRange)
+	address := netip.AddrPortFrom(awaitReach(t, r, "db", 53, "10.0.0.1:2001"), 53).String()
+	awaitAnswer := func(conn net.Conn, want string) {
+		t.Helper()
+		rig.Eventually(t, func() error {
+			if got, err := ask(conn); got != want {
+				return errors.Join(fmt.Errorf("%s answers, want %s", got, want), err)
+			}
+			return nil
+		})
+	}
+	udp, err := net.Dial("udp", address)
+	rig.Must(t, err)
+	tcp, err := net.Dial("tcp", address)
+	rig.Must(t, err)
+	// Twice, since the first sweep is that of the whole table.
+	for _, next := range []string{"10.0.0.1:2001", "10.0.0.2:2002", "10.0.0.1:2001", "10.0.0.2:2002"} {
+		w.register(serviceOf("db", next))
+		awaitAnswer(udp, next)
+	}
+	awaitAnswer(tcp, "10.0.0.1:2001")
+}
+
+func TestKernelRefusesNoConnectionDuringChangesAndRestarts(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	endpoints := []string{"10.0.0.1:2001", "10.0.0.2:2002", "10.0.0.3:2003"}
+	serve(t, endpoints...)
+	w := newWorld(t, "")
+	w.register(serviceOf("db", endpoints[0]))
+	r, stop := w.start(newTable(testRange), testRange)
+	db := awaitReach(t, r, "db", 80, endpoints[0])
+
+	var done atomic.Bool
+	var load sync.WaitGroup
+	defer load.Wait()
+	defer done.Store(true)
+	load.Go(func() {
+		for !done.Load() {
+			if got := reach("tcp", db, 80); !slices.Contains(endpoints, got) {
+				t.Errorf("a connection got %s", got)
+			}
+			time.Sleep(200 * time.Microsecond) // Or the ports would run out.
+		}
+	})
+	for round := range 30 {
+		w.register(serviceOf("db", endpoints...))
+		awaitReach(t, r, "db", 80, endpoints[round%3])
+		stop()
+		w.register(serviceOf("db", endpoints[(round+1)%3]))
+		r, stop = w.start(newTable(testRange), testRange)
+		if address, problem, _ := r.Address(keyOf("db")); address != db {
+			t.Fatalf("a new router begins with %v: %s", address, problem)
+		}
+		rig.Eventually(t, func() error {
+			if lines := r.Explain(keyOf("db")); !strings.HasSuffix(lines[1], endpoints[(round+1)%3]+" (100%)") {
+				return fmt.Errorf("%q", lines)
+			}
+			return nil
+		})
+	}
+}
+
+func randomRule(random *rand.Rand) rule {
+	made := rule{holder: keyOf(strings.Repeat("s", 1+random.IntN(63))), routes: routes{}}
+	switch random.IntN(8) {
+	case 0:
+		return rule{}
+	case 1:
+		made.reservedUntil = time.Unix(1800000000+random.Int64N(9), 0)
+		return made
+	}
+	for _, port := range [][]uint16{{anyPort}, {anyPort}, {80}, {80, 443}}[random.IntN(4)] {
+		for range random.IntN(5) {
+			to := target{endpoint: netip.AddrPortFrom(nthAddress(netip.MustParsePrefix("10.0.0.0/8"), random.Uint64N(3)), 2000)}
+			if random.IntN(4) == 0 {
+				to.local = localInstance{"0a1b2c3d-0000-4000-8000-00000000000f", netip.MustParseAddrPort("10.0.0.9:31000")}
+			}
+			made.routes[port] = append(made.routes[port], to)
+		}
+	}
+	return made
+}
+
+func TestKernelHoldsWhatWasWritten(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	const addresses = 2 * elementsPerMessage
+	random, ours, written := rand.New(rand.NewPCG(1, 2)), newTable(testRange), rules{}
+	defer ours.close()
+	rig.Must(t, ours.replace(nil))
+	for round, size := range []int{addresses, 1, 2, 5, 20, 1, addresses, 3, 0} {
+		changes := rules{}
+		for _, n := range random.Perm(addresses)[:size] {
+			changes[nthAddress(testRange, uint64(n))] = randomRule(random)
+		}
+		if size == 0 {
+			for address := range written {
+				changes[address] = rule{}
+			}
+		}
+		rig.Must(t, ours.update(written, changes))
+		maps.Copy(written, changes)
+		maps.DeleteFunc(written, func(_ netip.Addr, r rule) bool { return r.free() })
+
+		read, err := ours.read()
+		rig.Must(t, err)
+		same := func(a, b rule) bool { return a.sameHolder(b) && slices.Equal(slotTexts(a), slotTexts(b)) }
+		if !maps.EqualFunc(read, written, same) || !ours.intact() {
+			t.Fatalf("round %d: read %d rules that are not the %d written", round, len(read), len(written))
+		}
+	}
+	chains, err := ours.conn.ListChains()
+	rig.Must(t, err)
+	expect(t, "chains of an empty table", len(chains), 7)
+}
+
+func slotTexts(r rule) (texts []string) {
+	for port, slots := range r.routes {
+		for _, slot := range slots {
+			texts = append(texts, fmt.Sprint(port, slot.endpoint, slot.local.alloc, slot.local.registered))
+		}
+	}
+	slices.Sort(texts)
+	return texts
+}
+
+func TestKernelRulesComeBackAndGoOnlyWhenUnused(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	serve(t, "10.0.0.1:2001")
+	w := newWorld(t, "")
+	RemoveRules(w)
+	expect(t, "lines logged with no table", len(w.logged), 0)
+
+	w.register(serviceOf("db", "10.0.0.1:2001"))
+	r, stop := w.start(newTable(testRange), testRange)
+	db := awaitReach(t, r, "db", 80, "10.0.0.1:2001")
+	other, ours := &nftables.Conn{}, newTable(testRange)
+	for _, damage := range []func(){
+		other.FlushRuleset,
+		func() { other.FlushTable(ours.table) },
+		func() { rig.Must(t, ours.replace(nil)) },
+	} {
+		damage()
+		rig.Must(t, other.Flush())
+		awaitReach(t, r, "db", 80, "10.0.0.1:2001")
+	}
+
+	other.AddTable(&nftables.Table{Family: nftables.TableFamilyIPv4, Name: "theirs"})
+	rig.Must(t, other.Flush())
+	RemoveRules(w)
+	stop()
+	expect(t, "after the router has stopped", reach("tcp", db, 80), "10.0.0.1:2001")
+	expect(t, "removals beside a router", w.countLogged("Removed"), 0)
+	RemoveRules(w)
+	tables, err := other.ListTables()
+	if err != nil || len(tables) != 1 || tables[0].Name != "theirs" {
+		t.Errorf("after the removal: %v, %v", tables, err)
+	}
+}
+
+func TestRangeMustNotOverlapTheNodesNetworks(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	_, err := New(Options{Range: testRange})
+	if err == nil || !strings.Contains(err.Error(), "overlaps this node's network 10.0.0.1/8") {
+		t.Errorf("got %v", err)
+	}
+}
