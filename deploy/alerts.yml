@@ -83,3 +83,30 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of the check polls from {{ $labels.instance }} fail"
           description: After 5 minutes without a result, an instance is served whatever its health.
+
+      - alert: NomadDNSVirtualRulesFailing
+        expr: coredns_nomad_virtual_rules_failing > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot write the rules of virtual addresses"
+          description: Connections from that node go to the instances of the last write, or nowhere. The log has the cause.
+
+      - alert: NomadDNSVirtualAddressMissing
+        expr: max without (instance, state) (coredns_nomad_virtual_services{state="no_address"}) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Services for which the range has no virtual address: {{ $value }}"
+          description: The log names them. Give the option virtual a larger range.
+
+      - alert: NomadDNSVirtualMappingsUnread
+        expr: coredns_nomad_virtual_unread_allocations > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has not read the port mapping of some of its allocations: {{ $value }}"
+          description: Their virtual addresses may refuse clients on the same node. The log has the cause.

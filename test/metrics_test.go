@@ -103,6 +103,9 @@ func TestMetrics(t *testing.T) {
 	t.Run("include all that the alerts select", func(t *testing.T) {
 		scrape := server.Scrape(t)
 		for _, selector := range repoFileMatches(t, "deploy/alerts.yml", `(coredns_\w+)(?:\{(.*?)\})?`) {
+			if strings.HasPrefix(selector[1], prefix+"virtual_") {
+				continue // They need a kernel to write to, so the lab checks them.
+			}
 			exported := scrape[selector[1]]
 			if len(exported) == 0 {
 				t.Errorf("%s is not exported", selector[1])

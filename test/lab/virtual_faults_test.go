@@ -102,6 +102,7 @@ func (l *virtualLab) testUnwritableRules(t *testing.T) {
 	owner.Kill(t)
 	awaitReach(t, m, virtualAddress(t, m, "db", "shop"), "db-shop")
 	awaitMetric(t, m, `virtual_rules_failing{cluster="home"} 0`)
+	awaitMetric(t, m, `virtual_unread_allocations{cluster="home"} 0`)
 }
 
 func (l *virtualLab) testRemoval(t *testing.T) {

@@ -174,3 +174,54 @@ tests:
             exp_annotations:
               summary: "50% of the check polls from a fail"
               description: After 5 minutes without a result, an instance is served whatever its health.
+
+  - name: virtual rules that stay unwritten fire, one failed write does not
+    interval: 1m
+    input_series:
+      - series: 'coredns_nomad_virtual_rules_failing{instance="a", cluster="home"}'
+        values: 0 1 1 1
+      - series: 'coredns_nomad_virtual_rules_failing{instance="b", cluster="home"}'
+        values: 0 0 1 0
+    alert_rule_test:
+      - alertname: NomadDNSVirtualRulesFailing
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: a, cluster: home, severity: critical}
+            exp_annotations:
+              summary: a cannot write the rules of virtual addresses
+              description: Connections from that node go to the instances of the last write, or nowhere. The log has the cause.
+
+  - name: a full range fires once for all nodes
+    interval: 1m
+    input_series:
+      - series: 'coredns_nomad_virtual_services{instance="a", cluster="home", state="no_address"}'
+        values: 1x10
+      - series: 'coredns_nomad_virtual_services{instance="b", cluster="home", state="no_address"}'
+        values: 2x10
+      - series: 'coredns_nomad_virtual_services{instance="b", cluster="home", state="refused"}'
+        values: 9x10
+    alert_rule_test:
+      - {alertname: NomadDNSVirtualAddressMissing, eval_time: 4m, exp_alerts: []}
+      - alertname: NomadDNSVirtualAddressMissing
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {cluster: home, severity: warning}
+            exp_annotations:
+              summary: "Services for which the range has no virtual address: 2"
+              description: The log names them. Give the option virtual a larger range.
+
+  - name: a port mapping that stays unread fires, a deployment does not
+    interval: 1m
+    input_series:
+      - series: 'coredns_nomad_virtual_unread_allocations{instance="a", cluster="home"}'
+        values: 1x10
+      - series: 'coredns_nomad_virtual_unread_allocations{instance="b", cluster="home"}'
+        values: 2 2 0 1 0 3 1 0 1 2 1
+    alert_rule_test:
+      - alertname: NomadDNSVirtualMappingsUnread
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: a, cluster: home, severity: warning}
+            exp_annotations:
+              summary: "a has not read the port mapping of some of its allocations: 1"
+              description: Their virtual addresses may refuse clients on the same node. The log has the cause.
