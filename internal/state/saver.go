@@ -82,7 +82,7 @@ func (s *Saver) saveIfDue(force bool) bool {
 }
 
 func savesAlike(a, b *catalog.Snapshot) bool {
-	return a.Version == b.Version && a.Status.Loaded == b.Status.Loaded &&
+	return a.Version == b.Version && a.Status.Loaded == b.Status.Loaded && a.Status.NodesLoaded == b.Status.NodesLoaded &&
 		a.Status.StaleSince.Equal(b.Status.StaleSince) && a.Status.Scope.Equal(&b.Status.Scope)
 }
 

@@ -6,15 +6,19 @@
 package state
 
 import (
+	"bufio"
 	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/textfile"
@@ -23,7 +27,7 @@ import (
 const (
 	formatName = "coredns-nomad-state"
 	version    = 1
-	// maxSize holds about three million registrations.
+	// maxSize holds about three million registrations. It bounds time; memory has its own limit.
 	maxSize = 1 << 30
 )
 
@@ -48,57 +52,89 @@ type header struct {
 	SHA256  string `json:"sha256"`
 }
 
-func checksum(body []byte) string {
-	sum := sha256.Sum256(body)
-	return hex.EncodeToString(sum[:])
+// bodyHash is the SHA-256 of what is written to it, up to the last closing brace:
+// an editor may have changed the line's end.
+type bodyHash struct {
+	hash hash.Hash
+	sum  []byte
+	size int64
+}
+
+func (h *bodyHash) Write(p []byte) (int, error) {
+	end := bytes.LastIndexByte(p, '}') + 1
+	if end > 0 {
+		h.hash.Write(p[:end])
+		h.sum = h.hash.Sum(h.sum[:0])
+	}
+	h.hash.Write(p[end:])
+	h.size += int64(len(p))
+	return len(p), nil
 }
 
 // Load reads a state file. The error for a missing one is fs.ErrNotExist.
 func Load(path string) (File, error) {
-	text, err := textfile.Read(path, maxSize)
+	// The record set that is built from the data takes about as much again.
+	return load(path, debug.SetMemoryLimit(-1)/3)
+}
+
+func load(path string, memoryLimit int64) (File, error) {
+	text, err := textfile.Open(path, maxSize)
 	if err != nil {
 		return File{}, err
 	}
-	first, body, _ := bytes.Cut(text, []byte("\n"))
-	body = bytes.TrimSpace(body)
+	defer func() { _ = text.Close() }()
+	in := bufio.NewReader(text)
+	head, err := readHeader(in)
+	if err != nil {
+		return File{}, err
+	}
+	body := &bodyHash{hash: sha256.New()}
+	file, err := readV1(io.TeeReader(in, body), memoryLimit)
+	if tooLarge, ok := errors.AsType[memoryError](err); ok {
+		return File{}, tooLarge
+	}
+	if err != nil {
+		return File{}, fmt.Errorf("it is cut short or corrupt, within its first %d bytes", body.size)
+	}
+	if head.SHA256 != hex.EncodeToString(body.sum) {
+		return File{}, errors.New("it is corrupt: the checksum does not match")
+	}
+	return file, nil
+}
 
+// readHeader reads no more of the first line than fits the buffer, and the white space after it.
+func readHeader(in *bufio.Reader) (header, error) {
 	var head header
-	switch err := json.Unmarshal(first, &head); {
-	case err != nil || head.Format != formatName:
-		return File{}, errors.New("it is corrupt, or not a state file")
-	case head.Version != version:
-		return File{}, fmt.Errorf("it has format version %d, from a newer release: this one reads version %d", head.Version, version)
-	case head.SHA256 != checksum(body):
-		return File{}, errors.New("it is cut short or corrupt: the checksum does not match")
+	line, _ := in.ReadSlice('\n')
+	if err := json.Unmarshal(line, &head); err != nil || head.Format != formatName {
+		return head, errors.New("it is corrupt, or not a state file")
 	}
-	var stored fileV1
-	if err := json.Unmarshal(body, &stored); err != nil {
-		return File{}, fmt.Errorf("it is corrupt: %w", err)
+	if head.Version != version {
+		return head, fmt.Errorf("it has format version %d, from a newer release: this one reads version %d", head.Version, version)
 	}
-	return stored.decode(), nil
+	start, _ := in.Peek(in.Size())
+	_, err := in.Discard(len(start) - len(bytes.TrimLeft(start, " \t\r\n")))
+	return head, err
 }
 
 // Save replaces the file in one step: a crash leaves the old one or the new one.
 // Only one Save of a path may run at a time.
 func Save(path string, file File) error {
-	body, err := json.Marshal(encode(file))
-	if err != nil {
-		return err
-	}
-	first, err := json.Marshal(header{Format: formatName, Version: version, SHA256: checksum(body)})
-	if err != nil {
-		return err
-	}
 	// A fixed name, so that crashes leave at most one behind.
-	draft := path + ".tmp"
-	if err := os.Remove(draft); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	temporary := path + ".tmp"
+	if err := os.Remove(temporary); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err = writeLines(draft, first, body); err == nil {
-		err = os.Rename(draft, path)
+	out, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	err = errors.Join(write(out, file), out.Close())
+	if err == nil {
+		err = os.Rename(temporary, path)
 	}
 	if err != nil {
-		_ = os.Remove(draft)
+		_ = os.Remove(temporary)
 		return err
 	}
 	// Best effort: not every file system can sync a folder.
@@ -108,15 +144,34 @@ func Save(path string, file File) error {
 	return nil
 }
 
-func writeLines(path string, lines ...[]byte) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
+// write leaves room for the header, and fills it in when the checksum is known.
+func write(out *os.File, file File) error {
+	room := int64(len(headerLine(make([]byte, sha256.Size))))
+	body, buffered := &bodyHash{hash: sha256.New()}, bufio.NewWriterSize(io.NewOffsetWriter(out, room), 64<<10)
+	if err := writeV1(io.MultiWriter(body, buffered), file); err != nil {
 		return err
 	}
-	for _, line := range lines {
-		if _, err := file.Write(append(line, '\n')); err != nil {
-			return errors.Join(err, file.Close())
-		}
+	if room+body.size >= maxSize {
+		return fmt.Errorf("it would be larger than the limit of %d MiB", maxSize>>20)
 	}
-	return errors.Join(file.Sync(), file.Close())
+	_ = buffered.WriteByte('\n') // Flush reports the error.
+	if err := buffered.Flush(); err != nil {
+		return err
+	}
+	if _, err := out.Write(headerLine(body.sum)); err != nil {
+		return err
+	}
+	return out.Sync()
+}
+
+func headerLine(sum []byte) []byte {
+	return fmt.Appendf(nil, `{"format":%q,"version":%d,"sha256":"%x"}`+"\n", formatName, version, sum)
+}
+
+func convert[From, To any](list []From, one func(From) To) []To {
+	converted := make([]To, len(list))
+	for i := range list {
+		converted[i] = one(list[i])
+	}
+	return converted
 }

@@ -131,3 +131,22 @@ func TestOrigin(t *testing.T) {
 		}
 	}
 }
+
+func TestNodesAreAnOptionalPartOfVersion1(t *testing.T) {
+	const fixtureWithNodes = "testdata/version1-nodes.state"
+	cluster := version1.Clusters[0]
+	cluster.Dump.Status.NodesLoaded = true
+	cluster.Dump.Nodes = []registry.Node{{ID: "n1", Name: "web-1.example", Datacenter: "dc1", Address: "192.0.2.1"}}
+	want := File{Serial: version1.Serial, Clusters: []Cluster{cluster}}
+	if got, err := Load(fixtureWithNodes); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	path := filepath.Join(t.TempDir(), "state")
+	if err := Save(path, want); err != nil {
+		t.Fatal(err)
+	}
+	saved, _ := os.ReadFile(path)
+	if fixed, _ := os.ReadFile(fixtureWithNodes); string(saved) != string(fixed) {
+		t.Errorf("saved as\n%s", saved)
+	}
+}

@@ -2,12 +2,21 @@ package state
 
 import (
 	"cmp"
+	"fmt"
+	"io"
+	"slices"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/corednsnomad/coredns-nomad/internal/jsonstream"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-// Version 1 of the format. These types are frozen, and so kept apart from the live ones.
+// Version 1 of the format. These types are kept apart from the live ones, and may
+// only gain optional members, which older releases ignore. Services, registrations
+// and nodes are converted one at a time, so that the data is never in memory twice.
 type (
 	fileV1 struct {
 		Serial   uint32      `json:"serial"`
@@ -17,22 +26,24 @@ type (
 		Name   string `json:"name"`
 		Origin Origin `json:"origin"`
 		// AsOf is the last moment at which the data was known to be current.
-		AsOf     time.Time   `json:"as_of"`
-		Index    uint64      `json:"index"`
-		Scope    scopeV1     `json:"scope,omitzero"`
-		Services []serviceV1 `json:"services"`
+		AsOf        time.Time          `json:"as_of"`
+		Index       uint64             `json:"index"`
+		Scope       scopeV1            `json:"scope,omitzero"`
+		Services    []registry.Service `json:"services"`
+		NodesLoaded bool               `json:"nodes_loaded,omitzero"`
+		Nodes       []registry.Node    `json:"nodes,omitempty"`
 	}
 	scopeV1 struct {
-		Partial  bool     `json:"partial,omitempty"`
+		Partial  bool     `json:"partial,omitzero"`
 		Readable []string `json:"readable,omitempty"`
 		Denied   []string `json:"denied,omitempty"`
 	}
 	serviceV1 struct {
-		Namespace     string           `json:"namespace"`
-		Name          string           `json:"name"`
-		Registrations []registrationV1 `json:"registrations"`
-		Unread        bool             `json:"unread,omitempty"`
-		StaleSince    time.Time        `json:"stale_since,omitzero"`
+		Namespace     string                  `json:"namespace"`
+		Name          string                  `json:"name"`
+		Registrations []registry.Registration `json:"registrations"`
+		Unread        bool                    `json:"unread,omitzero"`
+		StaleSince    time.Time               `json:"stale_since,omitzero"`
 	}
 	registrationV1 struct {
 		ID         string   `json:"id"`
@@ -45,59 +56,140 @@ type (
 		Port       int      `json:"port"`
 		Created    uint64   `json:"created"`
 	}
+	nodeV1 struct {
+		ID         string `json:"id"`
+		Name       string `json:"name"`
+		Datacenter string `json:"datacenter"`
+		Address    string `json:"address"`
+		Gone       bool   `json:"gone,omitzero"`
+	}
 )
 
-func encode(file File) fileV1 {
+func writeV1(out io.Writer, file File) error {
 	stored := fileV1{Serial: file.Serial}
 	for _, cluster := range file.Clusters {
 		status := &cluster.Dump.Status
-		share := clusterV1{
-			Name:   cluster.Name,
-			Origin: cluster.Origin,
-			AsOf:   cmp.Or(status.StaleSince, time.Now()).UTC(),
-			Index:  status.Index,
-			Scope:  scopeV1(status.Scope),
-		}
-		for _, service := range cluster.Dump.Services {
-			share.Services = append(share.Services, serviceV1{
-				Namespace:     service.Key.Namespace,
-				Name:          service.Key.Service,
-				Registrations: convert(service.Registrations, func(r registry.Registration) registrationV1 { return registrationV1(r) }),
-				Unread:        service.Unread,
-				StaleSince:    service.StaleSince.UTC(),
-			})
-		}
-		stored.Clusters = append(stored.Clusters, share)
+		stored.Clusters = append(stored.Clusters, clusterV1{
+			Name: cluster.Name, Origin: cluster.Origin, AsOf: cmp.Or(status.StaleSince, time.Now()).UTC(),
+			Index: status.Index, Scope: scopeV1(status.Scope), Services: cluster.Dump.Services,
+			NodesLoaded: status.NodesLoaded, Nodes: cluster.Dump.Nodes,
+		})
 	}
-	return stored
+	return json.MarshalWrite(out, stored, jsontext.AllowInvalidUTF8(true), json.WithMarshalers(json.JoinMarshalers(
+		json.MarshalToFunc(func(encoder *jsontext.Encoder, s *registry.Service) error {
+			return json.MarshalEncode(encoder, &serviceV1{s.Key.Namespace, s.Key.Service, s.Registrations, s.Unread, s.StaleSince.UTC()})
+		}),
+		json.MarshalToFunc(func(encoder *jsontext.Encoder, r *registry.Registration) error {
+			return json.MarshalEncode(encoder, (*registrationV1)(r))
+		}),
+		json.MarshalToFunc(func(encoder *jsontext.Encoder, node *registry.Node) error {
+			return json.MarshalEncode(encoder, (*nodeV1)(node))
+		}),
+	)))
 }
 
-func (stored fileV1) decode() File {
+const (
+	// maxString is where a text is cut. Earlier releases saved tags of any length.
+	maxString = 128 << 10
+	// itemCost is about what a service, a node or a cluster takes, besides its texts.
+	itemCost = 96
+)
+
+// readerV1 decodes a file, and gives up once that has taken more than limit bytes.
+type readerV1 struct {
+	limit, kept int64
+	interner    *registry.Interner
+	// namespace is that of the last service.
+	namespace string
+}
+
+type memoryError struct{ limit int64 }
+
+func (e memoryError) Error() string {
+	return fmt.Sprintf("its data needs more than %d MiB, a third of GOMEMLIMIT", e.limit>>20)
+}
+
+func (r *readerV1) keep(bytes int) error {
+	r.kept += int64(bytes)
+	if r.kept > r.limit {
+		return memoryError{r.limit}
+	}
+	return nil
+}
+
+func readV1(in io.Reader, memoryLimit int64) (File, error) {
+	r := &readerV1{limit: memoryLimit, interner: registry.NewInterner()}
+	decoder := jsonstream.NewDecoder(in, maxString)
+	var stored fileV1
+	err := json.UnmarshalDecode(decoder, &stored, json.WithUnmarshalers(json.JoinUnmarshalers(
+		json.UnmarshalFromFunc(r.cluster), json.UnmarshalFromFunc(r.service), json.UnmarshalFromFunc(r.registration),
+		json.UnmarshalFromFunc(r.node), json.UnmarshalFromFunc(r.texts),
+	)))
+	if err != nil {
+		return File{}, err
+	}
 	file := File{Serial: stored.Serial}
 	for _, share := range stored.Clusters {
+		status := registry.Status{
+			Loaded: true, NodesLoaded: share.NodesLoaded, Index: share.Index, Scope: registry.Scope(share.Scope), StaleSince: share.AsOf,
+		}
 		// Data from the future, after the clock was set back, must still age.
-		asOf := share.AsOf
-		if now := time.Now(); asOf.After(now) {
-			asOf = now
+		if now := time.Now(); share.AsOf.After(now) {
+			status.StaleSince = now
 		}
-		dump := registry.Dump{Status: registry.Status{Loaded: true, Index: share.Index, StaleSince: asOf, Scope: registry.Scope(share.Scope)}}
-		for _, service := range share.Services {
-			dump.Services = append(dump.Services, registry.Service{
-				Key:           registry.Key{Namespace: service.Namespace, Service: service.Name},
-				Registrations: convert(service.Registrations, func(r registrationV1) registry.Registration { return registry.Registration(r) }),
-				Unread:        service.Unread,
-				StaleSince:    service.StaleSince,
-			})
-		}
+		dump := registry.Dump{Services: share.Services, Nodes: share.Nodes, Status: status}
 		file.Clusters = append(file.Clusters, Cluster{Name: share.Name, Origin: share.Origin, Dump: dump})
 	}
-	return file
+	return file, jsonstream.End(decoder)
 }
 
-func convert[From, To any](list []From, one func(From) To) []To {
-	converted := make([]To, len(list))
-	for i := range list {
-		converted[i] = one(list[i])
+func (r *readerV1) cluster(decoder *jsontext.Decoder, cluster *clusterV1) error {
+	type plain clusterV1
+	if err := json.UnmarshalDecode(decoder, (*plain)(cluster)); err != nil {
+		return err
 	}
-	return converted
+	return r.keep(4*itemCost + len(cluster.Name) + len(cluster.Origin.Region) + len(cluster.Origin.Filter))
+}
+
+func (r *readerV1) service(decoder *jsontext.Decoder, service *registry.Service) error {
+	var stored serviceV1
+	if err := json.UnmarshalDecode(decoder, &stored); err != nil {
+		return err
+	}
+	size := itemCost + len(stored.Name)
+	if stored.Namespace != r.namespace {
+		r.namespace = stored.Namespace
+		size += len(stored.Namespace)
+	}
+	*service = registry.Service{
+		Key:           registry.Key{Namespace: r.namespace, Service: stored.Name},
+		Registrations: slices.Clone(stored.Registrations), // Without the room that decoding left.
+		Unread:        stored.Unread,
+		StaleSince:    stored.StaleSince,
+	}
+	return r.keep(size)
+}
+
+func (r *readerV1) registration(decoder *jsontext.Decoder, registration *registry.Registration) error {
+	before := r.kept
+	if err := json.UnmarshalDecode(decoder, (*registrationV1)(registration)); err != nil {
+		return err
+	}
+	r.kept = before // The tags were counted, but are most often shared.
+	return r.keep(r.interner.Compact(registration))
+}
+
+func (r *readerV1) node(decoder *jsontext.Decoder, node *registry.Node) error {
+	if err := json.UnmarshalDecode(decoder, (*nodeV1)(node)); err != nil {
+		return err
+	}
+	return r.keep(itemCost + len(node.ID) + len(node.Name) + len(node.Datacenter) + len(node.Address))
+}
+
+func (r *readerV1) texts(decoder *jsontext.Decoder, texts *[]string) error {
+	const textCost = 32 // Its header, and as much again for the slice's room.
+	return jsonstream.Each(decoder, func(text *string) error {
+		*texts = append(*texts, *text)
+		return r.keep(textCost + len(*text))
+	})
 }
