@@ -43,6 +43,9 @@ func startTwins(t *testing.T) *twins {
 		w.tokens[name] = w.nomad.CreateToken(t, name).SecretID
 		w.fake.SetToken(w.tokens[name], nomadtest.Token{ReadJob: []string{namespace}})
 	}
+	w.nomad.SetPolicy(t, "denies", `namespace "pr*" { policy = "deny" }`+"\n"+`node { policy = "read" }`)
+	w.tokens["all but pr*"] = w.nomad.CreateToken(t, "all", "denies").SecretID
+	w.fake.SetToken(w.tokens["all but pr*"], nomadtest.Token{ReadJob: []string{"*"}, Denied: []string{"pr*"}, ReadNodes: true})
 	return w
 }
 
@@ -150,6 +153,34 @@ func (w *twins) compare(t *testing.T, token, path string) {
 	expectSame(t, path+" with "+token, [2]string{w.ask(t, 0, token, path, w.index(t, 0)), w.ask(t, 1, token, path, w.index(t, 1))})
 }
 
+func (w *twins) copyNodes(t *testing.T) {
+	t.Helper()
+	nodes, _, err := w.nomad.API().Nodes().List(nil)
+	rig.Must(t, err)
+	for _, node := range nodes {
+		w.fake.SetNode(registry.Node{ID: node.ID, Name: node.Name, Datacenter: node.Datacenter, Address: node.Address})
+	}
+}
+
+// compareRulesAndNodes compares what our client makes of them: the fake has only the members that it reads.
+func (w *twins) compareRulesAndNodes(t *testing.T, token string) {
+	t.Helper()
+	var outcomes [2]string
+	for side, url := range w.urls {
+		client, err := nomadapi.New(nomadapi.Connection{Addresses: []string{url}, Token: w.tokens[token]}, nomadapi.Options{})
+		rig.Must(t, err)
+		rules, rulesErr := client.Rules(t.Context(), nomadapi.Read{})
+		nodes, _, nodesErr := client.Nodes(t.Context(), nomadapi.Read{})
+		client.Close()
+		readJob := map[string]bool{}
+		for _, rule := range rules {
+			readJob[rule.Namespace] = rule.ReadJob
+		}
+		outcomes[side] = fmt.Sprint(readJob, rulesErr, nodes, nomadapi.FaultOf(nodesErr))
+	}
+	expectSame(t, "the rules and nodes with "+token, outcomes)
+}
+
 // compareBlocked makes a change while a query waits at the present index plus ahead.
 func (w *twins) compareBlocked(t *testing.T, token, path string, ahead uint64, change func()) {
 	t.Helper()
@@ -224,8 +255,9 @@ func TestFakeNomadRepliesLikeTheRealOne(t *testing.T) {
 
 	web := append(rig.Instances("web", 2), rig.Service{Name: "web", Address: "10.0.0.1", Port: 80, Tags: []string{"v2", "a"}})
 	w.run(t, rig.Job{ID: "web", Namespace: "default", Services: append(web, rig.Instances("db", 4)...)})
-	w.run(t, rig.Job{ID: "api", Namespace: "prod", Services: rig.Instances("api", 6)})
+	w.run(t, rig.Job{ID: "api", Namespace: "prod", Services: rig.Instances("api", 7)})
 	w.identify(t)
+	w.copyNodes(t)
 	for token := range w.tokens {
 		for _, path := range []string{
 			"/v1/services?namespace=*", "/v1/services?namespace=*&stale", "/v1/services?namespace=prod", "/v1/services?namespace=absent",
@@ -236,6 +268,7 @@ func TestFakeNomadRepliesLikeTheRealOne(t *testing.T) {
 		} {
 			w.compare(t, token, path)
 		}
+		w.compareRulesAndNodes(t, token)
 	}
 
 	shrink := func(namespace, service string) func() { return func() { w.remove(t, namespace, service) } }
@@ -246,6 +279,7 @@ func TestFakeNomadRepliesLikeTheRealOne(t *testing.T) {
 	w.compareBlocked(t, "an identity", "/v1/services?namespace=default", 0, shrink("prod", "api"))
 
 	w.compareStreams(t, "default", "*", shrink("default", "db"))
+	w.compareStreams(t, "all but pr*", "*", shrink("prod", "api"))
 	w.compareStreams(t, "default", "default", shrink("default", "db"))
 	w.compareStreams(t, "all", "*", func() {
 		w.remove(t, "prod", "api")

@@ -21,7 +21,7 @@ func env(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 func (d *clusterDraft) readEnvironment() error {
 	connection, secrets := &d.Connection, env("NOMAD_SECRETS_DIR")
 	if secrets != "" {
-		d.Selection.TaskNamespace = env("NOMAD_NAMESPACE")
+		d.Selection.TaskNamespace, connection.TaskRegion = env("NOMAD_NAMESPACE"), env("NOMAD_REGION")
 	}
 	connection.Region = cmp.Or(connection.Region, env("NOMAD_REGION"))
 	connection.BasicAuth = env("NOMAD_HTTP_AUTH")

@@ -8,8 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/corednsnomad/coredns-nomad/internal/jsonstream"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
@@ -60,9 +62,12 @@ func (c *Client) AllocationEnded(ctx context.Context, namespace, alloc string) (
 	defer cancel()
 	query.Set("prefix", alloc)
 	query.Set("task_states", "false")
-	ended, _, err := readTable(ctx, c, call{endpoint: "allocation", path: "/v1/allocations", query: query}, func(rows []stub) (bool, error) {
-		terminal := []string{api.AllocClientStatusComplete, api.AllocClientStatusFailed, api.AllocClientStatusLost}
-		return !slices.ContainsFunc(rows, func(row stub) bool { return row.ID == alloc && !slices.Contains(terminal, row.ClientStatus) }), nil
+	terminal, running := []string{api.AllocClientStatusComplete, api.AllocClientStatusFailed, api.AllocClientStatusLost}, false
+	_, err := c.readTable(ctx, call{endpoint: "allocation", path: "/v1/allocations", query: query}, func(decoder *jsontext.Decoder, _ *body) error {
+		return jsonstream.Each(decoder, func(row *stub) error {
+			running = running || row.ID == alloc && !slices.Contains(terminal, row.ClientStatus)
+			return nil
+		})
 	})
-	return ended, err
+	return err == nil && !running, err
 }

@@ -10,6 +10,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"io"
 	"net"
 	"net/http"
@@ -17,15 +18,18 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
 const (
-	// maxConnections is the sum of the watch's 6 and the health poller's 4. Nomad
-	// allows 100 from one address, idle ones included.
+	// maxConnections is the sum of the watch's 6 and the health poller's 4, with which
+	// the query for nodes shares. Nomad allows 100 from one address, idle ones included.
 	maxConnections = 10
 	dialTimeout    = 3 * time.Second
-	// maxMessage is how much of an error reply is kept.
-	maxMessage = 512
+	// maxMessage bounds a reply's header, and what is read of an error reply. A token
+	// that starts within maxDetail also ends within this.
+	maxMessage = 2 * maxTokenFile
 )
 
 // DialFunc opens a connection, as net.Dialer's DialContext does.
@@ -47,6 +51,10 @@ type Client struct {
 	tls        lastGood[*tls.Config]
 	agents     []*agent
 	current    atomic.Pointer[agent]
+
+	largeTurn chan struct{}
+	interner  *registry.Interner
+	tagSeed   maphash.Seed
 }
 
 type agent struct {
@@ -61,7 +69,10 @@ func New(connection Connection, options Options) (*Client, error) {
 	if len(connection.Addresses) == 0 {
 		return nil, errors.New("no Nomad address")
 	}
-	c := &Client{connection: connection, observe: options.Observe}
+	c := &Client{
+		connection: connection, observe: options.Observe,
+		largeTurn: make(chan struct{}, 1), interner: registry.NewInterner(), tagSeed: maphash.MakeSeed(),
+	}
 	if c.observe == nil {
 		c.observe = func(string, Fault) {}
 	}
@@ -92,11 +103,12 @@ func New(connection Connection, options Options) (*Client, error) {
 
 func (c *Client) newAgent(address *url.URL, dial DialFunc) *agent {
 	a := &agent{name: PublicAddress(address.String()), base: *address, transport: &http.Transport{
-		DialContext:         dial,
-		DialTLSContext:      c.dialTLS(dial),
-		MaxConnsPerHost:     maxConnections,
-		MaxIdleConnsPerHost: maxConnections,
-		IdleConnTimeout:     time.Minute,
+		DialContext:            dial,
+		DialTLSContext:         c.dialTLS(dial),
+		MaxConnsPerHost:        maxConnections,
+		MaxIdleConnsPerHost:    maxConnections,
+		IdleConnTimeout:        time.Minute,
+		MaxResponseHeaderBytes: maxMessage,
 		// Compression costs the agent more time than it saves on a local link.
 		DisableCompression: true,
 	}}
@@ -160,27 +172,31 @@ type call struct {
 	endpoint string
 	path     string
 	query    url.Values
-	// read consumes a reply with status 200.
+	// read consumes a reply with status 200, whose Body is a *body.
 	read func(reply *http.Response, from *agent) error
 }
 
-func (c *Client) do(ctx context.Context, call call) error {
+// try sends the request once. Every error passes here, and has its secrets masked.
+func (c *Client) try(ctx context.Context, call call) error {
 	a := c.current.Load()
-	failure := c.send(ctx, a, call)
+	token, err := c.token.get()
+	var failure *Error
+	if err != nil {
+		failure = &Error{Fault: Denied, Detail: "token_file: " + err.Error()}
+	} else {
+		failure = c.send(ctx, a, call, token)
+	}
 	if failure == nil {
 		c.observe(call.endpoint, "")
 		return nil
 	}
-	failure.agent = a
+	failure.agent, failure.Detail = a, mask(failure.Detail, token, c.basicAuth(a))
+	failure.foreignIdentity = c.connection.isForeignIdentity(token)
 	c.observe(call.endpoint, failure.Fault)
 	return failure
 }
 
-func (c *Client) send(ctx context.Context, a *agent, call call) *Error {
-	token, err := c.token.get()
-	if err != nil {
-		return &Error{Fault: Denied, Detail: "token_file: " + err.Error()}
-	}
+func (c *Client) send(ctx context.Context, a *agent, call call, token string) *Error {
 	reply, err := a.transport.RoundTrip(c.newRequest(ctx, a, call, token))
 	if err != nil {
 		return transportError(ctx, err)
@@ -188,14 +204,15 @@ func (c *Client) send(ctx context.Context, a *agent, call call) *Error {
 	defer func() { _ = reply.Body.Close() }()
 
 	if reply.StatusCode != http.StatusOK {
-		// The token goes before the message is cut, or half of it could remain.
-		body, _ := io.ReadAll(io.LimitReader(reply.Body, int64(maxMessage+len(token))))
-		message := string(body)
-		if token != "" {
-			message = strings.ReplaceAll(message, token, strings.Repeat("*", len(token)))
-		}
-		return statusError(reply.StatusCode, message[:min(len(message), maxMessage)], call.query.Has("filter"))
+		message, _ := io.ReadAll(io.LimitReader(reply.Body, maxMessage))
+		return statusError(reply.StatusCode, string(message), call.query.Has("filter"))
 	}
+	if reply.ContentLength > maxReply {
+		return replyTooLong()
+	}
+	budgeted := &body{ReadCloser: reply.Body, ctx: ctx, largeTurn: c.largeTurn}
+	defer budgeted.release()
+	reply.Body = budgeted
 	if err := call.read(reply, a); err != nil {
 		return transportError(ctx, err)
 	}
@@ -215,14 +232,20 @@ func (c *Client) newRequest(ctx context.Context, a *agent, call call, token stri
 	if token != "" {
 		request.Header.Set("X-Nomad-Token", token)
 	}
-	if user := a.base.User; user != nil {
-		password, _ := user.Password()
-		request.SetBasicAuth(user.Username(), password)
-	} else if c.connection.BasicAuth != "" {
-		name, password, _ := strings.Cut(c.connection.BasicAuth, ":")
+	if basicAuth := c.basicAuth(a); basicAuth != "" {
+		name, password, _ := strings.Cut(basicAuth, ":")
 		request.SetBasicAuth(name, password)
 	}
 	return request.WithContext(ctx)
+}
+
+// basicAuth returns "user:password", or "" for none.
+func (c *Client) basicAuth(a *agent) string {
+	if user := a.base.User; user != nil {
+		password, _ := user.Password()
+		return user.Username() + ":" + password
+	}
+	return c.connection.BasicAuth
 }
 
 func malformed(format string, args ...any) *Error {

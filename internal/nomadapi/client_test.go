@@ -44,7 +44,7 @@ func answeredBy(t *testing.T, handler http.Handler, connection Connection) *Clie
 }
 
 func list(t *testing.T, client *Client) error {
-	_, _, err := client.List(t.Context(), AllNamespaces, Read{})
+	_, _, err := client.List(t.Context(), AllNamespaces, registry.Selection{}, Read{})
 	return err
 }
 
@@ -69,7 +69,7 @@ func TestFailuresAreClassifiedAndNeverShowTheToken(t *testing.T) {
 		"an unknown region":         {nomadtest.Fail(500, "No path to region"), ServerError},
 		"a redirect":                {http.RedirectHandler("/v1/services", http.StatusFound), ServerError},
 		"the token echoed":          {nomadtest.Fail(502, "bad "+secret+"\n"+secret), ServerError},
-		"the token at the cut":      {nomadtest.Fail(502, strings.Repeat("x", maxMessage-10)+secret), ServerError},
+		"the token at the cut":      {nomadtest.Fail(502, strings.Repeat("x", maxDetail-20)+secret), ServerError},
 		"no reply":                  {nomadtest.Hang, Timeout},
 		"cut off":                   {nomadtest.CutOff, Unreachable},
 		"announced above the limit": {nomadtest.Oversize, TooLarge},
@@ -110,7 +110,7 @@ func TestEndlessReplyIsRefusedAtTheLimit(t *testing.T) {
 			}
 		}), Connection{})
 		for _, err := range []error{list(t, client), client.Events(t.Context(), AllNamespaces, 1, func(Frame) {})} {
-			if FaultOf(err) != TooLarge || !strings.Contains(err.Error(), "32 MiB") {
+			if FaultOf(err) != TooLarge || !strings.Contains(err.Error(), "64 KiB") {
 				t.Errorf("got %v, want an error that states the limit", err)
 			}
 		}
@@ -120,7 +120,7 @@ func TestEndlessReplyIsRefusedAtTheLimit(t *testing.T) {
 func TestBlockingQueryHasADeadlineOfItsOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
-		_, _, err := answeredBy(t, nomadtest.Hang, Connection{}).List(t.Context(), "a", Read{After: 7, Wait: 16 * time.Second})
+		_, _, err := answeredBy(t, nomadtest.Hang, Connection{}).List(t.Context(), "a", registry.Selection{}, Read{After: 7, Wait: 16 * time.Second})
 		if took := time.Since(start); FaultOf(err) != Timeout || took != 17*time.Second+replyTimeout {
 			t.Errorf("got %v after %v, want a timeout after the wait, Nomad's jitter and replyTimeout", err, took)
 		}
@@ -128,16 +128,18 @@ func TestBlockingQueryHasADeadlineOfItsOwn(t *testing.T) {
 }
 
 func TestListingsCompareEqualInAnyOrderOfTags(t *testing.T) {
-	read := func(tags string) string {
-		reply := nomadtest.Body(`[{"Namespace": "default", "Services": [{"ServiceName": "web", "Tags": ` + tags + `}]}]`)
-		listing, _, err := answeredBy(t, reply, Connection{}).List(t.Context(), AllNamespaces, Read{})
+	var reply http.Handler
+	client := answeredBy(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { reply.ServeHTTP(w, r) }), Connection{})
+	read := func(tags string) uint64 {
+		reply = nomadtest.Body(`[{"Namespace": "default", "Services": [{"ServiceName": "web", "Tags": ` + tags + `}]}]`)
+		listing, _, err := client.List(t.Context(), AllNamespaces, registry.Selection{}, Read{})
 		if err != nil {
 			t.Fatal(err)
 		}
-		return listing[web]
+		return listing["default"]["web"]
 	}
 	if ab := read(`["a", "b"]`); ab != read(`["b", "a"]`) || ab == read(`["ab"]`) {
-		t.Errorf("the tags a and b read as %q", ab)
+		t.Errorf("the tags a and b read as %x", ab)
 	}
 }
 
@@ -238,7 +240,7 @@ func TestCanceledRequestIsNotBlamedOnNomad(t *testing.T) {
 		cancel()
 		<-r.Context().Done()
 	}), Connection{})
-	if _, _, err := client.List(ctx, AllNamespaces, Read{}); FaultOf(err) != Canceled {
+	if _, _, err := client.List(ctx, AllNamespaces, registry.Selection{}, Read{}); FaultOf(err) != Canceled {
 		t.Errorf("got %v, want it canceled", err)
 	}
 }

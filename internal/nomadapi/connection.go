@@ -13,12 +13,21 @@ type Connection struct {
 	// Addresses are tried in turn. Each has passed CheckAddress.
 	Addresses []string
 	Region    string
-	Token     string
+	// TaskRegion is the region of the task that we run in, if any.
+	TaskRegion string
+	Token      string
 	// TokenFile wins over Token.
 	TokenFile string
 	// BasicAuth is "user:password", for a proxy in front of Nomad.
 	BasicAuth string
 	TLS       TLS
+}
+
+// isIdentity tells a workload identity, which is a JWT, from an ACL token by its dots.
+func isIdentity(token string) bool { return strings.Count(token, ".") == 2 }
+
+func (c *Connection) isForeignIdentity(token string) bool {
+	return c.TaskRegion != "" && c.Region != c.TaskRegion && isIdentity(token)
 }
 
 // TLS names the files and settings for https addresses.

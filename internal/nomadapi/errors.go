@@ -40,7 +40,8 @@ type Error struct {
 	Fault  Fault
 	Detail string
 	// agent is the agent that was asked, if one was.
-	agent *agent
+	agent           *agent
+	foreignIdentity bool
 }
 
 func (e *Error) Error() string {
@@ -59,6 +60,13 @@ func FaultOf(err error) Fault {
 		return failure.Fault
 	}
 	return Unreachable
+}
+
+// IsForeignIdentity reports whether err is Nomad's refusal of a workload identity that
+// was sent to another region than its task's. Only that region knows the identity.
+func IsForeignIdentity(err error) bool {
+	failure, ok := errors.AsType[*Error](err)
+	return ok && failure.foreignIdentity && (failure.Fault == Denied || failure.Fault == Unverified)
 }
 
 // transportError classifies an error that came instead of a reply, or cut one off.
@@ -83,7 +91,8 @@ func transportError(ctx context.Context, err error) *Error {
 // statusError classifies a reply other than 200. Nomad reports several distinct
 // troubles as 500, so the message has to be read too.
 func statusError(status int, message string, filtered bool) *Error {
-	says := func(text string) bool { return strings.Contains(strings.ToLower(message), text) }
+	start := strings.ToLower(message[:min(len(message), maxDetail)])
+	says := func(text string) bool { return strings.Contains(start, text) }
 	fault := ServerError
 	switch {
 	case status == http.StatusUnauthorized, status == http.StatusForbidden,

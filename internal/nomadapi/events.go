@@ -1,15 +1,19 @@
 package nomadapi
 
 import (
-	"bufio"
 	"context"
-	"encoding/json"
 	"errors"
+	"io"
+	"math"
 	"net/http"
 	"net/url"
 	"strconv"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/corednsnomad/coredns-nomad/internal/jsonstream"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
@@ -26,6 +30,8 @@ type Frame struct {
 	Index uint64
 	// Changed ignores the events' types, which name the Raft message, not the change.
 	Changed []registry.Key
+	// Incomplete is set if more services changed than a frame may hold, which is about 8,000.
+	Incomplete bool
 }
 
 // Events passes the frames of the service topic to receive, from about the given
@@ -38,49 +44,71 @@ func (c *Client) Events(ctx context.Context, namespace string, index uint64, rec
 
 	query := url.Values{"topic": {"Service"}, "namespace": {namespace}, "index": {strconv.FormatUint(index, 10)}}
 	return c.do(ctx, call{"events", "/v1/event/stream", query, func(reply *http.Response, _ *agent) error {
-		lines := bufio.NewScanner(reply.Body)
-		lines.Buffer(nil, maxReply)
-		for lines.Scan() {
-			if len(lines.Bytes()) == 0 {
-				continue
+		body := reply.Body.(*body)
+		decoder := jsonstream.NewDecoder(body, maxRowString)
+		for {
+			body.size = 0 // The limit is for one frame.
+			frame, err := readFrame(decoder)
+			if errors.Is(err, io.EOF) {
+				return errors.New("the event stream ended")
 			}
-			frame, err := parseFrame(lines.Bytes())
 			if err != nil {
-				return err
+				return body.explain(err)
 			}
 			watchdog.Reset(silenceTimeout)
 			receive(frame)
 		}
-		switch err := lines.Err(); {
-		case errors.Is(err, bufio.ErrTooLong):
-			return tooLarge()
-		case err != nil:
-			return err
-		}
-		return errors.New("the event stream ended")
 	}})
 }
 
-func parseFrame(line []byte) (Frame, error) {
-	// Not api.Events, whose payload is a map: Nomad drops a reader that is slow.
-	var message struct {
-		Index  uint64
-		Events []struct {
-			Payload struct {
-				Service struct{ Namespace, ServiceName string }
-			}
+// AcceptsStream reports whether Nomad lets the token subscribe to the namespace.
+func (c *Client) AcceptsStream(ctx context.Context, namespace string) (bool, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	accepted := false
+	err := c.Events(ctx, namespace, math.MaxInt64, func(Frame) {
+		accepted = true
+		cancel()
+	})
+	if accepted || refused(err) || FaultOf(err) == Timeout {
+		return accepted, nil
+	}
+	return false, err
+}
+
+// event is the part of api.Event that is needed. That type's payload is a map, which
+// is slow to decode, and Nomad drops a reader that is slow.
+type event struct {
+	Payload struct {
+		Service struct{ Namespace, ServiceName string }
+	}
+}
+
+// readFrame keeps no more than smallKept, so the stream never waits for the budget.
+func readFrame(decoder *jsontext.Decoder) (Frame, error) {
+	var frame Frame
+	seen, kept := map[registry.Key]bool{}, 0
+	add := func(e *event) error {
+		key := registry.Key{Namespace: e.Payload.Service.Namespace, Service: shortName(e.Payload.Service.ServiceName)}
+		if key.Namespace == "" {
+			return malformed("an event without a service")
 		}
-	}
-	if err := json.Unmarshal(line, &message); err != nil {
-		return Frame{}, malformed("%q", err)
-	}
-	frame := Frame{Index: message.Index}
-	for _, event := range message.Events {
-		service := event.Payload.Service
-		if service.Namespace == "" {
-			return Frame{}, malformed("an event without a service")
+		if seen[key] || frame.Incomplete {
+			return nil
 		}
-		frame.Changed = append(frame.Changed, registry.Key{Namespace: service.Namespace, Service: service.ServiceName})
+		seen[key], frame.Changed = true, append(frame.Changed, key)
+		kept += nameCost + len(key.Namespace) + len(key.Service)
+		frame.Incomplete = kept > smallKept
+		return nil
 	}
-	return frame, nil
+	err := jsonstream.Members(decoder, func(member string) error {
+		switch member {
+		case "Index":
+			return json.UnmarshalDecode(decoder, &frame.Index)
+		case "Events":
+			return jsonstream.Each(decoder, add)
+		}
+		return decoder.SkipValue()
+	})
+	return frame, err
 }

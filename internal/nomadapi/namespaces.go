@@ -5,8 +5,6 @@ import (
 	"context"
 	"net/http"
 	"slices"
-
-	"github.com/hashicorp/nomad/api"
 )
 
 // ProbeName names a namespace, job or service that is asked for only to see how
@@ -17,12 +15,16 @@ const ProbeName = "coredns-nomad-probe"
 func (c *Client) Namespaces(ctx context.Context, read Read) ([]string, error) {
 	ctx, cancel, query := read.prepare(ctx, AllNamespaces)
 	defer cancel()
-	var rows []api.Namespace
+	type row struct {
+		Name        string
+		CreateIndex uint64
+	}
+	var rows []row
 	err := c.do(ctx, call{"namespaces", "/v1/namespaces", query, func(reply *http.Response, _ *agent) (err error) {
-		rows, err = decode[[]api.Namespace](reply)
+		rows, err = decode[[]row](reply)
 		return err
 	}})
-	slices.SortFunc(rows, func(a, b api.Namespace) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) })
+	slices.SortFunc(rows, func(a, b row) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) })
 	names := make([]string, len(rows))
 	for i := range rows {
 		names[i] = rows[i].Name

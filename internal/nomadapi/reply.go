@@ -3,25 +3,32 @@ package nomadapi
 import (
 	"context"
 	"encoding/json"
-	"fmt"
+	"errors"
 	"io"
 	"net/http"
 	"strconv"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/corednsnomad/coredns-nomad/internal/jsonstream"
 )
 
-// maxReply allows a service of about 90,000 instances, or a list of 700,000 names.
-const maxReply = 32 << 20
-
-func tooLarge() *Error {
-	return &Error{Fault: TooLarge, Detail: fmt.Sprintf("the reply is larger than the limit of %d MiB", maxReply>>20)}
-}
+const (
+	// maxRowString is the length at which a string in a table's row is cut. It still
+	// exceeds maxTag if all of it is escapes, of six bytes each.
+	maxRowString = 8 << 10
+	// maxDocumentString is the same for other replies. A variable holds up to 64 KiB.
+	maxDocumentString = 128 << 10
+)
 
 // Meta is what Nomad says about a reply.
 type Meta struct {
-	// Index is that of the whole table of services. It is never 0.
+	// Index is that of the whole table. It is never 0.
 	Index       uint64
 	KnownLeader bool
-	agent       *agent
+	// Size is the length of the reply in bytes.
+	Size  int64
+	agent *agent
 }
 
 // Reject returns an error that blames the agent which gave the reply.
@@ -29,30 +36,45 @@ func (m Meta) Reject(fault Fault, detail string) error {
 	return &Error{Fault: fault, Detail: detail, agent: m.agent}
 }
 
+// decode reads a reply that is one small document. All its text counts against the budget.
 func decode[T any](reply *http.Response) (T, error) {
 	var value T
-	if reply.ContentLength > maxReply {
-		return value, tooLarge()
+	body := reply.Body.(*body)
+	text, err := io.ReadAll(chargedReader{jsonstream.Truncate(body, maxDocumentString), body})
+	if err == nil {
+		err = json.Unmarshal(text, &value)
 	}
-	body, err := io.ReadAll(io.LimitReader(reply.Body, maxReply+1))
-	if err != nil {
-		return value, err
-	}
-	if len(body) > maxReply {
-		return value, tooLarge()
-	}
-	if err := json.Unmarshal(body, &value); err != nil {
-		return value, malformed("%q", err)
-	}
-	return value, nil
+	return value, body.explain(err)
 }
 
-// readTable requests a list of rows that has an index, and converts them.
-func readTable[Row, T any](ctx context.Context, c *Client, request call, convert func([]Row) (T, error)) (value T, meta Meta, err error) {
+type chargedReader struct {
+	io.Reader
+	body *body
+}
+
+func (r chargedReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if refusal := r.body.keep(n); refusal != nil {
+		return n, refusal
+	}
+	return n, err
+}
+
+// readTable requests a list of rows that has an index. readRows consumes the list
+// as a stream, and charges the body for what it keeps.
+func (c *Client) readTable(ctx context.Context, request call, readRows func(*jsontext.Decoder, *body) error) (Meta, error) {
+	var meta Meta
 	request.read = func(reply *http.Response, from *agent) error {
-		rows, err := decode[[]Row](reply)
-		if err != nil {
-			return err
+		body := reply.Body.(*body)
+		decoder := jsonstream.NewDecoder(body, maxRowString)
+		if decoder.PeekKind() == jsontext.Null.Kind() {
+			return malformed("null in place of a list")
+		}
+		if err := readRows(decoder, body); err != nil {
+			return body.explain(err)
+		}
+		if err := jsonstream.End(decoder); err != nil {
+			return body.explain(err)
 		}
 		index, err := strconv.ParseUint(reply.Header.Get("X-Nomad-Index"), 10, 64)
 		switch {
@@ -60,13 +82,25 @@ func readTable[Row, T any](ctx context.Context, c *Client, request call, convert
 			return malformed("no X-Nomad-Index header")
 		case index == 0:
 			return &Error{Fault: NoIndex, Detail: "an empty reply with index 0"}
-		case rows == nil:
-			return malformed("null in place of a list")
 		}
-		meta = Meta{Index: index, KnownLeader: reply.Header.Get("X-Nomad-KnownLeader") == "true", agent: from}
-		value, err = convert(rows)
-		return err
+		meta = Meta{Index: index, KnownLeader: reply.Header.Get("X-Nomad-KnownLeader") == "true", Size: body.size, agent: from}
+		return nil
 	}
-	err = c.do(ctx, request)
-	return value, meta, err
+	err := c.do(ctx, request)
+	return meta, err
+}
+
+// explain tells a broken connection from a broken reply. It does not repeat the
+// decoder's words, which quote parts of the reply too short to be masked.
+func (b *body) explain(err error) error {
+	_, ours := errors.AsType[*Error](err)
+	switch {
+	case err == nil, ours:
+		return err
+	case b.failure != nil:
+		return b.failure
+	case errors.Is(err, jsonstream.ErrLongRun):
+		return tooLarge("%v", jsonstream.ErrLongRun)
+	}
+	return malformed("not the expected JSON, within its first %d bytes", b.size)
 }

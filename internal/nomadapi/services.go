@@ -7,11 +7,11 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
-	"github.com/hashicorp/nomad/api"
+	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/corednsnomad/coredns-nomad/internal/jsonstream"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
@@ -47,33 +47,6 @@ func (r Read) prepare(ctx context.Context, namespace string) (context.Context, c
 	return ctx, cancel, query
 }
 
-// Listing maps each service to the union of its tags, in a form that can be compared.
-type Listing map[registry.Key]string
-
-// List returns the services of a namespace, or of AllNamespaces.
-func (c *Client) List(ctx context.Context, namespace string, read Read) (Listing, Meta, error) {
-	ctx, cancel, query := read.prepare(ctx, namespace)
-	defer cancel()
-	return readTable(ctx, c, call{endpoint: "list", path: "/v1/services", query: query}, newListing)
-}
-
-func newListing(rows []api.ServiceRegistrationListStub) (Listing, error) {
-	listing := Listing{}
-	for _, row := range rows {
-		if row.Namespace == "" {
-			return nil, malformed("services without a namespace")
-		}
-		for _, service := range row.Services {
-			if service == nil {
-				return nil, malformed("null in place of a service")
-			}
-			slices.Sort(service.Tags)
-			listing[registry.Key{Namespace: row.Namespace, Service: service.ServiceName}] = strings.Join(service.Tags, "\x00")
-		}
-	}
-	return listing, nil
-}
-
 var plainName = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
 
 // Fetchable reports whether Get can be trusted with the name. Nomad registers any
@@ -87,44 +60,60 @@ func (c *Client) Get(ctx context.Context, key registry.Key, filter string, read 
 	if filter != "" {
 		query.Set("filter", filter)
 	}
-	return readTable(ctx, c, call{endpoint: "service", path: "/v1/service/" + key.Service, query: query},
-		func(rows []api.ServiceRegistration) ([]registry.Registration, error) { return shrink(key, rows) })
-}
-
-// shrink keeps what DNS needs, and one copy of the text that instances share.
-func shrink(key registry.Key, rows []api.ServiceRegistration) ([]registry.Registration, error) {
-	registrations := make([]registry.Registration, len(rows))
-	var previous registry.Registration
-	for i := range rows {
-		row := &rows[i]
-		if row.ServiceName != key.Service || row.Namespace != key.Namespace {
-			return nil, malformed("a registration of %q in %q", row.ServiceName, row.Namespace)
-		}
-		tags := slices.Clip(row.Tags)
-		if slices.Equal(tags, previous.Tags) {
-			tags = previous.Tags
-		}
-		previous = registry.Registration{
-			ID:         row.ID,
-			Job:        reuse(row.JobID, previous.Job),
-			Alloc:      reuse(row.AllocID, row.ID),
-			Node:       row.NodeID,
-			Datacenter: reuse(row.Datacenter, previous.Datacenter),
-			Tags:       tags,
-			Address:    row.Address,
-			Port:       row.Port,
-			Created:    row.CreateIndex,
-		}
-		registrations[i] = previous
+	var registrations []registry.Registration
+	meta, err := c.readTable(ctx, call{endpoint: "service", path: "/v1/service/" + key.Service, query: query}, func(decoder *jsontext.Decoder, body *body) error {
+		return jsonstream.Each(decoder, func(row *registrationRow) error {
+			if row.ServiceName != key.Service || row.Namespace != key.Namespace {
+				return malformed("a registration of another service")
+			}
+			registration := registry.Registration{
+				ID: row.ID, Job: row.JobID, Alloc: row.AllocID, Node: row.NodeID, Datacenter: row.Datacenter,
+				Tags: row.Tags, Address: row.Address, Port: row.Port, Created: row.CreateIndex,
+			}
+			size := c.interner.Compact(&registration)
+			registrations = append(registrations, registration)
+			return body.keep(size)
+		})
+	})
+	if err != nil {
+		return nil, meta, err
 	}
 	slices.SortFunc(registrations, func(a, b registry.Registration) int { return cmp.Compare(a.ID, b.ID) })
-	return registrations, nil
+	return slices.Clone(registrations), meta, nil // Without the room that append left.
 }
 
-// reuse returns text, in the memory of held if it occurs there.
-func reuse(text, held string) string {
-	if at := strings.Index(held, text); at >= 0 {
-		return held[at : at+len(text)]
-	}
-	return text
+// registrationRow is the part of api.ServiceRegistration that DNS needs.
+type registrationRow struct {
+	ID, ServiceName, Namespace, NodeID, Datacenter, JobID, AllocID, Address string
+
+	Tags        tagList
+	Port        int
+	CreateIndex uint64
+}
+
+const (
+	// maxTag is four times the longest name, so a longer tag means nothing to DNS.
+	maxTag = 1 << 10
+	// maxTags is for all tags of a registration, at tagCost each besides their text.
+	maxTags = 64 << 10
+	tagCost = 16
+)
+
+// tagList leaves out the tags that are longer than maxTag.
+type tagList []string
+
+// UnmarshalJSONFrom implements json.UnmarshalerFrom.
+func (l *tagList) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
+	size := 0
+	return jsonstream.Each(decoder, func(tag *string) error {
+		if len(*tag) > maxTag {
+			return nil
+		}
+		size += tagCost + len(*tag)
+		if size > maxTags {
+			return tooLarge("the tags of one instance are larger than the limit of %d KiB", maxTags>>10)
+		}
+		*l = append(*l, *tag)
+		return nil
+	})
 }

@@ -76,7 +76,7 @@ func (a *Agent) Intercept(intercept Interceptor) {
 }
 
 // Requests counts the requests so far by endpoint: "list", "service", "events",
-// "probe", "namespaces" or "other".
+// "probe", "namespaces", "acl", "nodes" or "other".
 func (a *Agent) Requests() map[string]int {
 	a.cluster.mu.Lock()
 	defer a.cluster.mu.Unlock()
@@ -96,6 +96,10 @@ func Endpoint(r *http.Request) string {
 		return "probe"
 	case path == "/v1/namespaces":
 		return "namespaces"
+	case strings.HasPrefix(path, "/v1/acl/"):
+		return "acl"
+	case path == "/v1/nodes":
+		return "nodes"
 	}
 	return "other"
 }
@@ -132,6 +136,10 @@ func (a *Agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		a.serveQuery(w, r, jobQuery(namespace, strings.TrimSuffix(strings.TrimPrefix(r.URL.Path, "/v1/job/"), "/services")))
 	case "namespaces":
 		a.serveQuery(w, r, namespacesQuery())
+	case "acl":
+		a.serveQuery(w, r, aclQuery(strings.TrimPrefix(r.URL.Path, "/v1/acl/")))
+	case "nodes":
+		a.serveQuery(w, r, nodesQuery())
 	default:
 		http.NotFound(w, r)
 	}

@@ -44,12 +44,14 @@ type Cluster struct {
 	agents []*Agent
 }
 
-// Snapshot is the table of services at one index. Its slices are never modified.
+// Snapshot is the tables of services and nodes at one moment. Its slices are never modified.
 type Snapshot struct {
 	index    uint64
 	services map[registry.Key]service
 	// namespaces are in the order of their creation.
 	namespaces []string
+	nodes      map[string]registry.Node
+	nodesIndex uint64
 }
 
 type service struct {
@@ -59,11 +61,14 @@ type service struct {
 
 // EmptySnapshot is the state of a server that has never had a service.
 func EmptySnapshot() Snapshot {
-	return Snapshot{index: 1, services: map[registry.Key]service{}, namespaces: []string{"default"}}
+	return Snapshot{
+		index: 1, services: map[registry.Key]service{}, namespaces: []string{"default"},
+		nodesIndex: 1, nodes: map[string]registry.Node{},
+	}
 }
 
 func (s Snapshot) clone() Snapshot {
-	s.services, s.namespaces = maps.Clone(s.services), slices.Clone(s.namespaces)
+	s.services, s.namespaces, s.nodes = maps.Clone(s.services), slices.Clone(s.namespaces), maps.Clone(s.nodes)
 	return s
 }
 

@@ -101,7 +101,7 @@ func (c *Cluster) serveStream(w http.ResponseWriter, r *http.Request) {
 		token, _ := c.resolve(secretOf(r))
 		now, changed := c.broker, c.changed
 		c.mu.Unlock()
-		if start.mode == StreamRefusesSilently || now.resets != start.resets || !token.readsJobs(namespace) {
+		if start.mode == StreamRefusesSilently || now.resets != start.resets || !token.readsAll(covered) {
 			_ = http.NewResponseController(w).Flush()
 			<-r.Context().Done()
 			return

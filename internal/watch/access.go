@@ -23,6 +23,11 @@ type access struct {
 	// and denied ones cannot be read. Only those in doubt are sorted into the three.
 	visible, named, denied []string
 
+	// exceptions are the rules that take read-job away where "*" gives it. They are
+	// not known if rulesHidden is set.
+	exceptions           []nomadapi.Rule
+	rulesHidden, aclsOff bool
+
 	// listedAt is the index at which the namespaces were last listed.
 	listedAt uint64
 	owners   owners
@@ -42,13 +47,14 @@ func (a *access) anyReadable() string {
 // explains reports whether a list of namespace=* is one that this access could give.
 func (a *access) explains(wildcardDenied bool, shown []string) bool {
 	return wildcardDenied == a.wildcardDenied && !slices.ContainsFunc(shown, func(namespace string) bool {
-		return a.refuses(namespace) || a.partialACL && !slices.Contains(a.visible, namespace)
+		return a.refuses(namespace) || slices.Contains(a.named, namespace) || a.partialACL && !slices.Contains(a.visible, namespace)
 	})
 }
 
 // showsSame reports whether both would get the same list of namespace=*.
 func (a *access) showsSame(other *access) bool {
 	return a.known == other.known && a.wildcardDenied == other.wildcardDenied && a.partialACL == other.partialACL &&
+		slices.Equal(a.denied, other.denied) && slices.Equal(a.named, other.named) &&
 		(!a.partialACL || slices.Equal(union(a.visible), union(other.visible)))
 }
 
@@ -63,11 +69,9 @@ func (a *access) scope(selection registry.Selection) registry.Scope {
 func (s lister) probeAccess(ctx context.Context, wildcardDenied bool, shown []string) (access, error) {
 	found := access{known: true, wildcardDenied: wildcardDenied, partialACL: wildcardDenied, visible: slices.Clone(shown)}
 	if !wildcardDenied {
-		everywhere, err := s.client.HasReadJob(ctx, nomadapi.ProbeName, s.read)
-		if err != nil {
+		if err := s.probeWildcard(ctx, &found); err != nil {
 			return found, err
 		}
-		found.partialACL = !everywhere
 	}
 	candidates, err := s.candidates(ctx, found)
 	if err != nil {
@@ -95,10 +99,14 @@ func (s lister) candidates(ctx context.Context, found access) ([]string, error) 
 	if len(s.Namespaces) > 0 {
 		return union(s.Namespaces), nil
 	}
-	if !found.partialACL {
-		return union(s.held, s.previous.denied), nil
+	suspected := union(s.held, s.previous.named, found.exceptedNamespaces())
+	if !found.partialACL && !found.rulesHidden {
+		return union(suspected, s.previous.denied), nil
 	}
-	guessed := union(s.held, s.previous.named, []string{defaultNamespace, s.TaskNamespace})
+	guessed := union(suspected, []string{defaultNamespace, s.TaskNamespace})
+	if !found.partialACL {
+		guessed = union(guessed, s.previous.denied)
+	}
 	if found.wildcardDenied {
 		return guessed, nil
 	}
@@ -126,7 +134,7 @@ func (s lister) classify(ctx context.Context, found *access, namespace string) e
 			return err
 		}
 	}
-	_, _, err := s.client.List(ctx, namespace, s.read)
+	_, _, err := s.client.List(ctx, namespace, s.Selection, s.read)
 	if err == nil {
 		found.named = append(found.named, namespace)
 	}

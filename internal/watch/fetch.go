@@ -19,6 +19,8 @@ const (
 	resyncBurst = 3000
 	// burstPause gathers the changes of a service that changed again while it was read.
 	burstPause = 20 * time.Millisecond
+	// scanPause is the least time between scans of the delayed services, for each of them.
+	scanPause = 10 * time.Microsecond
 	// maxServiceBackoff is for faults that lie with one service and seldom heal alone.
 	maxServiceBackoff = time.Minute
 	// outageServices is how many services must fail in a row to blame Nomad.
@@ -116,6 +118,10 @@ func (f *fetchState) release(by time.Time) {
 		}
 		delete(f.delayed, e)
 	}
+	// With many services waiting, a scan for each one's own moment would be quadratic.
+	if soonest := by.Add(time.Duration(len(f.delayed)) * scanPause); f.nextDelayed.Before(soonest) {
+		f.nextDelayed = soonest
+	}
 }
 
 // resume forgets the failures, for Nomad has answered again.
@@ -161,9 +167,12 @@ func (w *Watcher) startFetches(ctx context.Context, next *alarm) {
 		}
 		e.queue, e.fetching = unqueued, true
 		f.running++
-		key, need, epoch := e.Key, e.need, f.epoch
+		key, need, epoch, fetchCtx := e.Key, e.need, f.epoch, ctx
+		if !w.progress.synced && mayLackLeader(w.progress.listOutage) {
+			fetchCtx = nomadapi.TryEveryServer(ctx)
+		}
 		w.requests.Go(func() {
-			registrations, index, err := w.fetch(ctx, key, need)
+			registrations, index, err := w.fetch(fetchCtx, key, need)
 			w.report(ctx, func() { w.fetched(e, epoch, registrations, index, err) })
 		})
 	}

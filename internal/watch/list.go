@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
 const (
@@ -12,6 +13,10 @@ const (
 	listWait = 20 * time.Second
 	// listGap is the least time between lists. Each costs the servers milliseconds, for every node.
 	listGap = time.Second
+	// A list of more than bytesPerGap, about 12,000 names, waits longer in proportion, so
+	// that lists take the same share of time in a cluster of any size.
+	bytesPerGap = 512 << 10
+	maxListGap  = 10 * time.Second
 	// accessPeriod is how often the token's permissions are probed when nothing suggests a change.
 	accessPeriod = 5 * time.Minute
 )
@@ -22,6 +27,7 @@ type listState struct {
 	index, highest uint64
 	access         access
 	accessDue      time.Time
+	scope          registry.Scope
 
 	// cancel is set while a listing is under way.
 	cancel  context.CancelFunc
@@ -58,6 +64,7 @@ func (w *Watcher) startList(ctx context.Context, next *alarm) {
 		held:        w.mirror.heldNamespaces(),
 		previous:    l.access,
 		reprobe:     !l.trusted || l.access.changesUnseen() && !next.now.Before(l.accessDue),
+		recovering:  !l.trusted,
 		checkFilter: !w.progress.synced,
 		leaderless:  !w.progress.synced,
 	}
@@ -90,8 +97,20 @@ func (w *Watcher) listed(started time.Time, result *listing, err error) {
 		return
 	}
 	l.failures = 0
-	l.startAt = time.Now().Add(max(listGap-time.Since(started), 0) + upTo(listGap/4))
+	gap := listGap
+	if w.stream.open() && len(l.access.named) == 0 { // Otherwise changes show only through lists.
+		gap = gapAfterReply(result.meta.Size)
+	}
+	l.startAt = nextListAt(started, gap)
 	w.progress.listOutage, w.progress.lastContact = nil, time.Now()
+}
+
+func gapAfterReply(bytes int64) time.Duration {
+	return min(max(listGap*time.Duration(bytes)/bytesPerGap, listGap), maxListGap)
+}
+
+func nextListAt(started time.Time, gap time.Duration) time.Time {
+	return time.Now().Add(max(gap-time.Since(started), 0) + upTo(gap/4))
 }
 
 func (w *Watcher) listFailed(err error) {

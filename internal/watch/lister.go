@@ -34,6 +34,8 @@ type lister struct {
 	previous    access
 	reprobe     bool
 	checkFilter bool
+	// recovering is set unless the last listing succeeded.
+	recovering bool
 	// leaderless allows a list from a cluster that has no leader.
 	leaderless bool
 }
@@ -65,14 +67,21 @@ func (s lister) run(ctx context.Context) (*listing, error) {
 		result.rewound = result.meta.Index < s.floor
 		return result, nil
 	}
-	if s.leaderless && nomadapi.FaultOf(err) == nomadapi.NoLeader {
+	if s.leaderless && mayLackLeader(err) {
 		// Not an empty list, though: that is also what a restarted server says.
 		s.read = nomadapi.Read{Stale: true}
-		if old, staleErr := s.collect(ctx); staleErr == nil && len(old.services) > 0 && old.meta.Index >= s.floor {
+		if old, staleErr := s.collect(nomadapi.TryEveryServer(ctx)); staleErr == nil && len(old.services) > 0 && old.meta.Index >= s.floor {
 			return old, err
 		}
 	}
 	return nil, err
+}
+
+// mayLackLeader reports whether a stale read could work where the leader's failed. The Task
+// API hides the reason, and a server that has just lost its leader reports a broken RPC.
+func mayLackLeader(err error) bool {
+	fault := nomadapi.FaultOf(err)
+	return fault == nomadapi.NoLeader || fault == nomadapi.Unverified || fault == nomadapi.ServerError
 }
 
 // errAccessChanged says that Nomad's replies contradict what we knew of the token.
@@ -117,7 +126,7 @@ func (s lister) waitByName(ctx context.Context) (nomadapi.Meta, error) {
 	)
 	for _, namespace := range namespaces {
 		waits.Go(func() {
-			_, meta, err := s.client.List(ctx, namespace, s.read)
+			_, meta, err := s.client.List(ctx, namespace, s.Selection, s.read)
 			first.Do(func() { firstMeta, firstErr = meta, err })
 			cancel()
 		})
@@ -128,7 +137,7 @@ func (s lister) waitByName(ctx context.Context) (nomadapi.Meta, error) {
 
 // listAll lists namespace=*, and by name whatever that list may be silent about.
 func (s lister) listAll(ctx context.Context, waited nomadapi.Meta) (*listing, error) {
-	services, meta, err := s.client.List(ctx, nomadapi.AllNamespaces, s.read)
+	services, meta, err := s.client.List(ctx, nomadapi.AllNamespaces, s.Selection, s.read)
 	wildcardDenied := nomadapi.FaultOf(err) == nomadapi.NoIndex
 	if err != nil && !wildcardDenied {
 		return nil, err
@@ -172,7 +181,7 @@ func (s lister) listByName(ctx context.Context, result *listing) error {
 		if result.complete[namespace] || result.access.refuses(namespace) {
 			continue
 		}
-		services, meta, err := s.client.List(ctx, namespace, s.read)
+		services, meta, err := s.client.List(ctx, namespace, s.Selection, s.read)
 		if nomadapi.FaultOf(err) == nomadapi.Denied && !result.probed {
 			return errAccessChanged
 		}
@@ -195,13 +204,8 @@ func (s lister) listByName(ctx context.Context, result *listing) error {
 }
 
 func (l *listing) add(services nomadapi.Listing) {
-	if len(l.services) == 0 && services != nil {
-		l.services = services
-	} else {
-		maps.Copy(l.services, services)
-	}
-	for key := range services {
-		l.complete[key.Namespace] = true
+	for namespace, names := range services {
+		l.services[namespace], l.complete[namespace] = names, true
 	}
 }
 

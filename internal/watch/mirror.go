@@ -13,8 +13,8 @@ type entry struct {
 	// have is the index at which the registrations were read; need is the index
 	// that they must reach. Events and resyncs only raise need, so they coalesce.
 	have, need uint64
-	// tags are from the last list that had the service.
-	tags   string
+	// tags is the hash of the tags in the last list that had the service.
+	tags   uint64
 	listed bool
 	// spotCheck marks a service that is read again only to see that it is unchanged.
 	spotCheck bool
@@ -32,15 +32,15 @@ type mirror struct {
 	// held counts the services of each namespace that are not gone.
 	held map[string]int
 	// changed holds what has not been published yet.
-	changed map[registry.Key]registry.Service
+	changed map[registry.Key]*entry
 }
 
 func newMirror(seed []registry.Service) mirror {
-	m := mirror{entries: map[registry.Key]*entry{}, held: map[string]int{}, changed: map[registry.Key]registry.Service{}}
+	m := mirror{entries: make(map[registry.Key]*entry, len(seed)), held: map[string]int{}, changed: map[registry.Key]*entry{}}
 	for _, service := range seed {
 		m.set(m.entry(service.Key), service)
+		delete(m.changed, service.Key)
 	}
-	clear(m.changed)
 	return m
 }
 
@@ -57,6 +57,9 @@ func (m *mirror) entry(key registry.Key) *entry {
 func (m *mirror) set(e *entry, service registry.Service) bool {
 	service.Key = e.Key
 	differs := !slices.EqualFunc(e.Registrations, service.Registrations, registry.Registration.Equal)
+	if !differs {
+		service.Registrations = e.Registrations // Which the record set shares.
+	}
 	if !differs && e.Unread == service.Unread && e.StaleSince.Equal(service.StaleSince) {
 		return false
 	}
@@ -69,7 +72,7 @@ func (m *mirror) set(e *entry, service registry.Service) bool {
 			delete(m.held, namespace)
 		}
 	}
-	e.Service, m.changed[e.Key] = service, service
+	e.Service, m.changed[e.Key] = service, e
 	return differs
 }
 
@@ -79,8 +82,11 @@ func (m *mirror) takeChanges() []registry.Service {
 	if len(m.changed) == 0 {
 		return nil
 	}
-	changed := slices.Collect(maps.Values(m.changed))
+	changed := make([]registry.Service, 0, len(m.changed))
+	for _, e := range m.changed {
+		changed = append(changed, e.Service)
+	}
 	// A new map, since ranging over a cleared one costs what it did at its largest.
-	m.changed = map[registry.Key]registry.Service{}
+	m.changed = map[registry.Key]*entry{}
 	return changed
 }

@@ -101,7 +101,7 @@ func (w *Watcher) giveUpOn(e *entry, err error) {
 	if fault := nomadapi.FaultOf(err); !p.loggedForService[fault] {
 		p.loggedForService[fault] = true
 		w.Log.Errorf("Cannot read the service %q in namespace %q: %v. It keeps its last known records, "+
-			"or answers SERVFAIL if it has none. To fix: %s", e.Key.Service, e.Key.Namespace, err, explain(fault).advice)
+			"or answers SERVFAIL if it has none. To fix: %s", e.Key.Service, e.Key.Namespace, err, explain(err).advice)
 	}
 }
 
@@ -124,14 +124,28 @@ func (w *Watcher) flush(publish func(registry.Update)) {
 	w.updateStatus()
 	w.timeSync()
 
-	var changed []registry.Service
+	var update registry.Update
 	if p.status.Loaded {
-		changed = w.mirror.takeChanges()
+		update.Services, update.Nodes = w.mirror.takeChanges(), w.nodes.takeChanges()
+		p.status.NodesLoaded = w.nodes.loaded
 	}
-	if len(changed) > 0 || !sameStatus(&p.status, &p.published) {
-		p.published = p.status
-		publish(registry.Update{Services: changed, Status: p.status})
+	if len(update.Services) > 0 {
+		p.status.Newest = w.list.highest
 	}
+	if w.caughtUp() {
+		p.status.Complete = w.list.index
+	}
+	if len(update.Services) > 0 || len(update.Nodes) > 0 || !sameStatus(&p.status, &p.published) {
+		p.published, update.Status = p.status, p.status
+		publish(update)
+	}
+}
+
+// caughtUp reports whether every change up to the last list has been read, but for unreadable services.
+func (w *Watcher) caughtUp() bool {
+	p, f := &w.progress, &w.fetches
+	return p.synced && p.status.StaleSince.IsZero() && f.idle() && len(f.delayed) <= len(p.unreadable) &&
+		!w.stream.gap && w.stream.accounted >= w.list.index
 }
 
 func (w *Watcher) updateStatus() {
@@ -150,12 +164,12 @@ func (w *Watcher) updateStatus() {
 		}
 	}
 	if p.synced {
-		p.status.Index, p.status.Scope = w.list.index, w.list.access.scope(w.Selection)
+		p.status.Index, p.status.Scope = w.list.index, w.list.scope
 	}
 	switch {
 	case outage != nil:
 		p.markStale(time.Now())
-		p.status.Problem, p.status.LastError = explain(nomadapi.FaultOf(outage)).problem, outage.Error()
+		p.status.Problem, p.status.LastError = explain(outage).problem, outage.Error()
 		w.logOutage(outage)
 	case p.synced && p.awaited == nil:
 		if len(p.logged) > 0 {
@@ -183,5 +197,6 @@ func (w *Watcher) timeSync() {
 
 func sameStatus(a, b *registry.Status) bool {
 	return a.Loaded == b.Loaded && a.Synced == b.Synced && a.Index == b.Index && a.StaleSince.Equal(b.StaleSince) &&
+		a.Newest == b.Newest && a.Complete == b.Complete && a.NodesLoaded == b.NodesLoaded &&
 		a.Problem == b.Problem && a.LastError == b.LastError && a.Scope.Equal(&b.Scope)
 }

@@ -13,6 +13,7 @@ func (w *Watcher) reconcile(result *listing, started time.Time) {
 	recovering, unmoved := !l.trusted, index == l.index
 	w.logAccess(l.access, result.access)
 	l.access, l.index, l.highest = result.access, index, max(l.highest, index)
+	l.scope = l.access.scope(w.Selection)
 
 	if result.rewound {
 		w.Log.Warningf("Nomad's index went back to %d, as after a snapshot restore: reading all services again", index)
@@ -42,29 +43,33 @@ func (w *Watcher) watches(namespace string) bool {
 
 // compareListed fetches the services whose name or tags are new.
 func (w *Watcher) compareListed(result *listing, unmoved bool) {
-	index := result.meta.Index
-	for key, tags := range result.services {
-		if !w.watches(key.Namespace) {
+	for namespace, services := range result.services {
+		if !w.watches(namespace) {
 			continue
 		}
-		e := w.mirror.entry(key)
-		if e.listed && e.tags == tags {
-			continue
+		for service, tags := range services {
+			e := w.mirror.entry(registry.Key{Namespace: namespace, Service: service})
+			if !e.listed || e.tags != tags {
+				e.listed, e.tags = true, tags
+				w.wantListed(e, result.meta.Index, unmoved)
+			}
 		}
-		e.listed, e.tags = true, tags
-		if !nomadapi.Fetchable(key.Service) {
-			// A registration without an address stands for those that cannot be read.
-			w.mirror.set(e, registry.Service{Registrations: make([]registry.Registration, 1)})
-			continue
-		}
-		if e.Gone() && !w.progress.status.Scope.Covers(key.Namespace) {
-			w.markStale(e) // The scope is about to widen, and must not show it as absent.
-		}
-		if unmoved && e.have <= index {
-			e.have = 0 // The list changed and the index did not, so the index proves nothing.
-		}
-		w.want(e, index, urgent)
 	}
+}
+
+func (w *Watcher) wantListed(e *entry, index uint64, unmoved bool) {
+	if !nomadapi.Fetchable(e.Key.Service) {
+		// A registration without an address stands for those that cannot be read.
+		w.mirror.set(e, registry.Service{Registrations: make([]registry.Registration, 1)})
+		return
+	}
+	if e.Gone() && !w.progress.status.Scope.Covers(e.Key.Namespace) {
+		w.markStale(e) // The scope is about to widen, and must not show it as absent.
+	}
+	if unmoved && e.have <= index {
+		e.have = 0 // The list changed and the index did not, so the index proves nothing.
+	}
+	w.want(e, index, urgent)
 }
 
 // compareUnlisted drops the services that are certain to be gone.
@@ -72,7 +77,7 @@ func (w *Watcher) compareUnlisted(result *listing) {
 	index := result.meta.Index
 	for key, e := range w.mirror.entries {
 		watched := w.watches(key.Namespace)
-		if _, listed := result.services[key]; listed && watched {
+		if watched && result.services.Has(key) {
 			continue
 		}
 		e.listed = false
@@ -133,6 +138,8 @@ func (w *Watcher) spotCheck(index uint64) {
 func (w *Watcher) startOver(index uint64) {
 	w.fetches.epoch++
 	w.list.highest, w.stream.accounted = index, 0
+	status := &w.progress.status
+	status.Newest, status.Complete = min(status.Newest, index), min(status.Complete, index)
 	for _, e := range w.mirror.entries {
 		e.have, e.need, e.spotCheck = 0, 0, false
 	}

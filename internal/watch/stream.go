@@ -109,11 +109,25 @@ func (w *Watcher) startStream(ctx context.Context, next *alarm) {
 	ctx, s.cancel = context.WithCancel(ctx)
 	namespace, index := s.namespace, w.list.index
 	w.requests.Go(func() {
-		err := w.Client.Events(ctx, namespace, index, func(frame nomadapi.Frame) {
-			w.report(ctx, func() { w.receiveFrame(frame) })
-		})
+		err := w.Client.Events(ctx, namespace, index, func(frame nomadapi.Frame) { w.reportFrame(ctx, frame) })
 		w.report(ctx, func() { w.streamEnded(err) })
 	})
+}
+
+// reportFrame waits for Run to take a large frame, so that the backlog stays small in bytes too.
+func (w *Watcher) reportFrame(ctx context.Context, frame nomadapi.Frame) {
+	const largeFrame = 16
+	taken := make(chan struct{})
+	w.report(ctx, func() {
+		close(taken)
+		w.receiveFrame(frame)
+	})
+	if len(frame.Changed) > largeFrame {
+		select {
+		case <-taken:
+		case <-ctx.Done():
+		}
+	}
 }
 
 func (w *Watcher) receiveFrame(frame nomadapi.Frame) {
@@ -137,6 +151,9 @@ func (w *Watcher) receiveFrame(frame nomadapi.Frame) {
 		if w.watches(key.Namespace) && (frame.Index > w.list.index || w.mirror.entries[key] != nil) {
 			w.want(w.mirror.entry(key), frame.Index, urgent)
 		}
+	}
+	if frame.Incomplete {
+		w.resync(frame.Index)
 	}
 }
 

@@ -37,6 +37,7 @@ type Watcher struct {
 	list     listState
 	stream   streamState
 	fetches  fetchState
+	nodes    nodeState
 	progress progress
 
 	requests sync.WaitGroup
@@ -47,9 +48,11 @@ type Watcher struct {
 func New(options Options) *Watcher {
 	w := &Watcher{Options: options, outcomes: make(chan func(), outcomeBacklog)}
 	w.mirror = newMirror(options.Seed.Services)
-	w.list = listState{index: options.Seed.Status.Index, highest: options.Seed.Status.Index}
+	w.list = listState{index: options.Seed.Status.Index, highest: max(options.Seed.Status.Index, options.Seed.Status.Newest)}
+	w.nodes = newNodeState(options.Seed, options.Nodes)
 	w.fetches = newFetchState()
 	w.progress = newProgress(options.Seed.Status)
+	w.Seed = registry.Dump{} // Or it would keep the first registrations in memory for good.
 	return w
 }
 
@@ -74,6 +77,7 @@ func (w *Watcher) Run(ctx context.Context, publish func(registry.Update)) {
 		w.startList(ctx, &next)
 		w.startStream(ctx, &next)
 		w.startFetches(ctx, &next)
+		w.startNodes(ctx, &next)
 		w.flush(publish)
 		timer.Reset(next.delay())
 	}

@@ -67,7 +67,7 @@ func TestFirstLoadIsPublishedInOnePiece(t *testing.T) {
 				w.t.Errorf("%d services were published with the status %+v", len(w.published), w.status)
 			}
 		}
-		w.expectCost("all", 53+6, w.startAndSettle)
+		w.expectCost("all", 53+7, w.startAndSettle)
 	})
 }
 

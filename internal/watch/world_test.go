@@ -32,10 +32,14 @@ type world struct {
 	selection  registry.Selection
 	seed       registry.Dump
 	connection nomadapi.Connection
+	// altersServices allows the watcher to publish less of a service than Nomad has.
+	altersServices bool
 
-	mu        sync.Mutex
-	published map[registry.Key]registry.Service
-	status    registry.Status
+	mu          sync.Mutex
+	published   map[registry.Key]registry.Service
+	status      registry.Status
+	nodes       map[string]registry.Node
+	nodeUpdates int
 	// history holds each state that a service has had since the one last published.
 	history map[registry.Key][][]registry.Registration
 	// observe, if set, sees the world after each publication, with the lock held.
@@ -54,6 +58,7 @@ func story(t *testing.T, tell func(w *world)) {
 		w := &world{
 			Cluster: nomadtest.NewCluster(), t: t, connection: nomadapi.Connection{Token: secret},
 			published: map[registry.Key]registry.Service{}, history: map[registry.Key][][]registry.Registration{},
+			nodes: map[string]registry.Node{},
 		}
 		w.agent = w.addAgent()
 		w.populate()
@@ -92,6 +97,9 @@ func (w *world) start() {
 	w.status = w.seed.Status
 	for _, service := range w.seed.Services {
 		w.published[service.Key] = service
+	}
+	for _, node := range w.seed.Nodes {
+		w.nodes[node.ID] = node
 	}
 	for key, registrations := range w.Services() {
 		w.history[key] = [][]registry.Registration{registrations}
@@ -187,7 +195,7 @@ func (w *world) publish(update registry.Update) {
 		if service.Gone() {
 			delete(w.published, key)
 		}
-		if states := w.history[key]; states != nil && !same(previous.Registrations, service.Registrations) {
+		if states := w.history[key]; states != nil && !w.altersServices && !same(previous.Registrations, service.Registrations) {
 			at := slices.IndexFunc(states, func(state []registry.Registration) bool {
 				return same(w.visible(key, state), service.Registrations)
 			})
@@ -195,6 +203,13 @@ func (w *world) publish(update registry.Update) {
 				w.t.Errorf("%v was published as %v, but its states are %v", key, service.Registrations, states)
 			}
 			w.history[key] = states[max(at, 0):]
+		}
+	}
+	for _, node := range update.Nodes {
+		w.nodeUpdates++
+		w.nodes[node.ID] = node
+		if node.Gone {
+			delete(w.nodes, node.ID)
 		}
 	}
 	if w.observe != nil {

@@ -92,7 +92,7 @@ func (b *bench) measureRequests(nomad *rig.Nomad, small service) {
 		rows = append(rows, []string{name, figure(float64(registrations)), cpu.String()})
 	}
 	list := func() error {
-		_, _, err := client.List(context.Background(), nomadapi.AllNamespaces, nomadapi.Read{Stale: true})
+		_, _, err := client.List(context.Background(), nomadapi.AllNamespaces, registry.Selection{}, nomadapi.Read{Stale: true})
 		return err
 	}
 	read := func(name string) func() error {
