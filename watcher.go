@@ -81,6 +81,7 @@ func startCluster(settings clusterSettings, from seed) (*cluster, error) {
 	var loops sync.WaitGroup
 	loops.Go(func() { source.Run(ctx, c.publish) })
 	loops.Go(func() { c.hostnames.Run(ctx) })
+	loops.Go(func() { c.watchBridges(ctx) })
 	if c.health != nil {
 		loops.Go(func() { c.health.run(ctx) })
 	}
@@ -129,6 +130,7 @@ func (c *cluster) restore(from seed) registry.Dump {
 			c.health.Inherit(old.health.Monitor)
 		}
 	}
+	c.readBridges()
 	// Start-up waits for our own sync, lest a name that the predecessor learns meanwhile vanish.
 	wasSynced := dump.Status.Synced
 	dump.Status.Synced = false

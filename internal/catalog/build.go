@@ -127,17 +127,20 @@ func (in *Inputs) completeInstance(key registry.Key, instance *Instance) {
 	if instance.Host != nil && !instance.Host.Internal {
 		instance.Host = &Host{Result: in.Hostnames.Lookup(key.Namespace, instance.Target)}
 	}
-	if in.Health != nil {
-		instance.State, instance.Reason = Served, in.Health.Withheld(key, instance.Registration)
-		if instance.Reason != "" {
-			instance.State = Withheld
-		}
+	instance.State, instance.Reason, instance.Unreachable = Served, "", in.bridges.shadow(instance)
+	if instance.Unreachable {
+		instance.Reason = reasonBridged
+	} else if in.Health != nil {
+		instance.Reason = in.Health.Withheld(key, instance.Registration)
+	}
+	if instance.Reason != "" {
+		instance.State = Withheld
 	}
 }
 
 // sameRecords reports whether two builds of the same sources give the same records, TTLs aside.
 func sameRecords(a, b *service) bool {
 	return slices.EqualFunc(a.instances, b.instances, func(a, b Instance) bool {
-		return a.State == b.State && (a.Host == nil || slices.Equal(a.Host.Addrs, b.Host.Addrs))
+		return a.State == b.State && a.Unreachable == b.Unreachable && (a.Host == nil || slices.Equal(a.Host.Addrs, b.Host.Addrs))
 	})
 }

@@ -67,7 +67,7 @@ func (s *service) groups(add func(groupEntry)) {
 
 func (s *service) endpoints(add func(endpointEntry)) {
 	for instance := range s.usable {
-		if instance.Host == nil {
+		if instance.Host == nil && !instance.Unreachable {
 			add(endpointEntry{instance.endpoint(), s.key})
 		}
 	}

@@ -23,7 +23,7 @@ type State uint8
 // The states of an instance.
 const (
 	Served State = iota
-	// Withheld instances fail a check. They keep their addr and alloc names.
+	// Withheld instances fail a check, and keep their addr and alloc names, or are Unreachable.
 	Withheld
 	// Skipped instances cannot be put into DNS.
 	Skipped
@@ -49,6 +49,8 @@ type Instance struct {
 	ttl    int16
 	weight uint8
 	State  State
+	// Unreachable is set if the address leads somewhere else from this node. No name gives it.
+	Unreachable bool
 
 	// Reason says why the instance is not Served.
 	Reason          string

@@ -72,7 +72,7 @@ func (f *filter) names(instance *Instance) bool {
 
 // picks reports whether the instance belongs in the answer.
 func (f *filter) picks(instance *Instance) bool {
-	return (instance.State == Served || instance.State == Withheld && f.group == names.ByAlloc) && f.names(instance)
+	return (instance.State == Served || instance.State == Withheld && f.group == names.ByAlloc && !instance.Unreachable) && f.names(instance)
 }
 
 func shortID(alloc string) string { return alloc[:min(len(alloc), shortAllocID)] }

@@ -36,6 +36,8 @@ type Inputs struct {
 	// Zones are our own, whose names are not sent to a resolver.
 	Zones names.Zones
 	Log   registry.Logger
+
+	bridges Bridges
 }
 
 // Store holds the current Snapshot.
@@ -105,6 +107,7 @@ func (s *Store) Update(update registry.Update, cold bool) {
 			}
 			built := readService(old, replaceSource(old.sources, source), s.inputs.Zones)
 			s.inputs.track(built, source, cold || old.unread || !old.staleSince.IsZero())
+			s.inputs.complete(built)
 			s.next.reindex(old, built)
 			s.replace(old, built)
 			s.next.Version++
@@ -130,6 +133,7 @@ func (s *Store) Refresh(keys []registry.Key) {
 				continue
 			}
 			built := old.clone()
+			s.inputs.complete(built)
 			s.replace(old, built)
 			if !sameRecords(old, built) {
 				s.next.Version++
@@ -139,7 +143,6 @@ func (s *Store) Refresh(keys []registry.Key) {
 }
 
 func (s *Store) replace(old, built *service) {
-	s.inputs.complete(built)
 	s.outdated = append(s.outdated, s.next.replace(old, built)...)
 	s.next.Counts.add(old.counts, -1)
 	s.next.Counts.add(built.counts, 1)

@@ -107,7 +107,7 @@ func (v *View) verdict(selector *names.Selector, cluster int, instance *catalog.
 		return member.Cluster == cluster && route.place(member).Holds(instance)
 	})
 	switch {
-	case instance.State == catalog.Skipped, instance.State == catalog.Withheld && selector.Group != names.ByAlloc:
+	case instance.State == catalog.Skipped, instance.Unreachable, instance.State == catalog.Withheld && selector.Group != names.ByAlloc:
 		return instance.State.String() + ": " + instance.Reason
 	case selector.Tag != "" && !slices.Contains(instance.Tags(), selector.Tag):
 		return "left out: it lacks the tag"
