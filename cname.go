@@ -19,6 +19,8 @@ const (
 	maxCNAMEDepth = 4
 	// maxWaiting, for one target, ends a loop through other servers, where each round is a new query.
 	maxWaiting = 200
+	// maxWaitingInAll bounds their memory, since a client can make up any number of targets.
+	maxWaitingInAll = 1000
 )
 
 var targetFailed = &view.Reason{Cause: view.Other, Text: "the target of the locality's CNAME did not resolve"}
@@ -27,20 +29,32 @@ var targetFailed = &view.Reason{Cause: view.Other, Text: "the target of the loca
 type waiters struct {
 	mu       sync.Mutex
 	byTarget map[string]int
+	total    int
 }
 
-func (w *waiters) add(target string, delta int) (count int) {
+// enter reports whether a query may wait. If so, it must leave.
+func (w *waiters) enter(target string) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.byTarget[target] == maxWaiting || w.total == maxWaitingInAll {
+		return false
+	}
 	if w.byTarget == nil {
 		w.byTarget = map[string]int{}
 	}
-	count = w.byTarget[target] + delta
-	w.byTarget[target] = count
-	if count == 0 {
+	w.byTarget[target]++
+	w.total++
+	return true
+}
+
+func (w *waiters) leave(target string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.byTarget[target]--
+	w.total--
+	if w.byTarget[target] == 0 {
 		delete(w.byTarget, target)
 	}
-	return count
 }
 
 type cnameDepthKey struct{}
@@ -69,10 +83,10 @@ func (h *handler) followCNAME(ctx context.Context, b *reply.Builder, q *query) {
 // lookUpTarget asks this server. It returns nil if there is no reply.
 func (h *handler) lookUpTarget(ctx context.Context, state request.Request, name string) *dns.Msg {
 	depth, _ := ctx.Value(cnameDepthKey{}).(int)
-	defer h.waiting.add(name, -1)
-	if h.waiting.add(name, 1) > maxWaiting || depth == maxCNAMEDepth {
+	if depth == maxCNAMEDepth || !h.waiting.enter(name) {
 		return nil
 	}
+	defer h.waiting.leave(name)
 	// Its only error is that no server is running, and comes with no reply.
 	target, _ := upstream.New().Lookup(context.WithValue(ctx, cnameDepthKey{}, depth+1), state, name, state.QType())
 	return target

@@ -3,12 +3,16 @@ package nomad
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"runtime"
 	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/miekg/dns"
 
+	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
@@ -132,5 +136,53 @@ func TestQueriesGrowTheHeapOnlySoFar(t *testing.T) {
 	if grown := growth("own-%d.web.service.default", "own-%d.web.service.default.dc1", "own-%d.web.service.default.dc2",
 		"web.%08x.alloc.default", "web.%08x.alloc.default.both"); grown > 512*instances {
 		t.Errorf("real names took %d bytes", grown)
+	}
+}
+
+func TestInstancesWithOneHostnameShareItsAddresses(t *testing.T) {
+	h, resolved := newHarness(t, "nomad"), hostnames.Result{State: hostnames.Resolved}
+	for i := range 256 {
+		resolved.Addrs = append(resolved.Addrs, netip.MustParseAddr(ipv4(i)))
+	}
+	h.hosts["lb.example.test."] = resolved
+	before := liveHeap()
+	h.put(0, service("web", many(1000, func(int) string { return "lb.example.test" })...))
+	if grown := liveHeap() - before; grown > 1000*kibibyte {
+		t.Errorf("1,000 instances took %d bytes", grown)
+	}
+	if got := len(h.ask("web.service.nomad", dns.TypeA).Answer); got != len(resolved.Addrs) {
+		t.Errorf("got %d addresses", got)
+	}
+}
+
+func TestTTLFollowsARefreshThatRebuiltNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h, expires := newHarness(t, "nomad", "ttl 60"), hostnames.ExpiryAt(time.Now().Add(10*time.Second))
+		h.hosts["db.example.test."] = hostnames.Result{State: hostnames.Resolved, Addrs: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, Expires: expires}
+		h.put(0, service("db", at("db.example.test", 1)))
+		ttl := func() uint32 { return h.ask("db.service.nomad", dns.TypeA).Answer[0].Header().Ttl }
+		first := ttl()
+		time.Sleep(10 * time.Second)
+		expires.Extend(time.Now().Add(30 * time.Second))
+		if second := ttl(); first != 10 || second != 30 {
+			t.Errorf("got the TTLs %d and %d, want 10 and 30", first, second)
+		}
+	})
+}
+
+func TestOnlySoManyQueriesWaitForCNAMEs(t *testing.T) {
+	var waiting waiters
+	admitted := func(target func(i int) string) (count int) {
+		for i := range 2000 {
+			if waiting.enter(target(i)) {
+				defer waiting.leave(target(i))
+				count++
+			}
+		}
+		return count
+	}
+	same, madeUp := admitted(func(int) string { return "web.example.test." }), admitted(ipv4)
+	if same != 200 || madeUp != 1000 || len(waiting.byTarget) != 0 {
+		t.Errorf("%d waited for one target and %d for many, and %d targets remain", same, madeUp, len(waiting.byTarget))
 	}
 }

@@ -19,12 +19,11 @@ func ExpiryAt(at time.Time) *Expiry {
 // Time returns the moment as it is now.
 func (e *Expiry) Time() time.Time { return time.Unix(0, e.unixNano.Load()) }
 
-// extend reports false, and does nothing, if the moment is earlier: readers may rely on the one they saw.
-func (e *Expiry) extend(to *Expiry) bool {
-	later := to.unixNano.Load()
-	if later < e.unixNano.Load() {
+// Extend reports false, and does nothing, if the moment is earlier: readers rely on the one that they saw.
+func (e *Expiry) Extend(to time.Time) bool {
+	if to.Before(e.Time()) {
 		return false
 	}
-	e.unixNano.Store(later)
+	e.unixNano.Store(to.UnixNano())
 	return true
 }

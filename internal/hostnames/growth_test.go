@@ -32,3 +32,16 @@ func TestARefreshThatChangesNoAddressIsNoNews(t *testing.T) {
 		}
 	})
 }
+
+func TestManyNamesShareTheRoomForAddresses(t *testing.T) {
+	story(t, func(t *testing.T, w *world) {
+		w.say("many", "")
+		for _, step := range []struct{ names, want int }{{256, 256}, {1000, 65}, {20000, 8}, {1, 256}} {
+			w.Track(web, numbered(step.names))
+			time.Sleep(ttl + time.Second)
+			if got := len(w.Lookup(web.Namespace, db).Addrs); got != step.want {
+				t.Errorf("one of %d names has %d addresses, want %d", step.names, got, step.want)
+			}
+		}
+	})
+}

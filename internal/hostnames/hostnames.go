@@ -18,6 +18,13 @@ import (
 // maxPerNamespace is the most distinct names that are resolved for one namespace.
 const maxPerNamespace = 1000
 
+// Each service keeps the addresses of its names. Where these could add up to more than
+// addressBudget of one family, each name gets an equal share, but at least minAddresses.
+const (
+	addressBudget = 1 << 16
+	minAddresses  = 8
+)
+
 // State says how far a name has got.
 type State int
 
@@ -79,6 +86,8 @@ type Resolver struct {
 	changed    map[registry.Key]struct{}
 	warnings   []string // for Run to log once it has released mu
 	stats      Stats
+	// references is the sum of the sizes of hosts.
+	references int
 	// unclaimedUntil is when inherited names that no service has asked for go.
 	unclaimedUntil time.Time
 }
@@ -142,6 +151,7 @@ func (r *Resolver) Track(key registry.Key, hosts []string) {
 		r.use(ns, host).services[key] = struct{}{}
 	}
 
+	r.references += len(current) - len(previous)
 	r.hosts[key] = current
 	if len(current) == 0 {
 		delete(r.hosts, key)

@@ -34,7 +34,7 @@ type world struct {
 	t *testing.T
 
 	mu       sync.Mutex
-	replies  map[uint16]string // for every name: an address, "", "nxdomain" or "timeout"
+	replies  map[uint16]string // for every name: an address, "many", "", "nxdomain" or "timeout"
 	ttl      time.Duration
 	asked    map[uint16]int
 	reported map[registry.Key]int
@@ -81,6 +81,10 @@ func (w *world) reply(ctx context.Context, _ string, qtype uint16) (ans answer, 
 	case "nxdomain":
 		ans.missing = true
 	case "":
+	case "many":
+		for i := range maxAddresses {
+			ans.addrs = append(ans.addrs, netip.AddrFrom4([4]byte{192, 0, 2, byte(i)}))
+		}
 	default:
 		ans.addrs = []netip.Addr{netip.MustParseAddr(script)}
 	}

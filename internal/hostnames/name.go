@@ -90,7 +90,7 @@ func (n *name) merge() Result {
 
 // renew reports whether r can stand for the next result, and if so gives it that one's expiry.
 func (r Result) renew(next Result) bool {
-	return r.State == next.State && slices.Equal(r.Addrs, next.Addrs) && (r.Expires == nil || r.Expires.extend(next.Expires))
+	return r.State == next.State && slices.Equal(r.Addrs, next.Addrs) && (r.Expires == nil || r.Expires.Extend(next.Expires.Time()))
 }
 
 // backOff returns the wait after one more look-up that brought no address.

@@ -145,7 +145,10 @@ func (r *Resolver) applyAnswer(l lookup, now time.Time) {
 	}
 	gained := len(f.addrs) == 0 && len(l.answer.addrs) > 0 && f.missing
 	ttl := min(max(l.answer.ttl, minTTL), maxTTL)
-	f.observed = observed{addrs: l.answer.addrs, expires: l.began.Add(ttl), answered: true, missing: l.answer.missing}
+	share := max(addressBudget/max(r.references, 1), minAddresses)
+	// A copy, lest the addresses that were cut off stay in memory.
+	addrs := slices.Clone(l.answer.addrs[:min(len(l.answer.addrs), share)])
+	f.observed = observed{addrs: addrs, expires: l.began.Add(ttl), answered: true, missing: l.answer.missing}
 
 	// Some servers say NXDOMAIN for a type that they merely lack (RFC 4074), so
 	// it speaks for the whole name only if this type had addresses.
