@@ -2,6 +2,7 @@
 package main
 
 import (
+	"flag"
 	"slices"
 
 	"github.com/coredns/caddy"
@@ -13,10 +14,22 @@ import (
 var version = "dev"
 
 func main() {
-	dnsserver.Directives = nomadAfterKubernetes(dnsserver.Directives)
+	dnsserver.Directives = append(nomadAfterKubernetes(dnsserver.Directives), fallbackDirective)
 	caddy.AppVersion += " coredns-nomad-" + version
 	raiseInitialStackSize()
-	coremain.Run()
+	check := flag.Bool("check", false, "Check the Corefile and exit, without listening or asking Nomad")
+	flag.Parse()
+
+	fallbacks := fallbacksFromEnvironment()
+	switch {
+	case *check:
+		exitOnceChecked()
+		coremain.Run()
+	case fallbacks != (fallbackFiles{}):
+		fallbacks.run()
+	default:
+		coremain.Run()
+	}
 }
 
 // nomadAfterKubernetes moves nomad from upstream's last place, where forward

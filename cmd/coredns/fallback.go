@@ -1,0 +1,119 @@
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/coredns/caddy"
+	clog "github.com/coredns/coredns/plugin/pkg/log"
+)
+
+const serverType = "dns"
+
+// These are variables and not flags, so that a job which sets them also runs
+// a CoreDNS that was built from plugin.cfg.
+const (
+	lastGoodVariable   = "COREDNS_LAST_GOOD"
+	lastResortVariable = "COREDNS_LAST_RESORT"
+)
+
+// probation is how long a Corefile must have served to count as good. The loop
+// plugin gives its verdict in that time.
+const probation = 2 * time.Second
+
+// fallbackFiles are the Corefiles to serve when the given one cannot be. Nomad stops
+// a node's DNS before it starts the next version, so a mistake would leave none.
+type fallbackFiles struct {
+	// lastGood is kept by this program. lastResort is for when that is missing or fails too.
+	lastGood, lastResort string
+}
+
+func fallbacksFromEnvironment() fallbackFiles {
+	return fallbackFiles{lastGood: os.Getenv(lastGoodVariable), lastResort: os.Getenv(lastResortVariable)}
+}
+
+// run stands in for coremain.Run, which exits on the errors that this must survive.
+func (f fallbackFiles) run() {
+	caddy.TrapSignals()
+	clog.SetOutput(os.Stdout)
+	log.SetFlags(0)
+	if err := clog.RegisterListener(fatalListener(fallBack)); err != nil {
+		clog.Fatal(err)
+	}
+
+	corefile, err := caddy.LoadCaddyfile(serverType)
+	if err != nil {
+		fallBack(err)
+	}
+	instance, err := caddy.Start(corefile)
+	if err != nil {
+		fallBack(err)
+	}
+	fmt.Printf("%s-%s\n", caddy.AppName, caddy.AppVersion)
+	time.AfterFunc(probation, func() {
+		if err := f.remember(corefile.Body()); err != nil {
+			clog.Warningf("Cannot keep this Corefile as the last good one: %v", err)
+		}
+	})
+	instance.Wait()
+}
+
+func (f fallbackFiles) remember(corefile []byte) error {
+	if f.lastGood == "" {
+		return nil
+	}
+	draft := f.lastGood + ".new"
+	if err := os.WriteFile(draft, markAsFallback(corefile), 0o600); err != nil {
+		return err
+	}
+	return os.Rename(draft, f.lastGood)
+}
+
+// fallBack replaces this process with one that serves the next Corefile, or exits if none is
+// left. A failed start leaves listeners and plugins behind, which only a new process is free of.
+func fallBack(cause error) {
+	clog.Errorf("Cannot serve %s: %v", flag.Lookup("conf").Value, cause)
+	for _, variable := range []string{lastGoodVariable, lastResortVariable} {
+		next := os.Getenv(variable)
+		_ = os.Unsetenv(variable) // so that each is tried once
+		if _, err := os.Stat(next); err != nil {
+			continue
+		}
+		clog.Warningf("Serving %s in its place, and reporting not ready. To fix: correct the mistake above, and run the job again", next)
+		clog.Error(restartWith(next))
+	}
+	os.Exit(1)
+}
+
+// restartWith returns only if it fails.
+func restartWith(corefile string) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	return syscall.Exec(self, slices.Concat(os.Args, []string{"-conf", corefile}), os.Environ())
+}
+
+// fatalListener hears of a plugin that is about to end the process, as loop does.
+type fatalListener func(error)
+
+func (l fatalListener) Fatal(plugin string, v ...any) { l.Fatalf(plugin, "%s", fmt.Sprint(v...)) }
+
+func (l fatalListener) Fatalf(plugin, format string, v ...any) {
+	l(fmt.Errorf("plugin/%s: %s", plugin, fmt.Sprintf(format, v...)))
+}
+
+func (fatalListener) Name() string                    { return "fallback" }
+func (fatalListener) Debug(string, ...any)            {}
+func (fatalListener) Debugf(string, string, ...any)   {}
+func (fatalListener) Info(string, ...any)             {}
+func (fatalListener) Infof(string, string, ...any)    {}
+func (fatalListener) Warning(string, ...any)          {}
+func (fatalListener) Warningf(string, string, ...any) {}
+func (fatalListener) Error(string, ...any)            {}
+func (fatalListener) Errorf(string, string, ...any)   {}

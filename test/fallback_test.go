@@ -1,0 +1,121 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/miekg/dns"
+
+	"github.com/corednsnomad/coredns-nomad/test/rig"
+)
+
+func TestCheckReadsACorefileWithoutRunningIt(t *testing.T) {
+	t.Parallel()
+	// A run would fail on this port, which is taken, and connect to it as Nomad.
+	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	rig.Must(t, err)
+	defer taken.Close()
+	block := func(option string) string {
+		return fmt.Sprintf("nomad:%d {\n bind 127.0.0.1\n nomad {\n address http://%s\n %s\n }\n}\n",
+			taken.Addr().(*net.TCPAddr).Port, taken.Addr(), option)
+	}
+	for name, test := range map[string]struct {
+		corefile, want string
+		valid          bool
+	}{
+		"valid":           {block("ttl 30"), "is valid", true},
+		"with CRLF":       {strings.ReplaceAll(block("ttl 30"), "\n", "\r\n"), "is valid", true},
+		"a typo":          {block("tll 30"), "Corefile:5", false},
+		"one block twice": {block("") + block(""), "already defined", false},
+		"no such file":    {"", "no such file", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			cmd := exec.Command(rig.RepoPath(t, "bin/coredns"), "-check")
+			cmd.Dir, cmd.Env = t.TempDir(), rig.CleanEnv()
+			if test.corefile != "" {
+				rig.WriteFile(t, cmd.Dir, "Corefile", test.corefile)
+			}
+			out, err := cmd.CombinedOutput()
+			if (err == nil) != test.valid || !strings.Contains(string(out), test.want) {
+				t.Errorf("got %v and %q, want %q", err, out, test.want)
+			}
+		})
+	}
+}
+
+func TestFallbackCorefiles(t *testing.T) {
+	t.Parallel()
+	port := rig.Ports(t, 2)
+	server, ready := rig.DNSAt(rig.Loopback(port)), "http://"+rig.Loopback(port+1)+"/ready"
+	corefile := func(address, more string) string {
+		return fmt.Sprintf(".:%d {\n bind 127.0.0.1\n ready %s\n hosts /dev/null {\n %s which.test\n fallthrough\n }\n %s\n}\n",
+			port, rig.Loopback(port+1), address, more)
+	}
+	p := rig.NewProcess(t, rig.RepoPath(t, "bin/coredns"), "-conf", "Corefile")
+	p.Env = []string{"COREDNS_LAST_GOOD=good", "COREDNS_LAST_RESORT=plain"}
+	rig.WriteFile(t, p.Dir, "plain", corefile("192.0.2.1", "fallback"))
+	start := func(t *testing.T, content string) {
+		t.Helper()
+		p.ClearLog()
+		rig.WriteFile(t, p.Dir, "Corefile", content)
+		p.Start(t)
+		t.Cleanup(func() { p.Kill(t) })
+	}
+	expectFallback := func(t *testing.T, address, cause string) {
+		t.Helper()
+		p.WaitForLog(t, "Cannot serve Corefile", cause)
+		server.Await(t, "which.test", dns.TypeA, address)
+		if _, err := rig.Get(ready); err == nil || !strings.Contains(err.Error(), "503") {
+			t.Errorf("want not ready, got %v", err)
+		}
+	}
+
+	t.Run("with no good one yet, the last resort", func(t *testing.T) {
+		start(t, corefile("192.0.2.2", "tpyo"))
+		expectFallback(t, "192.0.2.1", "tpyo")
+	})
+
+	t.Run("one that works is ready, and kept", func(t *testing.T) {
+		start(t, corefile("192.0.2.3", ""))
+		p.WaitUntil(t, func() error {
+			_, missing := os.Stat(filepath.Join(p.Dir, "good"))
+			_, notReady := rig.Get(ready)
+			return errors.Join(missing, notReady)
+		})
+		p.Stop(t)
+		if status := p.Wait(t); status != 0 {
+			t.Errorf("SIGTERM gave the status %d", status)
+		}
+	})
+
+	for cause, line := range map[string]string{
+		"tpyo":                  "tpyo",
+		"cannot assign request": "pprof 192.0.2.99:6053",
+		"Loop":                  "loop\n forward . " + server.Addr,
+	} {
+		t.Run("the last good one after "+cause, func(t *testing.T) {
+			start(t, corefile("192.0.2.4", line))
+			expectFallback(t, "192.0.2.3", cause)
+		})
+	}
+
+	t.Run("the last resort if that is damaged", func(t *testing.T) {
+		rig.WriteFile(t, p.Dir, "good", ". {\n tpyo\n}")
+		start(t, corefile("192.0.2.5", "tpyo"))
+		expectFallback(t, "192.0.2.1", "tpyo")
+	})
+
+	t.Run("with all broken, it exits", func(t *testing.T) {
+		rig.WriteFile(t, p.Dir, "plain", ". {\n tpyo\n}")
+		start(t, corefile("192.0.2.6", "tpyo"))
+		if status := p.Wait(t); status != 1 {
+			t.Errorf("got the status %d, want 1", status)
+		}
+	})
+}
