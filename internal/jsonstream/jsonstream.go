@@ -11,8 +11,15 @@ import (
 
 // NewDecoder returns a decoder that cuts every string to about maxString bytes.
 func NewDecoder(source io.Reader, maxString int) *jsontext.Decoder {
+	decoder := new(jsontext.Decoder)
+	Reset(decoder, source, maxString)
+	return decoder
+}
+
+// Reset makes a decoder what NewDecoder would return, but keeps its buffers.
+func Reset(decoder *jsontext.Decoder, source io.Reader, maxString int) {
 	// A cut may split a character, and looking for duplicates would keep every name.
-	return jsontext.NewDecoder(Truncate(source, maxString), jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
+	decoder.Reset(Truncate(source, maxString), jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
 }
 
 // Elements calls read for each element of an array, which it must consume. Null has none.

@@ -1,6 +1,6 @@
 // Package nomadapi reads Nomad's HTTP API.
 //
-// It takes its types from Nomad's Go module but sends the requests itself: that
+// It takes some types from Nomad's Go module but sends the requests itself: that
 // module's client hides the event stream's heartbeats, reads replies of any size,
 // and never rereads a token or a certificate.
 package nomadapi
@@ -16,8 +16,11 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
@@ -55,6 +58,8 @@ type Client struct {
 	largeTurn chan struct{}
 	interner  *registry.Interner
 	tagSeed   maphash.Seed
+	// decoders are reused, since a new one is larger than most replies.
+	decoders sync.Pool
 }
 
 type agent struct {
@@ -76,6 +81,7 @@ func New(connection Connection, options Options) (*Client, error) {
 	if c.observe == nil {
 		c.observe = func(string, Fault) {}
 	}
+	c.decoders.New = func() any { return new(jsontext.Decoder) }
 	c.tls.read = connection.TLS.load
 	c.token.read = func() (string, error) {
 		if connection.TokenFile == "" {

@@ -66,7 +66,9 @@ func (c *Client) readTable(ctx context.Context, request call, readRows func(*jso
 	var meta Meta
 	request.read = func(reply *http.Response, from *agent) error {
 		body := reply.Body.(*body)
-		decoder := jsonstream.NewDecoder(body, maxRowString)
+		decoder := c.decoders.Get().(*jsontext.Decoder)
+		defer c.decoders.Put(decoder)
+		jsonstream.Reset(decoder, body, maxRowString)
 		if decoder.PeekKind() == jsontext.Null.Kind() {
 			return malformed("null in place of a list")
 		}
