@@ -48,7 +48,7 @@ func pollOnce(m *Monitor) {
 	p := m.pollers[0]
 	a, _ := p.queues[priorityRoutine].Min()
 	a.moveTo(nil)
-	check := result("", a.instances[0].service.key.Service, "success")
+	check := result(a.instances[0].service.key.Service, "success")
 	p.finish(&request{alloc: a, began: time.Now(), checks: []registry.Check{check}})
 }
 

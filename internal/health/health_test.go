@@ -35,7 +35,7 @@ func TestColdStartWithholdsNothingForWantOfAResult(t *testing.T) {
 	story(t, 50, func(_ *testing.T, w *world) {
 		w.set("good", passing)
 		w.set("bad", failing)
-		w.load("web", web("good"), web("bad"), web("bare"))
+		w.load(web("good"), web("bad"), web("bare"))
 		w.after(moment, web("bad"), "served withheld")
 		w.after(time.Hour, web("good"), "served")
 		w.after(0, web("bare"), "served")
@@ -90,6 +90,20 @@ func TestFailingInstanceDoesNotAppearWhileItStops(t *testing.T) {
 	})
 }
 
+func TestJobTellsAStopFromAnUpdateThatRemovesTheCheck(t *testing.T) {
+	story(t, 50, func(_ *testing.T, w *world) {
+		regs := w.fleet("a", 2, failing)
+		stopping, updated := regs[0], regs[1]
+		w.register("web", regs...)
+		time.Sleep(time.Minute)
+		w.declare(stopping.Alloc, block(stopping.Alloc, group, "web", "http", "1"))
+		w.declare(updated.Alloc, block(updated.Alloc, group, "web", "http"))
+		w.fleet("a", 2)
+		w.after(interval+3*moment, updated, "withheld served")
+		w.after(maxCheckWait-2*interval, stopping, "withheld")
+	})
+}
+
 func TestRestartedInstanceWaitsForItsCheckToRunAgain(t *testing.T) {
 	for name, tc := range map[string]struct {
 		skew  time.Duration
@@ -109,7 +123,7 @@ func TestRestartedInstanceWaitsForItsCheckToRunAgain(t *testing.T) {
 				}
 				a := web("a")
 				run("success")
-				w.load("web", a)
+				w.load(a)
 				time.Sleep(3 * time.Second)
 				a.Created++
 				w.register("web", a)
@@ -128,7 +142,7 @@ func TestResultAskedForBeforeARegistrationDoesNotAdmitIt(t *testing.T) {
 		a := web("a")
 		w.set("a", passing)
 		w.edit(func() { w.delay["a"] = time.Second })
-		w.load("web", a)
+		w.load(a)
 		time.Sleep(moment)
 		w.set("a", failing)
 		a.Created++
@@ -141,11 +155,11 @@ func TestServedInstanceSurvivesChangesAroundIt(t *testing.T) {
 	story(t, 50, func(_ *testing.T, w *world) {
 		a, neighbour := web("a"), registration("a", "group-g", "admin", "http")
 		w.set("a", passing)
-		w.load("web", a)
+		w.load(a)
 		time.Sleep(time.Second)
 		a.Tags = []string{"promoted"}
 		w.register("web", a)
-		w.set("a", passing, result("", "admin", "pending"))
+		w.set("a", passing, result("admin", "pending"))
 		w.register("admin", neighbour)
 		w.after(time.Minute, a, "served")
 		w.after(0, neighbour, "withheld")
@@ -195,7 +209,7 @@ func TestLastResultOutlivesFailedPollsForFiveMinutes(t *testing.T) {
 						w.edit(func() { tc.fault(w, reg.Alloc, on) })
 					}
 				}
-				w.load("web", regs[:3]...)
+				w.load(regs[:3]...)
 				time.Sleep(time.Second)
 				fault(true)
 				w.register("web", regs...)
@@ -223,7 +237,7 @@ func TestVerdictsSurviveAReload(t *testing.T) {
 	story(t, 50, func(t *testing.T, old *world) {
 		old.set("good", passing)
 		old.set("bad", failing)
-		old.load("web", web("good"), web("bad"))
+		old.load(web("good"), web("bad"))
 		time.Sleep(time.Second)
 		old.register("web", web("good"), web("bad"), web("new"))
 
@@ -231,7 +245,7 @@ func TestVerdictsSurviveAReload(t *testing.T) {
 		w.set("good", passing)
 		w.set("new", pending)
 		w.edit(func() { w.errs["bad"] = errors.New("500") })
-		w.load("web", web("good"), web("bad"), web("new"))
+		w.load(web("good"), web("bad"), web("new"))
 		w.after(time.Minute, web("good"), "served")
 		w.after(0, web("new"), "withheld")
 		w.after(0, web("bad"), "withheld")
@@ -245,7 +259,7 @@ func TestReasonNamesTheCheckWithinALimit(t *testing.T) {
 		waiting.Name, broken.Name = "warm", "x"+strings.Repeat("é", registry.MaxCheckName)
 		w.set("a", waiting, passing)
 		w.set("b", waiting, broken)
-		w.load("web", web("a"), web("b"))
+		w.load(web("a"), web("b"))
 		time.Sleep(moment)
 		w.wantReason(web("a"), "a check is pending: warm")
 		w.wantReason(web("b"), "a check is failing: x"+strings.Repeat("é", registry.MaxCheckName/2-1))
@@ -258,7 +272,7 @@ func TestUnknownAllocationIsWithheldOnlyOnTheLeadersWord(t *testing.T) {
 			w.errs["orphan"], w.errs["late"], w.errs["alive"] = registry.ErrUnknownAllocation, registry.ErrUnknownAllocation, registry.ErrUnknownAllocation
 			w.ended["orphan"], w.ended["late"] = true, true
 		})
-		w.load("web", web("orphan"))
+		w.load(web("orphan"))
 		w.register("web", web("orphan"), web("late"))
 		w.after(3*moment, web("orphan"), "served withheld")
 		w.wantReason(web("orphan"), reasonEnded)

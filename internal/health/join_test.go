@@ -173,7 +173,7 @@ func TestWithAFilterAndNoServersAFailureStillWithholds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, Options{Rate: 50, Filtered: true}, nil)
 		w.set("a", failing)
-		w.load("web", web("a"))
+		w.load(web("a"))
 		w.after(3*moment, web("a"), "served withheld")
 	})
 }

@@ -197,26 +197,26 @@ func (p *poller) nextVerdict(a *allocation, inst *instance, results *join, at ti
 
 // settle returns how long an instance must show no checks for that to be believed.
 func (p *poller) settle(a *allocation, inst *instance, results *join, at time.Time) time.Duration {
-	switch {
-	case len(results.all) > 0:
-		return shortSettle
-	case inst.checks == someChecks:
-		return longSettle
-	case inst.verdict().newSince.IsZero() || !results.registeredBy("", inst):
+	if len(results.all) > 0 {
 		return shortSettle
 	}
-	// A group's new service looks the same whether it has no checks or they have yet to start.
+	withoutJob := shortSettle
+	if inst.checks == someChecks {
+		withoutJob = longSettle
+	}
+	// No results at all may also mean that the checks have ended with the allocation
+	// or, for a group's service, have yet to start.
+	if !inst.withheld() || inst.checks != someChecks && !results.registeredBy("", inst) {
+		return withoutJob
+	}
 	job := p.job(a, results, at)
-	if job == nil && a.lookup.underWay(at) {
-		return maxCheckWait
-	}
-	switch job.presence(inst) {
-	case noChecks:
+	switch declared := job.presence(inst); {
+	case declared == noChecks:
 		return 0
-	case someChecks:
+	case declared == someChecks, job == nil && a.lookup.underWay(at):
 		return maxCheckWait
 	default:
-		return shortSettle
+		return withoutJob
 	}
 }
 

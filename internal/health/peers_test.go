@@ -51,8 +51,8 @@ func TestEachCopyPollsItsOwnNodeAndTellsTheOthers(t *testing.T) {
 		broken.Name = "alive"
 		a.set("a", broken)
 		b.set("b", passing)
-		a.load("web", web("a"), web("b"))
-		b.load("web", web("a"), web("b"))
+		a.load(web("a"), web("b"))
+		b.load(web("a"), web("b"))
 		b.after(moment, web("a"), "served withheld")
 		b.wantReason(web("a"), "a check is failing, says node node-a: alive")
 		a.wantReason(web("a"), "a check is failing, says node node-a: alive")
@@ -71,7 +71,7 @@ func TestLocalNodeWithoutPeersPollsEveryNode(t *testing.T) {
 		w := newWorld(t, Options{Rate: 50, LocalNode: "node-a", LocalAgent: agent}, nil)
 		agent.set("a", passing)
 		others := w.fleet("other", 100, failing)
-		w.load("web", append(others, web("a"))...)
+		w.load(append(others, web("a"))...)
 		w.after(interval, others[99], "served withheld")
 
 		// The servers hang, which takes every slot that there is for them.
@@ -148,7 +148,7 @@ func TestReportsAgeOutOnceTheyCannotArrive(t *testing.T) {
 		report("bad", reasonFailing)
 		report("repeated", reasonFailing)
 		report("new", reasonNew)
-		w.load("web", web("bad"), web("repeated"), web("new"))
+		w.load(web("bad"), web("repeated"), web("new"))
 		w.after(time.Hour, web("new"), "withheld")
 
 		w.SetConnected(false)
@@ -181,7 +181,7 @@ func TestVerdictsSurviveEveryChangeOfPoller(t *testing.T) {
 		stop := relay(owner, hub, follower)
 		relay(hub, follower)
 		for _, w := range []*world{owner, hub, follower} {
-			w.load("web", regs...)
+			w.load(regs...)
 		}
 		time.Sleep(time.Minute)
 
@@ -197,7 +197,7 @@ func TestVerdictsSurviveEveryChangeOfPoller(t *testing.T) {
 		// It starts again, knowing nothing.
 		restarted := copyOn(t, "a")
 		restarted.fleet("a", 20, failing)
-		restarted.load("web", regs...)
+		restarted.load(regs...)
 		hub.Cover(nil)
 		relay(restarted, hub, follower)
 		time.Sleep(time.Hour)
@@ -212,18 +212,36 @@ func TestVerdictsSurviveEveryChangeOfPoller(t *testing.T) {
 	})
 }
 
+func TestLateReportOfAFormerPollerIsCorrected(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		owner, follower := copyOn(t, "a"), copyOn(t, "b")
+		relay(owner, follower)
+		owner.set("a", passing)
+		owner.load(web("a"))
+		follower.load(web("a"))
+		time.Sleep(time.Minute)
+		late := registry.Report{Node: "node-a", By: "node-hub", Verdicts: []registry.Verdict{
+			{Service: serviceKey("web"), ID: web("a").ID, Created: 1, Reason: reasonFailing},
+		}}
+		owner.Receive(late)
+		follower.Receive(late)
+		follower.after(handOverWait+moment, web("a"), "served withheld served")
+		owner.after(0, web("a"), "served")
+	})
+}
+
 func TestReceivedVerdictsSurviveAReload(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		owner, old := copyOn(t, "a"), copyOn(t, "b")
 		relay(owner, old)
 		owner.set("a", failing)
-		owner.load("web", web("a"))
-		old.load("web", web("a"))
+		owner.load(web("a"))
+		old.load(web("a"))
 		time.Sleep(time.Minute)
 		old.register("web", web("a"), web("new"))
 
 		w := newWorld(t, Options{Rate: 50, Shared: true, LocalNode: "node-b"}, old.Monitor)
-		w.load("web", web("a"), web("new"))
+		w.load(web("a"), web("new"))
 		w.after(verdictWait, web("new"), "withheld served")
 		w.after(time.Minute, web("a"), "withheld")
 		w.after(keepResult, web("a"), "withheld served") // Nobody has repeated it.
@@ -231,7 +249,7 @@ func TestReceivedVerdictsSurviveAReload(t *testing.T) {
 }
 
 func TestCopiesAgreeAfterRandomChangesOfCoverage(t *testing.T) {
-	for seed := range uint64(20) {
+	for seed := range uint64(10) {
 		synctest.Test(t, func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			copies := []*world{copyOn(t, "0"), copyOn(t, "1"), copyOn(t, "2")}

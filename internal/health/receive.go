@@ -13,6 +13,9 @@ import (
 // to cover only the way between copies.
 const verdictWait = 5 * time.Second
 
+// handOverWait is longer than two copies both poll a node when one takes it over.
+const handOverWait = 10 * time.Second
+
 // exchange is the part of a Monitor that deals with peers.
 type exchange struct {
 	covers    func(node string) bool
@@ -77,14 +80,28 @@ func (m *Monitor) Receive(report registry.Report) {
 		m.setReceived(n, nil)
 		return
 	}
-	// For a node that we poll even an empty report is kept, as it may be about to be handed over.
 	m.setReceived(n, &receivedReport{Report: report})
 	if n.poller != nil {
 		n.poller.adopt(n.id, n.received)
+		m.awaitHandOver(n, n.received)
 	}
 	for _, v := range report.Verdicts {
 		delete(m.awaited, keyOfVerdict(v))
 	}
+}
+
+// awaitHandOver keeps another copy's report on a node that we poll, since that copy is
+// likely taking over. If it does not, its report must not remain the last word.
+func (m *Monitor) awaitHandOver(n *node, report *receivedReport) {
+	m.after(handOverWait, func() {
+		if n.poller == nil || n.received != report {
+			return
+		}
+		if !slices.Equal(report.Verdicts, m.report(n.id).Verdicts) {
+			m.markUnreported(n.id)
+		}
+		m.setReceived(n, nil)
+	})
 }
 
 // setReceived replaces a node's report, and marks the services on which it differs.

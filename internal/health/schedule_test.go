@@ -33,7 +33,7 @@ func TestWithinBudgetEveryAllocationKeepsItsInterval(t *testing.T) {
 				for i := range regs {
 					regs[i].Node = fmt.Sprint(i % nodes)
 				}
-				w.load("web", regs...)
+				w.load(regs...)
 				time.Sleep(30 * time.Second)
 				if gap := w.longestGap(regs, start); gap > interval+moment {
 					t.Errorf("an allocation waited %s", gap)
@@ -49,7 +49,7 @@ func TestShortBudgetPutsNewAndWithheldFirst(t *testing.T) {
 	story(t, rate, func(t *testing.T, w *world) {
 		bad := w.fleet("bad", 10, failing)
 		regs := slices.Concat(w.fleet("good", 200, passing), bad)
-		w.load("web", regs...)
+		w.load(regs...)
 		time.Sleep(time.Minute)
 		start := time.Now()
 		w.set("new", passing)
@@ -73,7 +73,7 @@ func TestShortBudgetPutsNewAndWithheldFirst(t *testing.T) {
 func TestManyFailingAllocationsDoNotStarveTheRest(t *testing.T) {
 	story(t, 10, func(t *testing.T, w *world) {
 		start, good := time.Now(), w.fleet("good", 10, passing)
-		w.load("web", slices.Concat(good, w.fleet("bad", 200, failing))...)
+		w.load(slices.Concat(good, w.fleet("bad", 200, failing))...)
 		time.Sleep(5 * time.Minute)
 		if gap := w.longestGap(good, start); gap > interval+fairTurn*210*time.Second/10 {
 			t.Errorf("a passing allocation waited %s", gap)
@@ -83,7 +83,7 @@ func TestManyFailingAllocationsDoNotStarveTheRest(t *testing.T) {
 
 func TestAllocationWithoutChecksIsPolledRarely(t *testing.T) {
 	story(t, 50, func(t *testing.T, w *world) {
-		w.load("web", web("a"))
+		w.load(web("a"))
 		time.Sleep(time.Hour)
 		if stats := w.Stats(); stats.Polls > 16 || stats.OldestResult != 0 {
 			t.Errorf("stats after an hour: %+v", stats)
@@ -107,7 +107,7 @@ func TestFrozenNodesDelayNoOther(t *testing.T) {
 				for i := range frozen {
 					frozen[i].Node = fmt.Sprint(i % tc.nodes)
 				}
-				w.load("web", slices.Concat(frozen, good)...)
+				w.load(slices.Concat(frozen, good)...)
 				time.Sleep(2 * interval)
 				start := time.Now()
 				for _, reg := range frozen {
@@ -154,7 +154,7 @@ func TestRandomChurnConvergesAndLeavesNothing(t *testing.T) {
 					reg.Node, reg.Created = fmt.Sprint(i%6), random.Uint64N(2)
 					reg.Tags = []string{"a", "b", "c", "dns.health=ignore"}[:random.IntN(5)]
 					regs = append(regs, reg)
-					w.set(reg.Alloc, failing, result("", "api", "success"))
+					w.set(reg.Alloc, failing, result("api", "success"))
 					w.edit(func() {
 						w.frozen[reg.Alloc] = random.IntN(8) == 0
 						w.errs[reg.Alloc] = map[int]error{0: errors.New("500")}[random.IntN(8)]
@@ -200,7 +200,7 @@ func (m *Monitor) entries() int {
 
 func TestErrorsThatLastAreRetriedRarelyAndLoggedOnce(t *testing.T) {
 	story(t, 50, func(t *testing.T, w *world) {
-		w.load("web", w.fleet("a", 10, passing)...)
+		w.load(w.fleet("a", 10, passing)...)
 		fail := func(err error) { w.edit(func() { w.errs["a1"] = err }) }
 		for range 10 {
 			fail(errors.New("500"))

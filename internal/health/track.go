@@ -196,9 +196,9 @@ func (m *Monitor) Cover(covers func(node string) bool) {
 	defer m.mu.Unlock()
 	m.covers = covers
 	for _, n := range m.nodes {
-		switch p := m.pollerFor(n.id); {
-		case p == n.poller:
-		case p == nil:
+		switch p := m.pollerFor(n.id); p {
+		case n.poller:
+		case nil:
 			m.handOver(n)
 		default:
 			m.takeOver(n, p)

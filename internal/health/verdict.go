@@ -31,8 +31,8 @@ const (
 	shortSettle = time.Second
 	// An allocation that loses all its checks is most likely stopping.
 	longSettle = 10 * time.Second
-	// Volumes are mounted in the first of those gaps. Checks that the job declares
-	// get maxCheckWait to appear.
+	// Volumes are mounted in the first of those gaps, and shutdown_delay passes in the
+	// second. Checks that the job declares may be missing for maxCheckWait.
 	maxCheckWait = time.Minute
 
 	// A restarted task keeps the results of its former life until its checks run

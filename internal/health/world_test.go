@@ -175,7 +175,7 @@ func (w *world) track(service string, cold bool, regs []registry.Registration) {
 	})
 }
 
-func (w *world) load(service string, regs ...registry.Registration) { w.track(service, true, regs) }
+func (w *world) load(regs ...registry.Registration) { w.track("web", true, regs) }
 func (w *world) register(service string, regs ...registry.Registration) {
 	w.track(service, false, regs)
 }
@@ -231,14 +231,14 @@ func registration(alloc, owner, service, port string) registry.Registration {
 
 func web(alloc string) registry.Registration { return registration(alloc, "group-g", "web", "http") }
 
-func result(task, service, status string) registry.Check {
-	return registry.Check{Task: task, Service: service, Status: status}
+func result(service, status string) registry.Check {
+	return registry.Check{Service: service, Status: status}
 }
 
 var (
-	passing = result("", "web", "success")
-	failing = result("", "web", "failure")
-	pending = result("", "web", "pending")
+	passing = result("web", "success")
+	failing = result("web", "failure")
+	pending = result("web", "pending")
 )
 
 // fleet returns n instances of web, whose allocations have the given results.

@@ -67,7 +67,7 @@ func TestServiceBlocks(t *testing.T) {
 	if len(blocks[0].Checks) != 1 || len(blocks[1].Checks) != 0 {
 		t.Errorf("Nomad runs only the first of two equal checks, but got %+v", blocks)
 	}
-	for body, want := range map[string]Fault{`{}`: Malformed, `[`: Malformed, strings.Repeat(" ", maxAllocationReply+1): TooLarge} {
+	for body, want := range map[string]Fault{`{}`: Malformed, `[`: Malformed, `{"Job": [` + strings.Repeat(`"text",`, 2<<20): TooLarge} {
 		if _, err := read(body); FaultOf(err) != want {
 			t.Errorf("%.10q: got %v, want %s", body, err, want)
 		}

@@ -5,9 +5,7 @@ import (
 	"crypto/md5" //nolint:gosec // Nomad's choice, for an ID.
 	"crypto/sha256"
 	"encoding/binary"
-	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"strconv"
@@ -15,9 +13,6 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
-
-// maxAllocationReply allows a job of about 5,000 services with a check each.
-const maxAllocationReply = 8 << 20
 
 // allocationJob is the part of an allocation that declares services. The rest,
 // with its templates and secrets, is never decoded.
@@ -56,7 +51,10 @@ func (c *Client) ServiceBlocks(ctx context.Context, namespace, alloc string) ([]
 	ctx, cancel, query := Read{}.prepare(ctx, namespace)
 	defer cancel()
 	var declared allocationJob
-	err := c.do(ctx, call{endpoint: "allocation", path: "/v1/allocation/" + alloc, query: query, read: declared.read})
+	err := c.do(ctx, call{endpoint: "allocation", path: "/v1/allocation/" + alloc, query: query, read: func(reply *http.Response, _ *agent) (err error) {
+		declared, err = decode[allocationJob](reply)
+		return err
+	}})
 	if err != nil {
 		return nil, err
 	}
@@ -66,20 +64,6 @@ func (c *Client) ServiceBlocks(ctx context.Context, namespace, alloc string) ([]
 		}
 	}
 	return nil, malformed("the job of allocation %q lacks its group", alloc)
-}
-
-func (a *allocationJob) read(reply *http.Response, _ *agent) error {
-	body, err := io.ReadAll(io.LimitReader(reply.Body, maxAllocationReply+1))
-	if err != nil {
-		return err
-	}
-	if len(body) > maxAllocationReply {
-		return &Error{Fault: TooLarge, Detail: fmt.Sprintf("the allocation and its job are larger than the limit of %d MiB", maxAllocationReply>>20)}
-	}
-	if err := json.Unmarshal(body, a); err != nil {
-		return malformed("%q", err)
-	}
-	return nil
 }
 
 // blocks lists the services in the order in which Nomad starts their checks.
