@@ -24,7 +24,7 @@ func (c *Client) Checks(ctx context.Context, namespace, alloc string) ([]registr
 	ctx, cancel, query := Read{Stale: true}.prepare(ctx, namespace)
 	defer cancel()
 	var results api.AllocCheckStatuses
-	err := c.do(ctx, call{"checks", "/v1/client/allocation/" + alloc + "/checks", query, func(reply *http.Response, _ *agent) (err error) {
+	err := c.do(ctx, call{endpoint: "checks", path: "/v1/client/allocation/" + alloc + "/checks", query: query, read: func(reply *http.Response, _ *agent) (err error) {
 		results, err = decode[api.AllocCheckStatuses](reply)
 		return err
 	}})

@@ -6,6 +6,7 @@
 package nomadapi
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -172,12 +173,14 @@ func (c *Client) Close() {
 	}
 }
 
-// call is one GET request.
+// call is one request.
 type call struct {
 	// endpoint is the name under which the request is observed.
 	endpoint string
 	path     string
 	query    url.Values
+	// put is the body of a PUT. Without it the request is a GET.
+	put []byte
 	// read consumes a reply with status 200, whose Body is a *body.
 	read func(reply *http.Response, from *agent) error
 }
@@ -235,6 +238,9 @@ func (c *Client) newRequest(ctx context.Context, a *agent, call call, token stri
 	target.RawQuery = call.query.Encode()
 
 	request := &http.Request{Method: http.MethodGet, URL: &target, Header: http.Header{"User-Agent": {"coredns-nomad"}}}
+	if call.put != nil {
+		request.Method, request.Body, request.ContentLength = http.MethodPut, io.NopCloser(bytes.NewReader(call.put)), int64(len(call.put))
+	}
 	if token != "" {
 		request.Header.Set("X-Nomad-Token", token)
 	}

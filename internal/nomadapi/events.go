@@ -43,7 +43,7 @@ func (c *Client) Events(ctx context.Context, namespace string, index uint64, rec
 	defer watchdog.Stop()
 
 	query := url.Values{"topic": {"Service"}, "namespace": {namespace}, "index": {strconv.FormatUint(index, 10)}}
-	return c.do(ctx, call{"events", "/v1/event/stream", query, func(reply *http.Response, _ *agent) error {
+	return c.do(ctx, call{endpoint: "events", path: "/v1/event/stream", query: query, read: func(reply *http.Response, _ *agent) error {
 		body := reply.Body.(*body)
 		decoder := jsonstream.NewDecoder(body, maxRowString)
 		for {

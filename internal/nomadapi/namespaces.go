@@ -20,7 +20,7 @@ func (c *Client) Namespaces(ctx context.Context, read Read) ([]string, error) {
 		CreateIndex uint64
 	}
 	var rows []row
-	err := c.do(ctx, call{"namespaces", "/v1/namespaces", query, func(reply *http.Response, _ *agent) (err error) {
+	err := c.do(ctx, call{endpoint: "namespaces", path: "/v1/namespaces", query: query, read: func(reply *http.Response, _ *agent) (err error) {
 		rows, err = decode[[]row](reply)
 		return err
 	}})
@@ -39,7 +39,7 @@ func (c *Client) HasReadJob(ctx context.Context, namespace string, read Read) (b
 	ctx, cancel, query := read.prepare(ctx, namespace)
 	defer cancel()
 	ignore := func(*http.Response, *agent) error { return nil }
-	err := c.do(ctx, call{"probe", "/v1/job/" + ProbeName + "/services", query, ignore})
+	err := c.do(ctx, call{endpoint: "probe", path: "/v1/job/" + ProbeName + "/services", query: query, read: ignore})
 	if fault := FaultOf(err); fault == "" || fault == NotFound || fault == Denied {
 		return fault != Denied, nil
 	}

@@ -30,6 +30,8 @@ type Read struct {
 	// After, or once Wait is over.
 	After uint64
 	Wait  time.Duration
+	// choose, if set, is the most registrations to return.
+	choose int
 }
 
 // prepare returns the query, and a context with the deadline that "wait" is not.
@@ -37,6 +39,9 @@ func (r Read) prepare(ctx context.Context, namespace string) (context.Context, c
 	query, timeout := url.Values{"namespace": {namespace}}, replyTimeout
 	if r.Stale {
 		query.Set("stale", "")
+	}
+	if r.choose > 0 {
+		query.Set("choose", strconv.Itoa(r.choose)+"|coredns-nomad")
 	}
 	if r.After > 0 {
 		query.Set("index", strconv.FormatUint(r.After, 10))
