@@ -17,7 +17,7 @@ LAB_FLAGS ?= -count=1 -timeout=20m -parallel=3
 FUZZ_TIME ?= 10s
 BENCH = go run ./test/bench $(BENCH_FLAGS)
 
-.PHONY: build build-full dist demo test test-unit test-e2e test-old-nomad test-lab test-bench root tools lint vet fmt fuzz bench bench-scale bench-settings clean
+.PHONY: build build-full dist demo test test-unit test-e2e test-old-nomad test-lab test-bench root tools lint vet fmt generate fuzz bench bench-scale bench-settings clean
 .NOTPARALLEL:
 
 build:
@@ -67,6 +67,10 @@ vet:
 fmt:
 	linter=$$(scripts/tool golangci-lint) && "$$linter" fmt ./...
 
+generate:
+	go build -o bin/protoc-gen-go google.golang.org/protobuf/cmd/protoc-gen-go
+	protoc=$$(scripts/tool protoc) && "$$protoc" --plugin=bin/protoc-gen-go --go_out=paths=source_relative:. internal/peers/wire/peers.proto
+
 fuzz:
 	scripts/fuzz $(FUZZ_TIME)
 
@@ -74,7 +78,7 @@ bench: build bin/stock/coredns
 	$(BENCH) -chart docs/bench.svg compare kinds
 
 bench-scale: build
-	$(BENCH) growth footprint churn scale sizing
+	$(BENCH) growth footprint churn scale sizing peers followers
 
 bench-settings: build
 	$(BENCH) settings

@@ -24,7 +24,7 @@ func newMonitor(settings clusterSettings, client *nomadapi.Client, changed func(
 	m, local, log := &monitor{}, settings.localNode, clusterLog(settings.Name)
 	options := health.Options{
 		Interval: settings.Health.Interval, Rate: settings.Health.Rate,
-		Nomad: client, LocalNode: local.ID, Filtered: settings.Selection.Filter != "",
+		Nomad: client, LocalNode: local.ID, Filtered: settings.Selection.Filter != "", Shared: settings.group != nil,
 		Changed: changed, Log: log,
 	}
 	if settings.Name == config.Home && len(local.Agent.Addresses) > 0 {

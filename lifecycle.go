@@ -1,6 +1,7 @@
 package nomad
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"reflect"
@@ -73,7 +74,7 @@ func (g *generation) add(s *stanza) error {
 		if s.StateFile != "" && s.StateFile == other.StateFile && !slices.EqualFunc(s.Clusters, other.Clusters, sameAccess) {
 			return fmt.Errorf("another block that reaches Nomad differently has the state file %q: expected a file for each", s.StateFile)
 		}
-		if err := checkSameRules(s.Config, other.Config); err != nil {
+		if err := cmp.Or(checkSameRules(s.Config, other.Config), checkPeersListen(s.Config, other.Config)); err != nil {
 			return err
 		}
 	}
@@ -125,6 +126,9 @@ func (g *generation) acquire() error {
 				return err
 			}
 			s.clusters = append(s.clusters, c)
+		}
+		if err := s.joinPeers(); err != nil {
+			return err
 		}
 		s.connect(start)
 	}

@@ -28,6 +28,9 @@ func readGauges(readings metrics.Readings) {
 			seen[c] = true
 			readings.AddRecords(c.settings.Name, &v.Clusters[i])
 			readings.AddHostnames(c.settings.Name, c.hostnames.Stats())
+			if c.group != nil {
+				readings.AddPeers(c.settings.Name, c.group)
+			}
 			if c.health != nil {
 				readings.AddHealth(c.settings.Name, c.health.Stats())
 			}

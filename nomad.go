@@ -9,6 +9,7 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/metrics"
+	"github.com/corednsnomad/coredns-nomad/internal/peers"
 	"github.com/corednsnomad/coredns-nomad/internal/reply"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 	"github.com/corednsnomad/coredns-nomad/internal/xfr"
@@ -24,6 +25,8 @@ type handler struct {
 	live    *view.Live
 	primary *xfr.Primary
 	ready   func() bool
+	// group is nil without the peers option.
+	group *peers.Group
 
 	queries metrics.Queries
 	waiting waiters

@@ -81,7 +81,7 @@ func (h *handler) addOtherAnswers(b *reply.Builder, q *query) {
 	case name.Kind == names.Pointer && q.wants(b, dns.TypePTR):
 		b.AddPointers(q.result.Pointers, h.TTL)
 	case name.Kind == names.Status && q.wants(b, dns.TypeTXT):
-		b.AddText(q.view.Status())
+		b.AddText(append(q.view.Status(), h.peersStatus()...))
 	case name.Kind == names.Why && q.wants(b, dns.TypeTXT):
 		b.AddText(q.view.Why(q.zone, name.Subject))
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/metrics"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
+	"github.com/corednsnomad/coredns-nomad/internal/peers"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/state"
 	"github.com/corednsnomad/coredns-nomad/internal/watch"
@@ -23,11 +24,16 @@ type clusterSettings struct {
 	resolvers []string
 	// ownZones tells which hostnames are ours.
 	ownZones []string
+	// group is nil without the peers option.
+	group *groupSettings
 }
 
 func newClusterSettings(stanza *config.Config, cluster config.Cluster) clusterSettings {
 	cluster.MaxStale = 0 // Each stanza applies its own when it reads.
-	return clusterSettings{Cluster: cluster, localNode: stanza.LocalNode, resolvers: stanza.Resolvers, ownZones: stanza.Zones.Names()}
+	return clusterSettings{
+		Cluster: cluster, localNode: stanza.LocalNode, resolvers: stanza.Resolvers, ownZones: stanza.Zones.Names(),
+		group: newGroupSettings(stanza),
+	}
 }
 
 // stored returns how the state file knows the cluster.
@@ -44,6 +50,8 @@ type cluster struct {
 	hostnames *hostnames.Resolver
 	// health is nil without the health option.
 	health *monitor
+	// group is set in the home cluster of a stanza with the peers option.
+	group *peers.Group
 
 	// settled is closed once start-up has no reason to wait any longer.
 	settled chan struct{}
@@ -51,7 +59,9 @@ type cluster struct {
 	// warm is set once a registration that is new to us is new to Nomad too.
 	warm bool
 
-	stop func()
+	// start runs a loop until stop.
+	start func(loop func(context.Context))
+	stop  func()
 }
 
 // seed is what a cluster starts with: a predecessor's data, a dump, or nothing.
@@ -69,28 +79,38 @@ func startCluster(settings clusterSettings, from seed) (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	var source registry.Source = watch.New(watch.Options{
-		Selection:   settings.Selection,
-		Client:      client,
-		Seed:        c.restore(from),
-		ObserveSync: metrics.SyncObserver(settings.Name),
-		Log:         clusterLog(settings.Name),
-	})
+	dump := c.restore(from)
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var loops sync.WaitGroup
-	loops.Go(func() { source.Run(ctx, c.publish) })
-	loops.Go(func() { c.hostnames.Run(ctx) })
-	loops.Go(func() { c.watchBridges(ctx) })
-	if c.health != nil {
-		loops.Go(func() { c.health.run(ctx) })
-	}
+	c.start = func(loop func(context.Context)) { loops.Go(func() { loop(ctx) }) }
 	c.stop = func() {
 		cancel()
 		loops.Wait()
 		client.Close()
 	}
+	// With peers, their group is the source, and runs the watch when it must.
+	if settings.group == nil {
+		source := c.watch(dump)
+		c.start(func(ctx context.Context) { source.Run(ctx, c.publish) })
+	}
+	c.start(c.hostnames.Run)
+	c.start(c.watchBridges)
+	if c.health != nil {
+		c.start(c.health.run)
+	}
 	return c, nil
+}
+
+// watch returns the source that follows Nomad, going on from what is published.
+func (c *cluster) watch(published registry.Dump) registry.Source {
+	return watch.New(watch.Options{
+		Selection:   c.settings.Selection,
+		Client:      c.client,
+		Seed:        published,
+		ObserveSync: metrics.SyncObserver(c.settings.Name),
+		Log:         clusterLog(c.settings.Name),
+	})
 }
 
 func newCluster(settings clusterSettings, client *nomadapi.Client) (*cluster, error) {

@@ -23,6 +23,7 @@ type Config struct {
 	Zones     names.Zones
 	Clusters  []Cluster
 	LocalNode LocalNode
+	Peers     Peers
 	// Virtual is the range of virtual addresses. It is not valid without the option.
 	Virtual netip.Prefix
 	// Localities holds every <where> that is not a datacenter: the localities, the

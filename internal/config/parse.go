@@ -111,6 +111,7 @@ func stanzaOptions() options[stanza] {
 			s.defaultLocality = l
 			return nil
 		}},
+		"peers":      peersOption,
 		"local_node": localNodeOption,
 		"virtual":    {usage: "[CIDR]", maxArgs: 1, apply: (*stanza).setVirtual},
 		"explain": {apply: func(s *stanza, _ *line) error {

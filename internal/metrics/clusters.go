@@ -60,6 +60,9 @@ func (read Collector) Collect(out chan<- prometheus.Metric) {
 		if series.state != "" {
 			labels = append(labels, series.state)
 		}
+		if series.reason != "" {
+			labels = append(labels, series.reason)
+		}
 		out <- prometheus.MustNewConstMetric(series.gauge.desc, series.gauge.kind, value, labels...)
 	}
 }
@@ -67,13 +70,15 @@ func (read Collector) Collect(out chan<- prometheus.Metric) {
 type gaugeSeries struct {
 	gauge          *gauge
 	cluster, state string
+	// reason is a third label, for the few series that have one.
+	reason string
 }
 
 // Readings merges the clusters of one name, as when two server blocks each have a home.
 type Readings map[gaugeSeries]float64
 
 func (r Readings) add(g *gauge, cluster, state string, value float64) {
-	if series := (gaugeSeries{g, cluster, state}); g.worst {
+	if series := (gaugeSeries{gauge: g, cluster: cluster, state: state}); g.worst {
 		r[series] = max(r[series], value)
 	} else {
 		r[series] += value

@@ -1,0 +1,114 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"regexp"
+
+	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
+	peersecret "github.com/corednsnomad/coredns-nomad/internal/peers/secret"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+)
+
+// maxHubs keeps down the links, of which each hub has one to every other.
+const maxHubs = 100
+
+// Peers is the zero value for a copy that stands alone.
+type Peers struct {
+	// Service is what the copies register as.
+	Service registry.Key
+	// Listen is not valid if this copy serves no other.
+	Listen netip.AddrPort
+	// KeyVariable is in the namespace of Service.
+	KeyFile, KeyVariable string
+	// Hubs is 0 to go by the number of copies.
+	Hubs int
+}
+
+// IsSet reports whether the stanza has the peers option.
+func (p *Peers) IsSet() bool { return p.Service.Service != "" }
+
+var peersOption = option[stanza]{usage: "SERVICE [NAMESPACE] { ... }", minArgs: 1, maxArgs: 2, block: true, apply: (*stanza).setPeers}
+
+// variablePath is Nomad's own rule, less the empty segments that its HTTP router would redirect.
+var variablePath = regexp.MustCompile(`^[A-Za-z0-9_~-]+(/[A-Za-z0-9_~-]+)*$`)
+
+const maxVariablePath = 128
+
+var peersOptions = options[stanza]{
+	"listen": {usage: "IP:PORT", minArgs: 1, maxArgs: 1, apply: (*stanza).setPeersListen},
+	"key_file": {usage: "FILE", minArgs: 1, maxArgs: 1, apply: func(s *stanza, l *line) error {
+		s.Peers.KeyFile = s.home.path(l.args[0])
+		return checkNotEmpty(l.args[0])
+	}},
+	"key_variable": {usage: "PATH", minArgs: 1, maxArgs: 1, apply: func(s *stanza, l *line) error {
+		s.Peers.KeyVariable = l.args[0]
+		if !variablePath.MatchString(l.args[0]) || len(l.args[0]) > maxVariablePath {
+			return fmt.Errorf(`expected the path of a Nomad variable: up to %d letters, digits, "-", "_", "~" and "/"`, maxVariablePath)
+		}
+		return nil
+	}},
+	"hubs": {usage: "N", minArgs: 1, maxArgs: 1, apply: func(s *stanza, l *line) (err error) {
+		s.Peers.Hubs, err = parseCount(l.args[0], maxHubs)
+		return err
+	}},
+}
+
+func (s *stanza) setPeers(l *line) error {
+	service := registry.Key{Service: l.args[0], Namespace: cmp.Or(env("NOMAD_NAMESPACE"), "default")}
+	if len(l.args) > 1 {
+		service.Namespace = l.args[1]
+	}
+	if !nomadapi.Fetchable(service.Service) {
+		return fmt.Errorf(`got the service %.80q, expected a name of letters, digits, "-" and "_"`, service.Service)
+	}
+	if !namespaceName.MatchString(service.Namespace) {
+		return fmt.Errorf(`got the namespace %.80q, expected the one that the copies register in`, service.Namespace)
+	}
+	s.Peers.Service = service
+	err := peersOptions.read(s, l.block)
+	if err != nil {
+		return placedError{err}
+	}
+	return s.Peers.checkKeys()
+}
+
+func (s *stanza) setPeersListen(l *line) error {
+	address, err := netip.ParseAddrPort(l.args[0])
+	if err != nil || address.Port() == 0 || address.Addr().IsUnspecified() || address.Addr().Zone() != "" {
+		return fmt.Errorf("got %.80q, expected the IP address and port that this copy is registered at, such as 192.0.2.1:5380", l.args[0])
+	}
+	s.Peers.Listen = netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
+	return nil
+}
+
+// checkKeys never names a file that does not exist, since a secret may stand in its place.
+func (p *Peers) checkKeys() error {
+	if p.KeyFile == "" {
+		if p.KeyVariable == "" {
+			return errors.New("expected key_file or key_variable, for the secret that the copies share")
+		}
+		return nil
+	}
+	if p.KeyVariable != "" {
+		// The file is only a copy. Whatever it holds is replaced.
+		folder, err := os.Stat(filepath.Dir(p.KeyFile))
+		if err != nil || !folder.IsDir() {
+			return errors.New("key_file: expected a file in a folder that exists")
+		}
+		return nil
+	}
+	_, err := peersecret.ReadFile(p.KeyFile)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return errors.New("key_file: there is no such file: expected the path of a file with one secret a line")
+	case err != nil:
+		return fmt.Errorf("key_file: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+package peers
+
+import (
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
+)
+
+const (
+	// standbys is how many copies after the hubs stand ready to replace one that is cut off from Nomad.
+	standbys = 8
+	// recoveryTime is longer than the watch's longest back-off. A hub that still fails so long
+	// after Nomad answered another copy has a trouble of its own.
+	recoveryTime = 5 * time.Second
+	// probePeriod is how often a copy that would be a hub tries whether it can reach Nomad.
+	probePeriod = 3 * time.Second
+	// surplusDelay lets a hub see that it is one too many for more than a moment.
+	surplusDelay = time.Second
+	// troubleDelay is how long a hub fails where another succeeds, before it steps down.
+	// It then stays down for restDelay.
+	troubleDelay = 8 * time.Second
+	restDelay    = 30 * time.Second
+	// maxEmptyDelay bounds the wait of a copy that has no data to answer from meanwhile.
+	maxEmptyDelay = 3 * time.Second
+)
+
+// position is a copy's place among the registered copies and the hubs that it knows of.
+type position struct {
+	rank, copies int
+	// hubs is how many there should be.
+	hubs int
+	// needed is how many hubs must outrank the copy for it to be none itself.
+	needed int
+	// above counts the hubs that outrank it: all, those that are not troubled, and those that are current.
+	above, workingAbove, currentAbove int
+	// anyCurrent is set if any other hub is current, whatever its rank.
+	anyCurrent bool
+}
+
+func (d *directory) position(hubs []*wire.Hub) position {
+	ranking, _ := d.rankings()
+	p := position{copies: len(ranking.members), hubs: d.wantedHubs(len(ranking.members))}
+	rank, isRegistered := ranking.ranks[d.self]
+	p.rank, p.needed = rank, p.hubs
+	if !isRegistered {
+		// Nobody would find it, so it watches Nomad only for want of any hub.
+		p.rank, p.needed = p.copies+p.hubs, 1
+	}
+	for _, h := range hubs {
+		if h.GetAddress() == d.self {
+			continue
+		}
+		p.anyCurrent = p.anyCurrent || h.GetState() == wire.Hub_CURRENT
+		hubRank, isRanked := ranking.ranks[h.GetAddress()]
+		if isRegistered && (!isRanked || hubRank > rank) {
+			continue
+		}
+		p.above++
+		if h.GetState() != wire.Hub_TROUBLED {
+			p.workingAbove++
+		}
+		if h.GetState() == wire.Hub_CURRENT {
+			p.currentAbove++
+		}
+	}
+	return p
+}
+
+// delay is how long the copy leaves a vacancy to those above it. The logarithm gives each of the next
+// few time to be seen as a hub. The linear term lets at most 50 copies a second turn to Nomad.
+func (p position) delay() time.Duration {
+	place := float64(max(p.rank-p.hubs+1, 0))
+	return time.Duration((1.5*math.Log2(1+place) + 0.02*place) * float64(time.Second))
+}
+
+// election decides when the copy starts and stops watching Nomad. It belongs to Run.
+type election struct {
+	vacancy, reachable, surplus, trouble stopwatch
+	probeAt, restUntil                   time.Time
+	// stretch is the jitter of the delay, from 1 to 1.1.
+	stretch float64
+}
+
+// shouldWatch reports whether a copy that does not watch Nomad should start to.
+func (e *election) shouldWatch(p position, hasData bool, reachesNomad func() bool) bool {
+	delay := p.delay()
+	if !hasData && p.above == 0 {
+		delay = min(delay, maxEmptyDelay)
+	}
+	if !e.vacancy.held(p.workingAbove < p.needed, time.Duration(e.stretch*float64(delay))) {
+		e.reachable = stopwatch{}
+		return false
+	}
+	isShort := p.above < p.needed
+	switch {
+	case isShort && !p.anyCurrent:
+		return true // Even with Nomad down, hubs are needed to pass verdicts on.
+	case time.Now().Before(e.restUntil), time.Now().Before(e.probeAt):
+		return false
+	case isShort:
+		e.probeAt = time.Now().Add(probePeriod + delay)
+		return reachesNomad()
+	case p.rank < p.hubs+standbys:
+		// The hubs are there but troubled. If the servers are down, more hubs would not help.
+		e.probeAt = time.Now().Add(probePeriod)
+		return e.reachable.held(reachesNomad(), recoveryTime)
+	}
+	return false
+}
+
+// shouldStop returns why a copy that watches Nomad should cease to, or "".
+func (e *election) shouldStop(p position, state wire.Hub_State) string {
+	isTroubled := state == wire.Hub_TROUBLED
+	if e.surplus.held(p.currentAbove >= p.needed || isTroubled && p.above >= p.needed, surplusDelay) {
+		return "there are enough hubs without it"
+	}
+	if e.trouble.held(isTroubled && p.anyCurrent, troubleDelay) {
+		e.restUntil = time.Now().Add(restDelay)
+		return "it cannot follow Nomad, and another hub can"
+	}
+	return ""
+}
+
+// restart forgets what was seen in the last role.
+func (e *election) restart() {
+	*e = election{restUntil: e.restUntil, stretch: 1 + rand.Float64()/10}
+}

@@ -1,0 +1,129 @@
+package peers
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/corednsnomad/coredns-nomad/internal/peers/secret"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+)
+
+// Fault is why a peer was dropped. The values are metric labels.
+type Fault string
+
+// The faults.
+const (
+	WrongSecret    Fault = "secret"
+	OtherVersion   Fault = "version"
+	OtherSelection Fault = "selection"
+	Junk           Fault = "junk"
+	TooMuch        Fault = "too_much"
+	Slow           Fault = "slow"
+	Silent         Fault = "silent"
+)
+
+// faultError is something that a peer did wrong, as opposed to a connection that merely ended.
+type faultError struct {
+	fault  Fault
+	detail string
+}
+
+func (e *faultError) Error() string { return e.detail }
+
+// GRPCStatus tells the peer why it is dropped. Two of the faults are as much its to log as ours.
+func (e *faultError) GRPCStatus() *status.Status {
+	switch e.fault {
+	case OtherVersion:
+		return status.New(codes.Unimplemented, e.detail)
+	case OtherSelection:
+		return status.New(codes.FailedPrecondition, e.detail)
+	default:
+		return status.New(codes.Aborted, e.detail)
+	}
+}
+
+func faultf(fault Fault, format string, args ...any) error {
+	return &faultError{fault: fault, detail: fmt.Sprintf(format, args...)}
+}
+
+var (
+	errSecret    = &faultError{WrongSecret, "the two copies share no secret. To fix: give both the same key_file or key_variable"}
+	errSelection = &faultError{OtherSelection, "the two copies differ in their clusters, namespaces, filter, health or use of nodes. " +
+		"This passes when an update of the Corefile has reached both"}
+	errSilent = &faultError{Silent, fmt.Sprintf("it has sent nothing for %s", silenceLimit)}
+)
+
+// faultOf returns nil for an error that is nobody's fault.
+func faultOf(err error) *faultError {
+	fault, isFault := errors.AsType[*faultError](err)
+	if isFault {
+		return fault
+	}
+	if errors.Is(err, secret.ErrNotShared) {
+		return errSecret
+	}
+	switch failure := status.Convert(err); failure.Code() {
+	case codes.Unimplemented:
+		return &faultError{OtherVersion, fmt.Sprintf("%.200q", failure.Message())}
+	case codes.FailedPrecondition:
+		return errSelection
+	case codes.ResourceExhausted:
+		return &faultError{TooMuch, fmt.Sprintf("a message is too large: %.200q", failure.Message())}
+	case codes.Internal:
+		return &faultError{Junk, fmt.Sprintf("a message cannot be read: %.200q", failure.Message())}
+	default:
+		return nil
+	}
+}
+
+// faultLogGap is the least time between two log lines on one kind of fault.
+const faultLogGap = time.Minute
+
+// faultLog counts the peers that were dropped, and logs a few.
+type faultLog struct {
+	log registry.Logger
+
+	mu       sync.Mutex
+	counts   map[Fault]uint64
+	loggedAt map[Fault]time.Time
+}
+
+func newFaultLog(log registry.Logger) *faultLog {
+	counts := map[Fault]uint64{WrongSecret: 0, OtherVersion: 0, OtherSelection: 0, Junk: 0, TooMuch: 0, Slow: 0, Silent: 0}
+	return &faultLog{log: log, counts: counts, loggedAt: map[Fault]time.Time{}}
+}
+
+func (f *faultLog) add(peer string, fault *faultError) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.counts[fault.fault]++
+	if time.Since(f.loggedAt[fault.fault]) >= faultLogGap {
+		f.loggedAt[fault.fault] = time.Now()
+		f.log.Warningf("Dropped the peer at %s: %s", peer, fault.detail)
+	}
+}
+
+// Dropped counts the connections that were ended or refused for each fault.
+func (g *Group) Dropped() map[Fault]uint64 {
+	g.faults.mu.Lock()
+	defer g.faults.mu.Unlock()
+	return maps.Clone(g.faults.counts)
+}
+
+// noteEnd takes note of the error that ended a connection.
+func (g *Group) noteEnd(peer string, err error) {
+	fault := faultOf(err)
+	if fault == nil {
+		return
+	}
+	g.faults.add(peer, fault)
+	if fault.fault == WrongSecret {
+		g.secrets.Reread() // Ours may be the old one.
+	}
+}

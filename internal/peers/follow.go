@@ -1,0 +1,114 @@
+package peers
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
+)
+
+const (
+	// minSearchPause and maxSearchPause bound the pause between searches, which grows with the rank.
+	minSearchPause = 250 * time.Millisecond
+	maxSearchPause = 4 * time.Second
+	// firstSampleWait is how long a copy that knows no peer waits for Nomad to name some.
+	firstSampleWait = 2 * time.Second
+	// nomadLimit is for a request that only tries Nomad.
+	nomadLimit = 2 * time.Second
+)
+
+// follow keeps the clusters fed by one hub after another. It returns when the copy must watch Nomad itself.
+func (g *Group) follow(ctx context.Context) {
+	g.election.restart()
+	g.setStatus(Status{Role: Searching})
+	for _, c := range g.clusters {
+		c.staleUnlessFed(time.Now(), "no hub has sent its data yet")
+	}
+	if len(*g.knownHubs.Load()) == 0 {
+		g.awaitPeers(ctx)
+	}
+	f := follower{Group: g, rewound: map[*cluster]bool{}}
+	for last := ""; ctx.Err() == nil; {
+		g.election.vacancy.held(true, 0) // The wait for a hub runs while we search.
+		address := g.search(ctx, last)
+		began, hasServed := time.Now(), false
+		if address != "" {
+			last = address
+			s := f.subscribe(address)
+			err := s.run(ctx)
+			if errors.Is(err, errPromoted) {
+				return
+			}
+			hasServed = s.isSettled()
+			g.setStatus(Status{Role: Searching})
+		}
+		if hasServed && time.Since(began) > snapshotWait {
+			continue
+		}
+		// A hub that fails us at once, or before its snapshot is through, is no better than none.
+		if g.shouldWatch(ctx, nil) {
+			return
+		}
+		g.pause(ctx, address == "")
+	}
+}
+
+// awaitPeers waits a little for what a search needs: a secret, and somebody to ask.
+func (g *Group) awaitPeers(ctx context.Context) {
+	g.directory.resample(time.Second)
+	ctx, cancel := context.WithTimeout(ctx, firstSampleWait)
+	defer cancel()
+	best, _ := g.directory.rankings()
+	if !best.has(g.self.GetAddress()) {
+		select {
+		case <-g.directory.sampled:
+		case <-ctx.Done():
+		}
+	}
+	select {
+	case <-g.secrets.Loaded():
+	case <-ctx.Done():
+	}
+}
+
+// pause waits between two searches.
+func (g *Group) pause(ctx context.Context, foundNone bool) {
+	delay := g.directory.position(nil).delay()
+	if foundNone {
+		g.directory.resample(max(delay/2, time.Second))
+	}
+	pause := max(delay/8, minSearchPause)
+	if !g.home().status().Loaded {
+		pause = min(pause, maxEmptyDelay/4)
+	}
+	select {
+	case <-ctx.Done():
+	case <-g.directory.sampled:
+	case <-time.After(jittered(min(pause, maxSearchPause))):
+	}
+}
+
+func (g *Group) shouldWatch(ctx context.Context, hubs []*wire.Hub) bool {
+	return g.election.shouldWatch(g.directory.position(hubs), g.home().status().Loaded, func() bool {
+		_, err := g.leaderIndex(ctx, g.home())
+		return err == nil
+	})
+}
+
+func (g *Group) leaderIndex(ctx context.Context, c *cluster) (uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, nomadLimit)
+	defer cancel()
+	readable := g.options.Service
+	if c != g.home() {
+		readable = c.anyKey()
+	}
+	return c.LeaderIndex(ctx, readable)
+}
+
+// follower is what a copy remembers from one hub to the next.
+type follower struct {
+	*Group
+	// rewound holds the clusters whose data is newer than Nomad's own, so that any snapshot will do.
+	rewound map[*cluster]bool
+}

@@ -1,0 +1,181 @@
+package peers
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+)
+
+const (
+	// maxSnapshots is how many followers are sent a snapshot at a time. The others wait their turn.
+	maxSnapshots = 16
+	// unrecordedGap is how often a hub samples the copies, if its record set leaves them out.
+	unrecordedGap = 10 * time.Second
+)
+
+// hub is a copy for as long as it watches Nomad, whether or not anybody follows it.
+type hub struct {
+	*Group
+	// done is closed when it steps down.
+	done      <-chan struct{}
+	began     time.Time
+	backlog   *backlog
+	snapshots chan struct{}
+	// synced is set once this hub's own watch has read all of the home cluster.
+	synced atomic.Bool
+	// wake makes it act before the next tick.
+	wake chan struct{}
+
+	// mu guards the rest, and is held while what they say is put into the backlog.
+	mu       sync.Mutex
+	roster   *wire.Roster
+	sessions map[*session]bool
+	mesh     mesh
+	presence presence
+	reports  map[reportKey]*heldReport
+	coverage coverage
+	tidiedAt time.Time
+}
+
+// lead watches Nomad and serves the followers, until the copy is no longer needed for that.
+func (g *Group) lead(ctx context.Context) {
+	var loops sync.WaitGroup
+	ctx, cancel := context.WithCancel(ctx)
+	h := &hub{
+		Group: g, done: ctx.Done(), began: time.Now(), backlog: newBacklog(),
+		snapshots: make(chan struct{}, maxSnapshots), wake: make(chan struct{}, 1),
+		sessions: map[*session]bool{}, mesh: newMesh(), presence: newPresence(), reports: map[reportKey]*heldReport{},
+	}
+	g.election.restart()
+	g.options.Log.Infof("Watching Nomad, as the copy of rank %d", g.directory.position(nil).rank+1)
+	for _, c := range g.clusters {
+		loops.Go(func() { h.watch(ctx, c) })
+	}
+	g.eachChecker(func(c *cluster) {
+		loops.Go(func() { h.relayOwnReports(ctx, c) })
+	})
+	h.mesh.want(*g.knownHubs.Load())
+	h.refresh()
+	g.hub.Store(h)
+
+	h.supervise(ctx, &loops)
+
+	g.hub.Store(nil)
+	cancel()
+	loops.Wait()
+	g.eachChecker(func(c *cluster) {
+		c.Checker.Cover(nil)
+		c.Checker.SetConnected(false)
+	})
+}
+
+func (h *hub) watch(ctx context.Context, c *cluster) {
+	c.cancelStale()
+	seed := c.dump()
+	// The watch sets these anew, and so tells when it has synced or met trouble of its own.
+	wasSynced := seed.Status.Synced
+	seed.Status.Synced, seed.Status.Problem = false, ""
+	c.Watch(seed).Run(ctx, func(update registry.Update) {
+		if c == h.home() && update.Status.Synced {
+			h.synced.Store(true)
+		}
+		update.Status.Synced = update.Status.Synced || wasSynced
+		c.publish(update, func() { h.announce(c, update) })
+	})
+}
+
+// announce is called with the cluster's lock held, before the update is applied.
+func (h *hub) announce(c *cluster, update registry.Update) {
+	if !c.replica.Status().Loaded {
+		h.backlog.append(&wire.Downstream{}, 0, nil) // Every follower still waits for a snapshot.
+		return
+	}
+	for chunk := range c.replica.Diff(c.Name, update) {
+		h.backlog.append(&wire.Downstream{Change: chunk}, followers, c)
+	}
+}
+
+func (h *hub) supervise(ctx context.Context, loops *sync.WaitGroup) {
+	ticks := time.NewTicker(tick)
+	defer ticks.Stop()
+	var secretsAge stopwatch
+	for {
+		self, place := h.refresh()
+		reason := h.election.shouldStop(place, self.GetState())
+		if reason != "" {
+			h.options.Log.Infof("This copy stops watching Nomad: %s", reason)
+			return
+		}
+		for _, address := range h.addressesToLink(place) {
+			loops.Go(func() { h.linkTo(ctx, address) })
+		}
+		h.shareNodes(place)
+		if !h.directory.isRecorded() {
+			h.directory.resample(unrecordedGap)
+		}
+		if secretsAge.held(h.Status().Role == Hub || place.rank < place.hubs, secretsPeriod) {
+			secretsAge = stopwatch{}
+			h.secrets.Reread()
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks.C:
+		case <-h.wake:
+		}
+	}
+}
+
+// secretsPeriod is how often a hub reads key_variable. Its followers learn of a change from it.
+const secretsPeriod = 15 * time.Second
+
+// describeSelf says how well this hub follows Nomad.
+func (h *hub) describeSelf() *wire.Hub {
+	self := &wire.Hub{Address: h.self.GetAddress()}
+	for _, c := range h.clusters {
+		if !isCurrent(c.status()) {
+			self.StaleClusters++
+		}
+	}
+	switch home := h.home().status(); {
+	case home.Problem != "" && home.Problem != noHubProblem:
+		self.State = wire.Hub_TROUBLED
+	case h.synced.Load() && isCurrent(home):
+		self.State = wire.Hub_CURRENT
+	}
+	return self
+}
+
+// refresh brings the roster and the status up to date.
+func (h *hub) refresh() (*wire.Hub, position) {
+	self := h.describeSelf()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	hubs := slices.Collect(maps.Values(h.mesh.linked))
+	if self.GetAddress() != "" {
+		hubs = append(hubs, self)
+	}
+	slices.SortFunc(hubs, func(a, b *wire.Hub) int { return cmp.Compare(a.GetAddress(), b.GetAddress()) })
+	roster := &wire.Roster{Hubs: hubs, Secrets: h.secrets.IDs()}
+	if !proto.Equal(roster, h.roster) {
+		h.roster = roster
+		h.knownHubs.Store(&hubs)
+		h.backlog.append(&wire.Downstream{Roster: roster}, everyone, nil)
+	}
+
+	status := Status{Role: Hub, Hubs: len(h.mesh.linked) + 1, Followers: h.presence.followers}
+	if len(h.sessions) == 0 && len(h.mesh.linked) == 0 {
+		status.Role = Alone
+	}
+	h.setStatus(status)
+	return self, h.directory.position(hubs)
+}

@@ -1,0 +1,123 @@
+package peers
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
+)
+
+// linkGap is the least time between two attempts to link to one address.
+const linkGap = time.Second
+
+// mesh is a hub's links to the other hubs. Each hub calls each other one, and gets from
+// it the state of that hub and what it has at first hand from its followers.
+type mesh struct {
+	// linked holds what the hubs say of themselves.
+	linked map[string]*wire.Hub
+	// named holds the addresses that somebody has called a hub, until they are tried.
+	named map[string]bool
+	// rosters holds the hubs that each linked hub is linked to.
+	rosters map[string][]*wire.Hub
+	// busy holds the addresses that are linked, or are being tried, or were a moment ago.
+	busy       map[string]bool
+	searchedAt time.Time
+}
+
+func newMesh() mesh {
+	return mesh{linked: map[string]*wire.Hub{}, named: map[string]bool{}, rosters: map[string][]*wire.Hub{}, busy: map[string]bool{}}
+}
+
+func (m *mesh) want(hubs []*wire.Hub) {
+	for _, h := range hubs {
+		m.named[h.GetAddress()] = true
+	}
+}
+
+// addressesToLink returns whom to call now. While too few hubs outrank this one, that includes
+// the copies that outrank it: this is how the two sides of a partition find each other again.
+func (h *hub) addressesToLink(place position) []string {
+	if h.secrets.IDs() == "" {
+		return nil
+	}
+	ranking, _ := h.directory.rankings()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	m := &h.mesh
+	if time.Since(m.searchedAt) >= linkGap {
+		m.searchedAt = time.Now()
+		for roster := range maps.Values(m.rosters) {
+			m.want(roster)
+		}
+		if place.currentAbove < place.needed {
+			for _, above := range pick(ranking.members[:min(place.rank, len(ranking.members))], place.hubs) {
+				m.named[above.address] = true
+			}
+		}
+	}
+	var addresses []string
+	for address := range m.named {
+		if !m.busy[address] && address != h.self.GetAddress() {
+			m.busy[address] = true
+			addresses = append(addresses, address)
+			delete(m.named, address)
+		}
+	}
+	return addresses
+}
+
+// linkTo holds a link to another hub for as long as it lasts.
+func (h *hub) linkTo(ctx context.Context, address string) {
+	hello, heard := h.hello(), copyCounts{}
+	hello.Hub = true
+	l := &link{group: h.Group, address: address, hello: hello, began: time.Now()}
+	l.receive = func(message *wire.Downstream) error { return h.receiveFromHub(address, heard, message) }
+	h.noteEnd(address, l.run(ctx))
+
+	h.mu.Lock()
+	delete(h.mesh.linked, address)
+	delete(h.mesh.rosters, address)
+	for peer, count := range heard {
+		h.presence.add(peer, -count)
+	}
+	h.mu.Unlock()
+	signal(h.wake)
+
+	select {
+	case <-ctx.Done():
+	case <-time.After(time.Until(l.began.Add(linkGap))):
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.mesh.busy, address)
+}
+
+// receiveFromHub keeps in heard the copies that the other hub hears.
+func (h *hub) receiveFromHub(address string, heard copyCounts, message *wire.Downstream) error {
+	if message.GetReport() != nil {
+		return h.takeReport(message.GetReport(), nil)
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if message.GetRoster() != nil {
+		hubs := message.GetRoster().GetHubs()
+		h.mesh.linked[address], h.mesh.rosters[address] = findHub(hubs, address), hubs
+		h.mesh.want(hubs)
+		signal(h.wake)
+	}
+	for _, joined := range message.GetPresence().GetJoined() {
+		heard.add(identify(joined), +1)
+		h.presence.add(identify(joined), +1)
+	}
+	for _, left := range message.GetPresence().GetLeft() {
+		if heard[identify(left)] > 0 {
+			heard.add(identify(left), -1)
+			h.presence.add(identify(left), -1)
+		}
+	}
+	if len(heard) > maxSessions+1 {
+		return faultf(TooMuch, "it names more than %d followers", maxSessions)
+	}
+	return nil
+}

@@ -1,0 +1,162 @@
+package peers
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"testing"
+	"time"
+)
+
+func TestWithTheServersDownFollowersAreAsStaleAsTheirHubs(t *testing.T) {
+	running(t, 12, func(w *world) {
+		w.setServersDown(true)
+		w.within(3*time.Second, w.areStale(w.hosts[:3]))
+		w.throughout(2*time.Minute, w.areStale(w.hosts), w.hubsAre(w.hosts[:3], w.hosts))
+		hub, follower := w.hosts[0].dump().Status, w.hosts[11].dump().Status
+		if (hub.Age()-follower.Age()).Abs() > 2*time.Second || hub.Problem != follower.Problem {
+			w.t.Errorf("a hub has %+v, but a follower %+v", hub, follower)
+		}
+		w.setServersDown(false)
+		w.set("web", 3)
+		w.within(5*time.Second, w.isSettled)
+		w.throughout(time.Minute, w.isSettled)
+		if started := w.watchesStarted(); started != 3 {
+			w.t.Errorf("%d watches were started, want the first 3 only", started)
+		}
+	})
+}
+
+func TestWithTheServersDownVerdictsFlowAndHubsAreReplaced(t *testing.T) {
+	running(t, 8, func(w *world) {
+		w.setServersDown(true)
+		time.Sleep(10 * time.Second)
+		for _, h := range w.hosts[:3] {
+			h.kill()
+		}
+		last := w.hosts[7]
+		last.checker.report(last.node, "failing")
+		w.within(15*time.Second, w.hubsAre(w.hosts[3:6], w.live()), w.allKnow(last.node, "failing"))
+		last.checker.report(last.node, "")
+		w.within(0, w.allKnow(last.node, ""))
+	})
+}
+
+func TestAHubThatRestartsFromAnOldStateFileTakesNobodyBack(t *testing.T) {
+	for _, serversDown := range []bool{false, true} {
+		t.Run(fmt.Sprint("servers down ", serversDown), func(t *testing.T) {
+			running(t, 6, func(w *world) {
+				first := w.hosts[0]
+				first.save()
+				w.set("web", 3)
+				w.set("db", 0)
+				w.within(time.Second, w.isSettled)
+				time.Sleep(5 * time.Second)
+				w.setServersDown(serversDown)
+				for _, h := range w.hosts[:3] {
+					h.kill()
+				}
+				first.start()
+				w.within(15*time.Second, w.hubsAre([]*host{first, w.hosts[3], w.hosts[4]}, w.live()))
+				time.Sleep(time.Minute)
+				w.setServersDown(false)
+				w.within(10*time.Second, w.isSettled)
+			})
+		})
+	}
+}
+
+func TestACopyRejoinsFromItsStateFileWithTheServersDown(t *testing.T) {
+	running(t, 6, func(w *world) {
+		last := w.hosts[5]
+		last.save()
+		last.kill()
+		w.set("web", 3)
+		time.Sleep(5 * time.Second)
+		w.setServersDown(true)
+		last.start()
+		w.within(time.Second, w.hubsAre(w.hosts[:3], w.hosts), func() error {
+			if last.dump().Status.Index != w.hosts[0].dump().Status.Index {
+				return errors.New("it has not got the change that it missed")
+			}
+			return nil
+		})
+	})
+}
+
+func TestAHubThatIsBehindAndDoesNotKnowIsLeft(t *testing.T) {
+	running(t, 12, func(w *world) {
+		w.hosts[1].agent.Silence()
+		w.set("web", 3)
+		time.Sleep(time.Second)
+		w.hosts[0].kill()
+		w.hosts[2].kill()
+		w.within(45*time.Second, w.isSettled)
+	})
+}
+
+func TestARestoredSnapshotReachesEveryCopy(t *testing.T) {
+	running(t, 6, func(w *world) {
+		last := w.hosts[5]
+		w.restoreAfter(func() {
+			w.set("web", 3)
+			time.Sleep(3 * time.Second)
+			last.save()
+			last.kill()
+		})
+		w.within(45*time.Second, w.isSettled)
+		last.start() // Its state file is now ahead of Nomad.
+		w.within(5*time.Second, w.isSettled)
+	})
+}
+
+func TestAFollowerWithoutAHubIsStaleFromWhenItLastHeard(t *testing.T) {
+	running(t, 12, func(w *world) {
+		last := w.hosts[11]
+		last.agent.SetDown(true)
+		w.network.move(last.ip, 1)
+		cut := time.Now()
+		w.within(silenceLimit+time.Second, w.areStale([]*host{last}))
+		if status := last.dump().Status; status.StaleSince.After(cut) || status.Problem != noHubProblem {
+			w.t.Errorf("it was cut off at %v, and has %+v", cut, status)
+		}
+	})
+}
+
+func TestANodeWithoutACopyIsCoveredByOneHub(t *testing.T) {
+	running(t, 8, func(w *world) {
+		gone, silent, hub := w.hosts[6], w.hosts[7], w.hosts[0]
+		silent.checker.report(silent.node, "failing")
+		w.set("web", 8)
+		w.within(0, w.allKnow(silent.node, "failing"))
+		gone.kill()
+		gone.registered = false
+		w.register()
+		w.network.move(silent.ip, 1)
+		silent.kill()
+		w.within(silenceLimit+coverGrace+time.Second, w.isCovered, w.allKnow(silent.node, "failing"))
+
+		want := map[string]Absence{gone.node: Unregistered, silent.node: Unheard}
+		if got := hub.group.NodesWithoutCopy(); !maps.Equal(got, want) {
+			w.t.Errorf("a hub misses %v, want %v", got, want)
+		}
+		w.covering(silent.node)[0].checker.report(silent.node, "pending")
+		w.within(0, w.allKnow(silent.node, "pending"))
+
+		gone.start() // It is told of the verdicts that were reached before.
+		w.within(2*time.Second, w.allKnow(silent.node, "pending"), w.isCovered)
+	})
+}
+
+func TestANodesOwnReportCountsForMoreThanAHubs(t *testing.T) {
+	running(t, 5, func(w *world) {
+		last, follower := w.hosts[4], w.hosts[3]
+		w.hosts[0].checker.report(last.node, "failing")
+		time.Sleep(5 * time.Second)
+		if reason, _, _ := follower.checker.state(last.node); reason != "" {
+			w.t.Errorf("got %q, want the node's own verdict", reason)
+		}
+		last.kill()
+		w.within(2*time.Second, w.allKnow(last.node, "failing"))
+	})
+}

@@ -1,0 +1,143 @@
+package peers
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
+)
+
+// coverGrace is how long a node's copy may be out of touch, as between two hubs, before a hub polls for it.
+const coverGrace = 3 * time.Second
+
+// identify returns what a copy says of itself. Its node is empty unless it polls it.
+func identify(peer *wire.Copy) member {
+	return member{address: peer.GetAddress(), node: peer.GetNode()}
+}
+
+// counts holds no zero.
+type counts[K comparable] map[K]int
+
+type copyCounts = counts[member]
+
+func (c counts[K]) add(key K, delta int) {
+	c[key] += delta
+	if c[key] == 0 {
+		delete(c, key)
+	}
+}
+
+// presence is the copies that this hub hears, or one that it is linked to does.
+type presence struct {
+	addresses, nodes counts[string]
+	// leftAt holds the nodes whose copy left less than coverGrace ago.
+	leftAt map[string]time.Time
+	// changed is set when a node gains or loses its copy.
+	changed bool
+	// followers counts this hub's own.
+	followers int
+}
+
+func newPresence() presence {
+	return presence{addresses: counts[string]{}, nodes: counts[string]{}, leftAt: map[string]time.Time{}, changed: true}
+}
+
+func (p *presence) add(peer member, delta int) {
+	p.addresses.add(peer.address, delta)
+	if peer.node == "" {
+		return
+	}
+	p.nodes.add(peer.node, delta)
+	p.changed = true
+	if p.nodes[peer.node] == 0 {
+		p.leftAt[peer.node] = time.Now()
+	}
+}
+
+// polled returns the nodes whose own copies poll them, or did a moment ago. It returns nil if they are as they were.
+func (p *presence) polled() map[string]bool {
+	for node, at := range p.leftAt {
+		if time.Since(at) >= coverGrace {
+			delete(p.leftAt, node)
+			p.changed = true
+		}
+	}
+	if !p.changed {
+		return nil
+	}
+	p.changed = false
+	polled := make(map[string]bool, len(p.nodes))
+	for node := range p.nodes {
+		polled[node] = true
+	}
+	for node := range p.leftAt {
+		polled[node] = true
+	}
+	return polled
+}
+
+// coverage says which nodes a hub polls for. Nothing that it holds is ever modified.
+type coverage struct {
+	self string
+	// hubs share the nodes. It is empty if this hub takes no part.
+	hubs []string
+	// polled holds the nodes that poll themselves.
+	polled map[string]bool
+}
+
+// isShare reports whether the node falls to this hub. A hub that comes or goes moves only its own share.
+func (c coverage) isShare(node string) bool {
+	ours := hash(c.self + node)
+	return len(c.hubs) > 0 && !slices.ContainsFunc(c.hubs, func(other string) bool { return hash(other+node) > ours })
+}
+
+// shareNodes tells the checkers which nodes have no copy and fall to this hub.
+func (h *hub) shareNodes(place position) {
+	h.mu.Lock()
+	last := h.coverage
+	next := coverage{self: h.self.GetAddress(), hubs: h.pollingHubs(place), polled: h.presence.polled()}
+	if next.polled == nil {
+		next.polled = last.polled
+	}
+	h.coverage = next
+	h.tidyReports()
+	h.mu.Unlock()
+
+	if slices.Equal(next.hubs, last.hubs) && (len(next.hubs) == 0 || maps.Equal(next.polled, last.polled)) {
+		return
+	}
+	h.eachChecker(func(c *cluster) {
+		isHome := c == h.home()
+		c.Checker.Cover(func(node string) bool { return (!isHome || !next.polled[node]) && next.isShare(node) })
+	})
+}
+
+// pollingHubs returns the hubs that share the nodes without a copy, if this is one of them.
+func (h *hub) pollingHubs(place position) []string {
+	if !h.speaksForAll(place) {
+		return nil
+	}
+	var all, working []string
+	for _, peer := range h.roster.GetHubs() {
+		all = append(all, peer.GetAddress())
+		if peer.GetState() != wire.Hub_TROUBLED {
+			working = append(working, peer.GetAddress())
+		}
+	}
+	if len(working) == 0 {
+		working = all
+	}
+	if !slices.Contains(working, h.self.GetAddress()) {
+		return nil
+	}
+	return working
+}
+
+// speaksForAll reports whether this hub may conclude that a copy which it does not hear is absent.
+// A new hub has not heard from all yet. And if the copies cannot reach each other, all are alone,
+// of which only the first few may poll every node. The caller holds mu.
+func (h *hub) speaksForAll(place position) bool {
+	isNeeded := len(h.sessions) > 0 || len(h.mesh.linked) > 0 || place.rank < place.hubs
+	return isNeeded && h.secrets.IDs() != "" && time.Since(h.began) >= coverGrace
+}

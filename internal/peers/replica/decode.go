@@ -1,0 +1,196 @@
+package replica
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+)
+
+// maxChange is the most that the chunks of one change may add up to: over a million registrations.
+const maxChange = 256 << 20
+
+// Decoder puts the chunks from one connection together, for one replica. It keeps only
+// the services that differ from the replica's, so a snapshot makes no second copy.
+type Decoder struct {
+	replica  *Replica
+	interner *registry.Interner
+	// following is set once a snapshot has come, which all other changes build on.
+	following bool
+
+	// The rest is the change under way.
+	update registry.Update
+	size   int
+	// part is the last service so far, which the next chunk may go on with.
+	part     *part
+	services map[registry.Key]bool
+	nodes    map[string]bool
+}
+
+// part is what a change says of one service.
+type part struct {
+	registry.Service
+	removed []string
+}
+
+// NewDecoder returns a decoder that expects a snapshot. Nothing but its own updates may
+// change the replica's services while it is in use.
+func (r *Replica) NewDecoder(interner *registry.Interner) *Decoder {
+	return &Decoder{replica: r, interner: interner}
+}
+
+// Add takes in a chunk. With the last of a change it returns the update, which the caller
+// must apply. After an error the decoder is of no further use.
+func (d *Decoder) Add(chunk *wire.Change) (update registry.Update, complete bool, err error) {
+	d.size += proto.Size(chunk)
+	switch {
+	case chunk.GetSnapshot() == d.following:
+		return update, false, errors.New("expected one snapshot, and then changes")
+	case d.size > maxChange:
+		return update, false, fmt.Errorf("a change is larger than the limit of %d MiB", maxChange>>20)
+	case d.services == nil:
+		d.services, d.nodes = map[registry.Key]bool{}, map[string]bool{}
+	}
+	for _, service := range chunk.GetServices() {
+		err := d.addService(service)
+		if err != nil {
+			return update, false, err
+		}
+	}
+	for _, node := range chunk.GetNodes() {
+		d.addNode(node)
+	}
+	if chunk.GetStatus() == nil {
+		return update, false, nil
+	}
+	d.finishService()
+	if !d.following {
+		d.removeUnlisted()
+	}
+	update = d.update
+	update.Status = decodeStatus(chunk.GetStatus())
+	*d = Decoder{replica: d.replica, interner: d.interner, following: true}
+	return update, true, nil
+}
+
+func (d *Decoder) addService(encoded *wire.Service) error {
+	key := registry.Key{Namespace: string(encoded.GetNamespace()), Service: string(encoded.GetName())}
+	if d.part == nil || d.part.Key != key {
+		if d.services[key] {
+			return fmt.Errorf("the service %.80q comes twice", key.Service)
+		}
+		d.finishService()
+		d.services[key] = true
+		d.part = &part{Service: registry.Service{Key: key, Unread: encoded.GetUnread(), StaleSince: decodeAge(encoded.GetStaleFor())}}
+	}
+	p := d.part
+	for _, registration := range encoded.GetSet() {
+		if len(p.Registrations) > 0 && p.Registrations[len(p.Registrations)-1].ID >= string(registration.GetId()) {
+			return fmt.Errorf("the registrations of %.80q are out of order", key.Service)
+		}
+		p.Registrations = append(p.Registrations, d.decodeRegistration(registration))
+	}
+	p.removed = append(p.removed, decodeTexts(encoded.GetRemoved())...)
+	return nil
+}
+
+func (d *Decoder) finishService() {
+	if d.part == nil {
+		return
+	}
+	service, held := d.part.Service, d.replica.services[d.part.Key]
+	if d.following {
+		service.Registrations = merge(held.Registrations, service.Registrations, d.part.removed)
+	}
+	isSame := slices.EqualFunc(service.Registrations, held.Registrations, registry.Registration.Equal)
+	if isSame && service.Unread == held.Unread && service.StaleSince.Equal(held.StaleSince) {
+		return
+	}
+	// The slice that grew by appending may be twice as large as it need be.
+	service.Registrations = append([]registry.Registration(nil), service.Registrations...)
+	d.update.Services = append(d.update.Services, service)
+}
+
+// merge returns held with the registrations of set put in, and those of removed taken out.
+func merge(held, set []registry.Registration, removed []string) []registry.Registration {
+	slices.Sort(removed)
+	merged := make([]registry.Registration, 0, len(held)+len(set))
+	for _, registration := range held {
+		isReplaced := false
+		for len(set) > 0 && set[0].ID <= registration.ID {
+			isReplaced = set[0].ID == registration.ID
+			merged, set = append(merged, set[0]), set[1:]
+		}
+		_, isRemoved := slices.BinarySearch(removed, registration.ID)
+		if !isReplaced && !isRemoved {
+			merged = append(merged, registration)
+		}
+	}
+	return append(merged, set...)
+}
+
+func (d *Decoder) addNode(encoded *wire.Node) {
+	node := registry.Node{
+		ID: string(encoded.GetId()), Name: string(encoded.GetName()), Datacenter: string(encoded.GetDatacenter()),
+		Address: string(encoded.GetAddress()), Gone: encoded.GetGone(),
+	}
+	d.nodes[node.ID] = true
+	if node != d.replica.nodes[node.ID] {
+		d.update.Nodes = append(d.update.Nodes, node)
+	}
+}
+
+func (d *Decoder) removeUnlisted() {
+	for key := range d.replica.services {
+		if !d.services[key] {
+			d.update.Services = append(d.update.Services, registry.Service{Key: key})
+		}
+	}
+	for id := range d.replica.nodes {
+		if !d.nodes[id] {
+			d.update.Nodes = append(d.update.Nodes, registry.Node{ID: id, Gone: true})
+		}
+	}
+}
+
+func (d *Decoder) decodeRegistration(encoded *wire.Registration) registry.Registration {
+	registration := registry.Registration{
+		ID: string(encoded.GetId()), Job: string(encoded.GetJob()), Alloc: string(encoded.GetAlloc()),
+		Node: string(encoded.GetNode()), Datacenter: string(encoded.GetDatacenter()), Tags: decodeTexts(encoded.GetTags()),
+		Address: string(encoded.GetAddress()), Port: int(encoded.GetPort()), Created: encoded.GetCreated(),
+	}
+	d.interner.Compact(&registration)
+	return registration
+}
+
+func decodeStatus(encoded *wire.Status) registry.Status {
+	return registry.Status{
+		Loaded: true, Synced: encoded.GetSynced(),
+		Index: encoded.GetIndex(), Newest: encoded.GetNewest(), Complete: encoded.GetComplete(),
+		StaleSince: decodeAge(encoded.GetStaleFor()), Problem: string(encoded.GetProblem()), LastError: string(encoded.GetLastError()),
+		Scope: registry.Scope{
+			Partial: encoded.GetPartial(), Readable: decodeTexts(encoded.GetReadable()), Denied: decodeTexts(encoded.GetDenied()),
+		},
+		NodesLoaded: encoded.GetNodesLoaded(),
+	}
+}
+
+func decodeAge(nanoseconds int64) time.Time {
+	if nanoseconds <= 0 {
+		return time.Time{}
+	}
+	return time.Now().Add(-time.Duration(nanoseconds))
+}
+
+func decodeTexts(encoded [][]byte) []string {
+	var texts []string
+	for _, text := range encoded {
+		texts = append(texts, string(text))
+	}
+	return texts
+}

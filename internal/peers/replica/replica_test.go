@@ -1,0 +1,203 @@
+package replica
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+)
+
+// feed passes the chunks of one change through their encoding, and applies it.
+func feed(t *testing.T, to *Replica, decoder *Decoder, chunks iter.Seq[*wire.Change]) (update registry.Update, bytes int) {
+	t.Helper()
+	complete := false
+	for chunk := range chunks {
+		encoded, message := wire.Encode(&wire.Downstream{Change: chunk}), &wire.Downstream{}
+		err := proto.Unmarshal(encoded, message)
+		if err != nil || complete || len(encoded) > 2*chunkSize {
+			t.Fatalf("a chunk of %d bytes: %v; the change was complete: %t", len(encoded), err, complete)
+		}
+		bytes += len(encoded)
+		update, complete, err = decoder.Add(message.GetChange())
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	if !complete {
+		t.Fatal("the change has no end")
+	}
+	to.Apply(update)
+	return update, bytes
+}
+
+func expectEqual(t *testing.T, got, want *Replica) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Fatalf("got  %.2000s\nwant %.2000s", fmt.Sprintf("%+v", got), fmt.Sprintf("%+v", want))
+	}
+}
+
+// fill sets every field, so that one which is added to the registry's types and not to the feed shows.
+func fill(value reflect.Value, text string) {
+	switch value.Kind() {
+	case reflect.String:
+		value.SetString(text)
+	case reflect.Bool:
+		value.SetBool(true)
+	case reflect.Int:
+		value.SetInt(int64(len(text)))
+	case reflect.Uint64:
+		value.SetUint(uint64(len(text)))
+	case reflect.Slice:
+		value.Set(reflect.MakeSlice(value.Type(), 1, 1))
+		fill(value.Index(0), text)
+	default:
+		if value.Type() == reflect.TypeFor[time.Time]() {
+			value.Set(reflect.ValueOf(time.Now().Add(-time.Duration(len(text)) * time.Second)))
+			return
+		}
+		for field, part := range value.Fields() {
+			fill(part, text+field.Name)
+		}
+	}
+}
+
+func TestTheFeedCarriesEveryField(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var dump registry.Dump
+		fill(reflect.ValueOf(&dump).Elem(), "not UTF-8: \xff")
+		dump.Nodes[0].Gone = false
+		follower := New(registry.Dump{})
+		update, _ := feed(t, follower, follower.NewDecoder(registry.NewInterner()), Snapshot("home", dump))
+		if !reflect.DeepEqual(registry.Dump(update), dump) {
+			t.Errorf("got  %+v\nwant %+v", update, dump)
+		}
+	})
+}
+
+func randomUpdate(random *rand.Rand) registry.Update {
+	update := registry.Update{Status: registry.Status{Loaded: true, Index: random.Uint64()}}
+	for _, name := range random.Perm(6)[:random.IntN(4)] {
+		service := registry.Service{Key: registry.Key{Namespace: "default", Service: fmt.Sprint("svc-", name)}, Unread: random.IntN(8) == 0}
+		for id := range []int{0, 3, 8, 1500}[random.IntN(4)] {
+			if random.IntN(4) > 0 {
+				service.Registrations = append(service.Registrations, registry.Registration{ID: fmt.Sprintf("%080d", id), Port: random.IntN(2)})
+			}
+		}
+		update.Services = append(update.Services, service)
+	}
+	update.Nodes = []registry.Node{{ID: fmt.Sprint(random.IntN(4)), Name: fmt.Sprint(random.IntN(2)), Gone: random.IntN(3) == 0}}
+	return update
+}
+
+func TestAFollowerStaysEqualThroughRandomChangesAndSnapshots(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	hub, follower := New(registry.Dump{}), New(registry.Dump{})
+	for range 20 {
+		hub.Apply(randomUpdate(random)) // The follower misses this one.
+		decoder := follower.NewDecoder(registry.NewInterner())
+		feed(t, follower, decoder, Snapshot("home", hub.Dump()))
+		for range 10 {
+			expectEqual(t, follower, hub)
+			update := randomUpdate(random)
+			feed(t, follower, decoder, hub.Diff("home", update))
+			hub.Apply(update)
+		}
+	}
+}
+
+func largeDump() registry.Dump {
+	service := registry.Service{Key: registry.Key{Namespace: "default", Service: "dns"}}
+	for i := range 10000 {
+		service.Registrations = append(service.Registrations, registry.Registration{ID: fmt.Sprintf("%080d", i), Port: 53})
+	}
+	return registry.Dump{Services: []registry.Service{service}, Status: registry.Status{Loaded: true}}
+}
+
+func TestOneRegistrationOfALargeServiceIsSentAlone(t *testing.T) {
+	hub, follower := New(largeDump()), New(registry.Dump{})
+	decoder := follower.NewDecoder(registry.NewInterner())
+	feed(t, follower, decoder, Snapshot("home", hub.Dump()))
+	changed := largeDump()
+	changed.Services[0].Registrations[5000].Port++
+	_, bytes := feed(t, follower, decoder, hub.Diff("home", registry.Update(changed)))
+	expectEqual(t, follower, New(changed))
+	if bytes > 200 {
+		t.Errorf("the change took %d bytes", bytes)
+	}
+}
+
+func TestASnapshotOfWhatIsHeldPublishesNothing(t *testing.T) {
+	follower := New(largeDump())
+	update, _ := feed(t, follower, follower.NewDecoder(registry.NewInterner()), Snapshot("home", largeDump()))
+	if len(update.Services) > 0 {
+		t.Errorf("%d services were published again", len(update.Services))
+	}
+}
+
+func TestMalformedFeedsAreRefused(t *testing.T) {
+	named := func(name string, ids ...string) *wire.Service {
+		service := &wire.Service{Name: []byte(name)}
+		for _, id := range ids {
+			service.Set = append(service.Set, &wire.Registration{Id: []byte(id)})
+		}
+		return service
+	}
+	large := &wire.Change{Snapshot: true, Nodes: []*wire.Node{{Name: make([]byte, 1<<20)}}}
+	for want, chunks := range map[string][]*wire.Change{
+		"expected one snapshot": {{Snapshot: true, Status: &wire.Status{}}, {Snapshot: true}},
+		"comes twice":           {{Snapshot: true, Services: []*wire.Service{named("a"), named("b"), named("a")}}},
+		"out of order":          {{Snapshot: true, Services: []*wire.Service{named("a", "2"), named("a", "1")}}},
+		"limit of 256 MiB":      slices.Repeat([]*wire.Change{large}, 257),
+	} {
+		var failure error
+		decoder := New(registry.Dump{}).NewDecoder(registry.NewInterner())
+		for _, chunk := range chunks {
+			_, _, err := decoder.Add(chunk)
+			failure = cmp.Or(failure, err)
+		}
+		if !strings.Contains(fmt.Sprint(failure), want) {
+			t.Errorf("got %v, want %q", failure, want)
+		}
+	}
+}
+
+// Whatever a hub sends, the registrations that are published are sorted, as the record set needs them.
+func FuzzDecoder(f *testing.F) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for chunk := range New(registry.Dump{}).Diff("home", randomUpdate(random)) {
+		f.Add([]byte(wire.Encode(&wire.Downstream{Change: chunk})))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		message := &wire.Downstream{}
+		if proto.Unmarshal(data, message) != nil || message.GetChange() == nil {
+			return
+		}
+		follower := New(registry.Dump{})
+		decoder := follower.NewDecoder(registry.NewInterner())
+		for _, isSnapshot := range []bool{true, false} {
+			message.Change.Snapshot = isSnapshot
+			update, _, err := decoder.Add(message.GetChange())
+			if err != nil {
+				return
+			}
+			follower.Apply(update)
+			for _, service := range update.Services {
+				if !slices.IsSortedFunc(service.Registrations, func(a, b registry.Registration) int { return cmp.Compare(a.ID, b.ID) }) {
+					t.Errorf("got %v", service)
+				}
+			}
+		}
+	})
+}

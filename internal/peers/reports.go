@@ -1,0 +1,160 @@
+package peers
+
+import (
+	"context"
+	"time"
+
+	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+)
+
+const (
+	// reorderLimit is the most by which one report can overtake another. An older one is from a clock that was set back.
+	reorderLimit = 2 * silenceLimit
+	// reportLife is how long a hub keeps the report on a node that nobody polls or has a registration on.
+	reportLife = 10 * time.Minute
+	// maxReason is longer than any reason of ours. Reasons are shown to DNS clients.
+	maxReason = 128
+)
+
+type reportKey struct {
+	cluster *cluster
+	node    string
+}
+
+// heldReport is the latest report on a node, which a hub keeps for the followers to come.
+type heldReport struct {
+	report  *wire.Report
+	encoded wire.Encoded
+	at      time.Time
+	// from is whom the hub has it from at first hand: a follower, or itself. It is nil for another hub.
+	from *wire.Copy
+	// deferred is a hub's report that came while the node's own copy was still heard.
+	deferred *heldReport
+}
+
+func encodeReport(cluster string, report registry.Report) *wire.Report {
+	encoded := &wire.Report{Cluster: cluster, Node: []byte(report.Node), By: []byte(report.By), Made: time.Now().UnixNano()}
+	for _, v := range report.Verdicts {
+		encoded.Verdicts = append(encoded.Verdicts, &wire.Verdict{
+			Namespace: []byte(v.Service.Namespace), Service: []byte(v.Service.Service), Id: []byte(v.ID),
+			Created: v.Created, Reason: []byte(v.Reason), Check: []byte(v.Check),
+		})
+	}
+	return encoded
+}
+
+func decodeReport(encoded *wire.Report) registry.Report {
+	report := registry.Report{Node: string(encoded.GetNode()), By: string(encoded.GetBy())}
+	for _, v := range encoded.GetVerdicts() {
+		report.Verdicts = append(report.Verdicts, registry.Verdict{
+			Service: registry.Key{Namespace: string(v.GetNamespace()), Service: string(v.GetService())},
+			ID:      string(v.GetId()), Created: v.GetCreated(), Reason: string(v.GetReason()), Check: string(v.GetCheck()),
+		})
+	}
+	return report
+}
+
+// reportedCluster checks a report, and returns the cluster that it is about.
+func (g *Group) reportedCluster(report *wire.Report) (*cluster, error) {
+	c := g.cluster(report.GetCluster())
+	if c == nil || c.Checker == nil {
+		return nil, faultf(Junk, "it sent verdicts for the cluster %.80q, which has no health here", report.GetCluster())
+	}
+	for _, v := range report.GetVerdicts() {
+		if len(v.GetReason()) > maxReason || len(v.GetCheck()) > registry.MaxCheckName {
+			return nil, faultf(Junk, "it sent a verdict with overlong text")
+		}
+	}
+	return c, nil
+}
+
+// relayOwnReports passes on what this hub polls. Without a secret it hears of no other node.
+func (h *hub) relayOwnReports(ctx context.Context, c *cluster) {
+	select {
+	case <-h.secrets.Loaded():
+	case <-ctx.Done():
+		return
+	}
+	c.Checker.SetConnected(true)
+	for report := range c.Checker.Reports(ctx) {
+		h.mu.Lock()
+		h.consider(reportKey{c, report.Node}, &heldReport{report: encodeReport(c.Name, report), from: h.self})
+		h.mu.Unlock()
+	}
+}
+
+// takeReport takes in a report from a follower, or with from nil from another hub.
+func (h *hub) takeReport(report *wire.Report, from *wire.Copy) error {
+	c, err := h.reportedCluster(report)
+	if err != nil {
+		return err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.consider(reportKey{c, string(report.GetNode())}, &heldReport{report: report, from: from})
+	return nil
+}
+
+// consider passes a report on, unless the one that is held counts for more. The caller holds mu.
+func (h *hub) consider(key reportKey, next *heldReport) {
+	held := h.reports[key]
+	if held != nil {
+		isSameAuthor := string(held.report.GetBy()) == string(next.report.GetBy())
+		overtaken := time.Duration(held.report.GetMade() - next.report.GetMade())
+		if isSameAuthor && overtaken > 0 && overtaken < reorderLimit {
+			return
+		}
+		if !isSameAuthor && string(held.report.GetBy()) == key.node && h.presence.nodes[key.node] > 0 {
+			held.deferred = next
+			return
+		}
+	}
+	message, to := &wire.Downstream{Report: next.report}, everyone
+	if next.from == nil {
+		to = followers
+	}
+	next.encoded, next.at = wire.Encode(message), time.Now()
+	h.reports[key] = next
+	h.backlog.append(message, to, nil)
+	if next.from != h.self {
+		key.cluster.Checker.Receive(decodeReport(next.report))
+	}
+}
+
+// tidyReports lets deferred reports take effect, and forgets those on nodes that are gone. The caller holds mu.
+func (h *hub) tidyReports() {
+	if time.Since(h.tidiedAt) < time.Second {
+		return
+	}
+	h.tidiedAt = time.Now()
+	var inUse map[reportKey]bool
+	for key, held := range h.reports {
+		switch {
+		case h.presence.nodes[key.node] > 0:
+		case held.deferred != nil:
+			h.consider(key, held.deferred)
+		case time.Since(held.at) > reportLife:
+			if inUse == nil {
+				inUse = h.nodesInUse()
+			}
+			held.at = time.Now()
+			if !inUse[key] {
+				delete(h.reports, key)
+			}
+		}
+	}
+}
+
+// nodesInUse returns the nodes that have a registration.
+func (g *Group) nodesInUse() map[reportKey]bool {
+	inUse := map[reportKey]bool{}
+	for _, c := range g.clusters {
+		for _, service := range c.dump().Services {
+			for _, registration := range service.Registrations {
+				inUse[reportKey{c, registration.Node}] = true
+			}
+		}
+	}
+	return inUse
+}

@@ -1,0 +1,133 @@
+// Package secret turns the secrets that copies share into mutual TLS, and keeps them
+// current from a file or a Nomad variable. No error or log line holds a secret.
+package secret
+
+import (
+	"crypto/ed25519"
+	"crypto/hkdf"
+	"crypto/sha256"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"math/big"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/corednsnomad/coredns-nomad/internal/textfile"
+)
+
+const (
+	minLength = 32
+	// maxSecrets keeps the IDs of all secrets within one TLS server name.
+	maxSecrets = 8
+	maxFile    = 64 << 10
+)
+
+// Parse returns the secrets in a text that has one on each line.
+func Parse(text string) ([]string, error) {
+	var secrets []string
+	for i, line := range strings.Split(text, "\n") {
+		secret := strings.TrimSpace(line)
+		switch {
+		case secret == "":
+		case len(secret) < minLength:
+			return nil, fmt.Errorf("line %d has %d characters: expected a secret of %d or more", i+1, len(secret), minLength)
+		default:
+			secrets = append(secrets, secret)
+		}
+	}
+	if len(secrets) == 0 || len(secrets) > maxSecrets {
+		return nil, fmt.Errorf("got %d secrets: expected 1 to %d, one a line", len(secrets), maxSecrets)
+	}
+	return secrets, nil
+}
+
+// ReadFile returns the secrets in a file.
+func ReadFile(path string) ([]string, error) {
+	text, err := textfile.Read(path, maxFile)
+	if err != nil {
+		return nil, err
+	}
+	secrets, err := Parse(string(text))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return secrets, nil
+}
+
+// key is what one secret gives. Every copy derives the same.
+type key struct {
+	// id names the key in the clear.
+	id          string
+	public      ed25519.PublicKey
+	certificate tls.Certificate
+}
+
+func derive(secret string) (key, error) {
+	seed, err := hkdf.Key(sha256.New, []byte(secret), nil, "coredns-nomad peers", ed25519.SeedSize)
+	if err != nil {
+		return key{}, err
+	}
+	private := ed25519.NewKeyFromSeed(seed)
+	public := private.Public().(ed25519.PublicKey)
+	// Only the key in it is ever checked, so no clock has to be right.
+	template := &x509.Certificate{SerialNumber: big.NewInt(1)}
+	certificate, err := x509.CreateCertificate(nil, template, template, public, private)
+	if err != nil {
+		return key{}, err
+	}
+	digest := sha256.Sum256(public)
+	return key{
+		id:          "k" + hex.EncodeToString(digest[:8]),
+		public:      public,
+		certificate: tls.Certificate{Certificate: [][]byte{certificate}, PrivateKey: private},
+	}, nil
+}
+
+// Ring holds the keys that a copy has now. The zero value has none. It is safe for concurrent use.
+type Ring struct {
+	current atomic.Pointer[[]key]
+}
+
+// Set replaces the secrets.
+func (r *Ring) Set(secrets []string) error {
+	keys := make([]key, len(secrets))
+	for i, secret := range secrets {
+		derived, err := derive(secret)
+		if err != nil {
+			return errors.New("cannot derive a key: " + err.Error())
+		}
+		keys[i] = derived
+	}
+	r.current.Store(&keys)
+	return nil
+}
+
+func (r *Ring) keys() []key {
+	keys := r.current.Load()
+	if keys == nil {
+		return nil
+	}
+	return *keys
+}
+
+// IDs names the keys, and gives none away. It is empty if there is no key.
+func (r *Ring) IDs() string {
+	var ids []string
+	for _, k := range r.keys() {
+		ids = append(ids, k.id)
+	}
+	return strings.Join(ids, ".")
+}
+
+func (r *Ring) find(fits func(key) bool) (key, bool) {
+	keys := r.keys()
+	at := slices.IndexFunc(keys, fits)
+	if at < 0 {
+		return key{}, false
+	}
+	return keys[at], true
+}

@@ -1,0 +1,182 @@
+package peers
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/peer"
+
+	"github.com/corednsnomad/coredns-nomad/internal/peers/secret"
+	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
+)
+
+const (
+	// maxHandshakes bounds the memory that callers without the secret can hold, each for connectLimit.
+	maxHandshakes = 1024
+	// upstreamWindow is the least that gRPC allows.
+	upstreamWindow = 64 << 10
+	// maxHeaders is far above what gRPC itself sends.
+	maxHeaders = 4 << 10
+	// maxNodeID is longer than Nomad's 36 characters.
+	maxNodeID = 128
+)
+
+// serve answers other copies until ctx ends.
+func (g *Group) serve(ctx context.Context) {
+	server := wire.NewServer(service{g},
+		grpc.Creds(g.handshaker(ctx)),
+		grpc.ConnectionTimeout(connectLimit),
+		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionIdle: silenceLimit}),
+		grpc.MaxConcurrentStreams(1), grpc.MaxHeaderListSize(maxHeaders), grpc.WaitForHandlers(true),
+		grpc.StaticStreamWindowSize(upstreamWindow), grpc.StaticConnWindowSize(upstreamWindow),
+		// TLS has a buffer of its own, and another for each follower would cost 32 KiB.
+		grpc.ReadBufferSize(0))
+	stopped := make(chan struct{})
+	context.AfterFunc(ctx, func() {
+		server.Stop()
+		close(stopped)
+	})
+	err := server.Serve(g.options.Listener)
+	if ctx.Err() == nil {
+		g.options.Log.Errorf("Cannot serve the peers any longer: %v", err)
+	}
+	<-stopped
+}
+
+// handshaker makes gRPC authenticate each caller by our secrets.
+type handshaker struct {
+	credentials.TransportCredentials
+	group *Group
+	ctx   context.Context
+	open  atomic.Int32
+}
+
+func (g *Group) handshaker(ctx context.Context) *handshaker {
+	return &handshaker{TransportCredentials: insecure.NewCredentials(), group: g, ctx: ctx}
+}
+
+// caller is how a request learns of its connection.
+type caller struct{ *secret.Conn }
+
+func (caller) AuthType() string { return "tls" }
+
+func (h *handshaker) ServerHandshake(plain net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	defer h.open.Add(-1)
+	if h.open.Add(1) > maxHandshakes {
+		err := faultf(TooMuch, "%d other callers have not yet finished their handshake", maxHandshakes)
+		h.group.noteEnd(plain.RemoteAddr().String(), err)
+		return nil, nil, err
+	}
+	secure, err := h.group.secrets.Server(h.ctx, plain)
+	if errors.Is(err, secret.ErrNotTLS) {
+		err = faultf(Junk, "it does not speak TLS, so it is no copy")
+	}
+	if err != nil {
+		h.group.noteEnd(plain.RemoteAddr().String(), err)
+		return nil, nil, err
+	}
+	return secure, caller{secure}, nil
+}
+
+func callerOf(ctx context.Context) *secret.Conn {
+	from, _ := peer.FromContext(ctx)
+	return from.AuthInfo.(caller).Conn
+}
+
+// service implements wire.Server.
+type service struct{ *Group }
+
+func (s service) Describe(ctx context.Context, hello *wire.Hello) (*wire.Roster, error) {
+	conn := callerOf(ctx)
+	err := s.checkHello(conn, hello)
+	if err != nil {
+		s.noteEnd(conn.RemoteAddr().String(), err)
+		return nil, err
+	}
+	h := s.hub.Load()
+	if h == nil {
+		return s.hints(), nil
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.roster, nil
+}
+
+// hints is the roster of a copy that is no hub.
+func (g *Group) hints() *wire.Roster {
+	roster := &wire.Roster{}
+	for _, h := range *g.knownHubs.Load() {
+		if h.GetAddress() != g.self.GetAddress() {
+			roster.Hubs = append(roster.Hubs, h)
+		}
+	}
+	return roster
+}
+
+func (s service) Follow(stream grpc.ServerStream) error {
+	c := &call{stream: stream, conn: callerOf(stream.Context())}
+	c.silence = time.AfterFunc(silenceLimit, func() { c.drop(errSilent) })
+	defer c.silence.Stop()
+	err := s.answer(c)
+	if dropped := c.dropped.Load(); dropped != nil {
+		err = *dropped
+	}
+	s.noteEnd(c.conn.RemoteAddr().String(), err)
+	return err
+}
+
+func (s service) answer(c *call) error {
+	first := &wire.Upstream{}
+	err := c.stream.RecvMsg(first)
+	if err != nil {
+		return err
+	}
+	err = s.checkHello(c.conn, first.GetHello())
+	if err != nil {
+		return err
+	}
+	h := s.hub.Load()
+	if h == nil {
+		return c.stream.SendMsg(&wire.Downstream{Roster: s.hints()})
+	}
+	return h.serveSession(c, first.GetHello())
+}
+
+func (g *Group) checkHello(conn *secret.Conn, hello *wire.Hello) error {
+	address := hello.GetCopy().GetAddress()
+	switch {
+	case !conn.Trusted():
+		return errSecret
+	case hello == nil:
+		return faultf(Junk, "its first message is no hello")
+	case hello.GetVersion() != wire.Version:
+		return faultf(OtherVersion, "one copy speaks version %d of the protocol, and the other version %d. "+
+			"This passes when an upgrade has reached both", hello.GetVersion(), wire.Version)
+	case hello.GetSelection() != g.selection:
+		return errSelection
+	case address != "" && !isAddress(address), len(hello.GetCopy().GetNode()) > maxNodeID:
+		return faultf(Junk, "its hello has a bad address or node")
+	}
+	return nil
+}
+
+// call is the server's end of a stream.
+type call struct {
+	stream  grpc.ServerStream
+	conn    *secret.Conn
+	silence *time.Timer
+	dropped atomic.Pointer[error]
+}
+
+// drop ends the call by closing its connection, which also frees a sender that waits for the peer.
+func (c *call) drop(cause error) {
+	c.dropped.CompareAndSwap(nil, &cause)
+	_ = c.conn.NetConn().Close()
+}

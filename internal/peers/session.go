@@ -1,0 +1,270 @@
+package peers
+
+import (
+	"errors"
+	"maps"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/corednsnomad/coredns-nomad/internal/peers/replica"
+	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+)
+
+const (
+	maxSessions = 20000
+	// maxBehind and maxLag are how far a follower may fall behind. All followers share the bytes.
+	maxBehind = 32 << 20
+	maxLag    = 15 * time.Second
+	// upstreamRate and upstreamBurst limit the bytes from one peer. No message counts for less than minMessageCost.
+	upstreamRate   = 1 << 20
+	upstreamBurst  = 4 * wire.MaxUpstream
+	minMessageCost = 4 << 10
+)
+
+var errSteppedDown = errors.New("the copy is no longer a hub")
+
+// session is a hub's end of the stream to a follower, or to another hub.
+type session struct {
+	*call
+	hub      *hub
+	peer     *wire.Copy
+	audience audience
+
+	// cursor is the next entry to send.
+	cursor atomic.Pointer[entry]
+	// floors holds the clusters whose snapshot is still to be sent. snapshotAt holds,
+	// for the others, the offset in the backlog at which it was taken.
+	floors     map[*cluster]uint64
+	snapshotAt map[*cluster]int64
+
+	// ping is the latest that is not yet answered, or 0.
+	ping   atomic.Uint64
+	pinged chan struct{}
+}
+
+func (h *hub) serveSession(c *call, hello *wire.Hello) error {
+	s := &session{call: c, hub: h, peer: hello.GetCopy(), audience: otherHubs, pinged: make(chan struct{}, 1)}
+	if !hello.GetHub() {
+		s.audience, s.floors, s.snapshotAt = followers, map[*cluster]uint64{}, map[*cluster]int64{}
+		for _, cluster := range h.clusters {
+			s.floors[cluster] = hello.GetFloors()[cluster.Name]
+		}
+	}
+	greeting, err := h.join(s)
+	if err != nil {
+		return err
+	}
+	defer h.leave(s)
+	go s.receive() // It ends with the stream, which ends when we return.
+
+	for _, message := range greeting {
+		err = s.stream.SendMsg(message)
+		if err != nil {
+			return err
+		}
+	}
+	return s.send()
+}
+
+// join returns what the session must be told before the backlog.
+func (h *hub) join(s *session) ([]wire.Encoded, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.sessions) >= maxSessions {
+		return nil, faultf(TooMuch, "the hub already has %d followers. To fix: raise hubs", maxSessions)
+	}
+	greeting := []wire.Encoded{wire.Encode(&wire.Downstream{Roster: h.roster})}
+	if s.audience == followers {
+		h.notePresence(s.peer, +1, &wire.Presence{Joined: []*wire.Copy{s.peer}})
+	} else {
+		greeting = append(greeting, h.ownPresence())
+		if s.peer.GetAddress() != "" {
+			h.mesh.named[s.peer.GetAddress()] = true
+		}
+	}
+	for held := range maps.Values(h.reports) {
+		if s.audience == followers || held.from != nil {
+			greeting = append(greeting, held.encoded)
+		}
+	}
+	h.sessions[s] = true
+	s.cursor.Store(h.backlog.next())
+	if s.audience == otherHubs || len(h.sessions) == 1 {
+		signal(h.wake)
+	}
+	return greeting, nil
+}
+
+func (h *hub) leave(s *session) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.sessions, s)
+	if s.audience == otherHubs {
+		return
+	}
+	h.notePresence(s.peer, -1, &wire.Presence{Left: []*wire.Copy{s.peer}})
+	for _, c := range h.clusters {
+		held := h.reports[reportKey{c, s.peer.GetNode()}]
+		if held != nil && held.from == s.peer {
+			held.from = nil // Its next hub speaks for it.
+		}
+	}
+}
+
+// notePresence counts a follower in or out. The caller holds mu.
+func (h *hub) notePresence(peer *wire.Copy, delta int, news *wire.Presence) {
+	h.presence.add(identify(peer), delta)
+	h.presence.followers += delta
+	h.backlog.append(&wire.Downstream{Presence: news}, otherHubs, nil)
+}
+
+// ownPresence lists this hub and its followers. The caller holds mu.
+func (h *hub) ownPresence() wire.Encoded {
+	copies := []*wire.Copy{h.self}
+	for s := range h.sessions {
+		if s.audience == followers {
+			copies = append(copies, s.peer)
+		}
+	}
+	return wire.Encode(&wire.Downstream{Presence: &wire.Presence{Joined: copies}})
+}
+
+// send passes on the backlog, and each snapshot as soon as it is no step back for the follower.
+func (s *session) send() error {
+	for {
+		err := s.catchUp()
+		if err != nil {
+			return err
+		}
+		var turn chan<- struct{}
+		due := s.dueSnapshot()
+		if due != nil {
+			turn = s.hub.snapshots
+		}
+		select {
+		case <-s.cursor.Load().written:
+		case <-s.pinged:
+		case turn <- struct{}{}:
+			err = s.sendSnapshot(due)
+			<-s.hub.snapshots
+		case <-s.stream.Context().Done():
+			return nil
+		case <-s.hub.done:
+			return status.Error(codes.Unavailable, errSteppedDown.Error())
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (s *session) catchUp() error {
+	ping := s.ping.Load()
+	for e := s.cursor.Load(); e.isWritten(); e = e.next {
+		if s.wants(e) {
+			err := s.stream.SendMsg(e.message)
+			if err != nil {
+				return err
+			}
+		}
+		s.cursor.Store(e.next)
+	}
+	return s.pong(ping)
+}
+
+func (s *session) wants(e *entry) bool {
+	if e.cluster == nil {
+		return e.to&s.audience != 0
+	}
+	at, hasSnapshot := s.snapshotAt[e.cluster]
+	return hasSnapshot && e.offset >= at
+}
+
+func (s *session) pong(ping uint64) error {
+	if ping == 0 {
+		return nil
+	}
+	s.ping.CompareAndSwap(ping, 0)
+	return s.stream.SendMsg(&wire.Downstream{Pong: ping})
+}
+
+func (s *session) dueSnapshot() *cluster {
+	for c, floor := range s.floors {
+		if reaches(c.status(), floor) {
+			return c
+		}
+	}
+	return nil
+}
+
+// reaches reports whether data of that status has every change up to the index.
+func reaches(status registry.Status, index uint64) bool {
+	return status.Loaded && status.Complete >= index
+}
+
+func (s *session) sendSnapshot(c *cluster) error {
+	c.mu.Lock()
+	dump := c.replica.Dump()
+	s.snapshotAt[c] = s.hub.backlog.next().offset
+	c.mu.Unlock()
+	delete(s.floors, c)
+	for chunk := range replica.Snapshot(c.Name, dump) {
+		err := errors.Join(s.stream.SendMsg(wire.Encode(&wire.Downstream{Change: chunk})), s.pong(s.ping.Load()))
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// receive reads what the peer sends, and drops it at the first fault.
+func (s *session) receive() {
+	budget := rate.NewLimiter(upstreamRate, upstreamBurst)
+	var unanswered stopwatch
+	for {
+		message := &wire.Upstream{}
+		err := s.stream.RecvMsg(message)
+		if err == nil {
+			err = s.take(message, budget, &unanswered)
+		}
+		if err != nil {
+			if faultOf(err) != nil {
+				s.drop(err)
+			}
+			return
+		}
+		s.silence.Reset(silenceLimit)
+	}
+}
+
+func (s *session) take(message *wire.Upstream, budget *rate.Limiter, unanswered *stopwatch) error {
+	switch report := message.GetReport(); {
+	case !s.conn.Trusted():
+		return errSecret
+	case !budget.AllowN(time.Now(), max(proto.Size(message), minMessageCost)):
+		return faultf(TooMuch, "it sends more than %d MiB or %d messages a second", upstreamRate>>20, upstreamRate/minMessageCost)
+	case s.hub.backlog.next().offset-s.cursor.Load().offset > maxBehind:
+		return faultf(Slow, "it is more than %d MiB behind", maxBehind>>20)
+	case message.GetHello() != nil:
+		return faultf(Junk, "it said hello twice")
+	case report != nil:
+		node := s.peer.GetNode()
+		if node == "" || string(report.GetNode()) != node || string(report.GetBy()) != node {
+			return faultf(Junk, "it sent verdicts for the node %.80q, which is not its own", report.GetNode())
+		}
+		return s.hub.takeReport(report, s.peer)
+	case message.GetPing() != 0:
+		isWaiting := !s.ping.CompareAndSwap(0, message.GetPing())
+		if unanswered.held(isWaiting, maxLag-pingPeriod) {
+			return faultf(Slow, "it is more than %s behind", maxLag)
+		}
+		signal(s.pinged)
+	}
+	return nil
+}

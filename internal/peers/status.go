@@ -1,0 +1,100 @@
+package peers
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+)
+
+// Role is what a copy does. The values are metric labels.
+type Role string
+
+// The roles.
+const (
+	// Hub watches Nomad, and is in touch with another copy.
+	Hub Role = "hub"
+	// Alone watches Nomad, and is in touch with none.
+	Alone    Role = "alone"
+	Follower Role = "follower"
+	// Searching has no hub yet, and does not watch Nomad yet.
+	Searching Role = "searching"
+)
+
+// Status is a copy's part among its peers, as of a moment ago.
+type Status struct {
+	Role Role
+	// Hub is the address of a follower's hub.
+	Hub string
+	// Lag is how long a message takes to a follower's hub and back, behind all changes on their way.
+	Lag time.Duration
+	// Hubs counts those that the copy knows of, and Followers its own.
+	Hubs, Followers int
+	// Copies counts those that are registered.
+	Copies int
+}
+
+// String returns the line for a _status answer.
+func (s Status) String() string {
+	return fmt.Sprintf("peers role=%s hub=%s lag=%s hubs=%d followers=%d copies=%d",
+		s.Role, cmp.Or(s.Hub, "none"), s.Lag.Round(time.Millisecond), s.Hubs, s.Followers, s.Copies)
+}
+
+// Status takes no lock.
+func (g *Group) Status() Status { return *g.status.Load() }
+
+func (g *Group) setStatus(status Status) {
+	ranking, _ := g.directory.rankings()
+	status.Copies = len(ranking.members)
+	g.status.Store(&status)
+}
+
+// Watching reports whether the copy is a hub or alone. It takes no lock.
+func (g *Group) Watching() bool { return g.hub.Load() != nil }
+
+// Absence is why a node has no working copy. The values are metric labels.
+type Absence string
+
+// The absences.
+const (
+	// Unheard has a registered copy that no hub hears.
+	Unheard Absence = "silent"
+	// Unregistered has no registered copy, though it is up or runs other services.
+	Unregistered Absence = "unregistered"
+)
+
+// NodesWithoutCopy returns the IDs of the home cluster's nodes that have no working copy.
+// Only a hub can tell, or one of the first copies while it is alone. Any other returns nil.
+func (g *Group) NodesWithoutCopy() map[string]Absence {
+	h := g.hub.Load()
+	if h == nil {
+		return nil
+	}
+	dump, place := g.home().dump(), g.directory.position(nil)
+	ranking, _ := g.directory.rankings()
+	copies := ranking.members
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !g.directory.isRecorded() || !h.speaksForAll(place) {
+		return nil
+	}
+	absent := map[string]Absence{}
+	for _, node := range dump.Nodes {
+		absent[node.ID] = Unregistered
+	}
+	for _, service := range dump.Services {
+		for _, registration := range service.Registrations {
+			absent[registration.Node] = Unregistered
+		}
+	}
+	for _, registered := range copies {
+		absent[registered.node] = Unheard
+	}
+	for _, registered := range copies {
+		if registered.address == g.self.GetAddress() || h.presence.addresses[registered.address] > 0 {
+			delete(absent, registered.node)
+		}
+	}
+	delete(absent, "")
+	return absent
+}

@@ -1,0 +1,226 @@
+package peers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
+)
+
+func TestACopyWithTheWrongSecretReadsAndChangesNothing(t *testing.T) {
+	running(t, 6, func(w *world) {
+		stranger, rest := w.hosts[0], w.hosts[1:]
+		stranger.kill()
+		stranger.secrets = &variable{text: secondSecret}
+		stranger.start()
+		stranger.checker.report(w.hosts[5].node, "failing")
+		w.within(15*time.Second, w.hubsAre(rest[:3], rest), w.logged("the two copies share no secret"))
+		stranger.agent.SetDown(true)
+		w.set("new", 1)
+		time.Sleep(time.Minute)
+		if reason, _, _ := w.hosts[4].checker.state(w.hosts[5].node); reason != "" {
+			w.t.Errorf("its verdict %q was taken", reason)
+		}
+		if services := stranger.dump().Services; len(services) != 3 {
+			w.t.Errorf("it has %d services, want the 3 that it read from Nomad", len(services))
+		}
+	})
+}
+
+func TestRotationKeepsEveryCopyCurrent(t *testing.T) {
+	running(t, 8, func(w *world) {
+		for _, secrets := range []string{secondSecret + "\n" + firstSecret, secondSecret} {
+			w.secrets.set(secrets, nil)
+			w.throughout(40*time.Second, w.areCurrent(w.hosts))
+			w.within(0, w.isSettled, w.isCovered)
+		}
+		for _, h := range w.hosts {
+			if ids := h.group.secrets.IDs(); strings.Contains(ids, ".") {
+				w.t.Errorf("%s still has the keys %s", h, ids)
+			}
+		}
+	})
+}
+
+func TestASecretThatIsReplacedOutright(t *testing.T) {
+	running(t, 8, func(w *world) {
+		left := w.hosts[7]
+		left.kill()
+		left.secrets = &variable{text: firstSecret}
+		left.start()
+		w.within(time.Second, w.isSettled)
+		w.secrets.set(secondSecret, nil)
+		w.within(40*time.Second, w.hubsAre(w.hosts[:3], w.hosts[:7]), w.hubsAre(w.hosts[7:], w.hosts[7:]), w.areCurrent(w.hosts))
+	})
+}
+
+func TestIdleFollowersDoNotReadTheVariable(t *testing.T) {
+	running(t, 6, func(w *world) {
+		last := w.hosts[5]
+		last.kill()
+		last.secrets = &variable{text: firstSecret}
+		last.start()
+		time.Sleep(10 * time.Minute)
+		last.kill()
+		if last.secrets.reads != 1 {
+			w.t.Errorf("it read the variable %d times, want once", last.secrets.reads)
+		}
+	})
+}
+
+func TestACopyWithNoSecretStandsAloneUntilItHasOne(t *testing.T) {
+	story(t, 5, func(w *world) {
+		w.secrets.set("", errors.New("permission denied"))
+		for _, h := range w.hosts {
+			h.registered = true
+		}
+		w.register()
+		for _, h := range w.hosts {
+			h.start()
+		}
+		w.within(5*time.Second, w.areCurrent(w.hosts), w.logged("There is no secret to share with the peers"))
+		time.Sleep(10 * time.Second)
+		if covering := w.covering("another node"); len(covering) > 0 {
+			w.t.Errorf("%v poll another node", covering)
+		}
+		w.secrets.set("", nil) // They now race to create it.
+		w.within(2*time.Minute, w.isSettled, w.isCovered)
+	})
+}
+
+// A peer that has the secret, but is broken.
+func TestAFaultyFollowerIsDropped(t *testing.T) {
+	ping := &wire.Upstream{Ping: 1}
+	faults := map[string]struct {
+		hello func(*wire.Hello)
+		// act is repeated ten times a second. The follower reads nothing.
+		act   func(w *world, feed wire.Feed)
+		fault Fault
+		log   string
+		limit time.Duration
+	}{
+		"another version": {hello: func(h *wire.Hello) { h.Version++ }, fault: OtherVersion, log: "version 2 of the protocol"},
+		"a bad address":   {hello: func(h *wire.Hello) { h.Copy.Address = "a\nb" }, fault: Junk, log: "bad address"},
+		"silent":          {fault: Silent, log: "sent nothing for 6s", limit: silenceLimit},
+		"junk": {
+			act:   func(_ *world, feed wire.Feed) { _ = feed.SendMsg(wire.Encoded("\xff\xff\xff")) },
+			fault: Junk, log: "a message cannot be read",
+		},
+		"a large message": {
+			act:   func(_ *world, feed wire.Feed) { _ = feed.SendMsg(make(wire.Encoded, wire.MaxUpstream+1)) },
+			fault: TooMuch, log: "a message is too large",
+		},
+		"a flood": {
+			act: func(_ *world, feed wire.Feed) {
+				for range 2000 {
+					_ = feed.Send(ping)
+				}
+			},
+			fault: TooMuch, log: "more than 1 MiB or 256 messages a second",
+		},
+		"another node's verdicts": {
+			act: func(w *world, feed wire.Feed) {
+				node := []byte(w.hosts[1].node)
+				_ = feed.Send(&wire.Upstream{Report: &wire.Report{Cluster: "home", Node: node, By: node}})
+			},
+			fault: Junk, log: "which is not its own",
+		},
+		"slow": {
+			act: func(w *world, feed wire.Feed) {
+				if len(w.nomad.Services()) < 10 {
+					w.set(fmt.Sprint("large-", len(w.nomad.Services())), 1500)
+				}
+				_ = feed.Send(ping)
+			},
+			fault: Slow, log: "more than 15s behind", limit: maxLag + 2*time.Second,
+		},
+	}
+	for name, c := range faults {
+		t.Run(name, func(t *testing.T) {
+			running(t, 2, func(w *world) {
+				hub, caller := w.hosts[0], w.hosts[1].group
+				conn, err := caller.connect(context.Background(), hub.address())
+				if err != nil {
+					w.t.Fatal(err)
+				}
+				defer conn.close()
+				feed, err := wire.Follow(context.Background(), conn.ClientConn)
+				if err != nil {
+					w.t.Fatal(err)
+				}
+				hello := caller.hello()
+				hello.Copy = &wire.Copy{Node: "faulty"}
+				if c.hello != nil {
+					c.hello(hello)
+				}
+				_ = feed.Send(&wire.Upstream{Hello: hello})
+				w.within(c.limit+time.Second, func() error {
+					if c.act != nil {
+						c.act(w, feed)
+						time.Sleep(50 * time.Millisecond)
+					}
+					return w.logged(c.log)()
+				})
+				time.Sleep(time.Second)
+				w.within(time.Second, w.isSettled)
+				if count, status := hub.group.Dropped()[c.fault], hub.group.Status(); count != 1 || status.Followers != 0 {
+					w.t.Errorf("the hub counts %d for the fault, and has %v", count, status)
+				}
+			})
+		})
+	}
+}
+
+// scriptedHub has the secret, calls itself a hub, and then sends one message.
+type scriptedHub struct {
+	roster  *wire.Roster
+	message wire.Encoded
+}
+
+func (s scriptedHub) Describe(context.Context, *wire.Hello) (*wire.Roster, error) {
+	return s.roster, nil
+}
+
+func (s scriptedHub) Follow(stream grpc.ServerStream) error {
+	_ = stream.SendMsg(&wire.Downstream{Roster: s.roster})
+	_ = stream.SendMsg(s.message)
+	<-stream.Context().Done()
+	return nil
+}
+
+func TestAFaultyHubIsLeft(t *testing.T) {
+	change := func(c *wire.Change) wire.Encoded { return wire.Encode(&wire.Downstream{Change: c}) }
+	for name, c := range map[string]struct {
+		message wire.Encoded
+		log     string
+	}{
+		"junk":                     {wire.Encoded("\xff\xff\xff"), "a message cannot be read"},
+		"a large message":          {make(wire.Encoded, wire.MaxDownstream+1), "a message is too large"},
+		"an unknown cluster":       {change(&wire.Change{Cluster: "x"}), `the unknown cluster "x"`},
+		"a change but no snapshot": {change(&wire.Change{Cluster: "home", Status: &wire.Status{}}), "expected one snapshot"},
+		"half of a snapshot":       {change(&wire.Change{Cluster: "home", Snapshot: true}), "sent nothing for 6s"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			running(t, 2, func(w *world) {
+				faulty, victim := w.hosts[0], w.hosts[1]
+				credentials := faulty.group.handshaker(context.Background())
+				faulty.kill()
+				victim.kill()
+				script := scriptedHub{&wire.Roster{Hubs: []*wire.Hub{{Address: faulty.address()}}}, c.message}
+				server := wire.NewServer(script, grpc.Creds(credentials))
+				listener := w.network.listen(faulty.address())
+				go func() { _ = server.Serve(listener) }()
+				defer server.Stop()
+
+				victim.start()
+				w.within(15*time.Second, w.logged(c.log), w.areCurrent(w.live()))
+			})
+		})
+	}
+}

@@ -1,0 +1,109 @@
+package e2e
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+
+	"github.com/corednsnomad/coredns-nomad/test/rig"
+)
+
+const (
+	replaceLimit  = 15 * time.Second
+	stepDownLimit = 20 * time.Second
+)
+
+// cutOff drops all packets between two sets of copies, in the test's own network namespace.
+func cutOff(t *testing.T, some, others []*peerCopy) (heal func()) {
+	t.Helper()
+	firewall, err := nftables.New()
+	rig.Must(t, err)
+	table := firewall.AddTable(&nftables.Table{Family: nftables.TableFamilyIPv4, Name: "partition"})
+	chain := firewall.AddChain(&nftables.Chain{
+		Table: table, Name: "input", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookInput, Priority: nftables.ChainPriorityFilter,
+	})
+	drop := func(from, to *peerCopy) {
+		const sourceOffset = 12 // The destination follows it.
+		firewall.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
+			&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: sourceOffset, Len: 8},
+			&expr.Cmp{Register: 1, Data: slices.Concat(from.listen.Addr().AsSlice(), to.listen.Addr().AsSlice())},
+			&expr.Verdict{Kind: expr.VerdictDrop},
+		}})
+	}
+	for _, a := range some {
+		for _, b := range others {
+			drop(a, b)
+			drop(b, a)
+		}
+	}
+	rig.Must(t, firewall.Flush())
+	return func() {
+		firewall.DelTable(table)
+		rig.Must(t, firewall.Flush())
+	}
+}
+
+func TestPeersReplaceLostHubs(t *testing.T) {
+	t.Parallel()
+	rig.Tool(t, "nomad")
+	if !rig.Isolated(t) {
+		return
+	}
+	g := startPeerGroup(t, rig.StartNomad(t, rig.NomadOptions{}), 12)
+	g.probe(t)
+
+	// Each fault returns how to end it.
+	signal := func(begin, end func(*peerCopy, rig.T)) func(*testing.T, []*peerCopy) func() {
+		return func(t *testing.T, lost []*peerCopy) func() {
+			g.setAsked(false, lost...)
+			for _, c := range lost {
+				begin(c, t)
+			}
+			return func() {
+				for _, c := range lost {
+					end(c, t)
+				}
+				g.setAsked(true, lost...)
+			}
+		}
+	}
+	faults := []struct {
+		name  string
+		begin func(t *testing.T, lost []*peerCopy) (end func())
+	}{
+		{"killed", signal((*peerCopy).Kill, (*peerCopy).Start)},
+		{"frozen", signal((*peerCopy).Freeze, (*peerCopy).Thaw)},
+		{"cut off", func(t *testing.T, lost []*peerCopy) func() { return cutOff(t, lost, g.without(lost...)) }},
+	}
+	for _, fault := range faults {
+		for _, count := range []int{1, 3} {
+			t.Run(fmt.Sprint(count, " ", fault.name), func(t *testing.T) {
+				hubs, _ := g.awaitHubs(t, rig.Patience, g.copies)
+				lost, rest := hubs[:count], g.without(hubs[:count]...)
+				g.count(t) // It is on its way as the hubs go.
+				end, began := fault.begin(t, lost), time.Now()
+				g.count(t)
+				g.awaitHubs(t, replaceLimit, rest)
+				t.Logf("new hubs after %v", time.Since(began).Round(100*time.Millisecond))
+				g.expectChangeReaches(t, rest)
+
+				end()
+				began = time.Now()
+				g.count(t)
+				rig.Within(t, stepDownLimit, func() error {
+					again, _ := g.awaitHubs(t, stepDownLimit, g.copies)
+					if !slices.Equal(again, hubs) {
+						return fmt.Errorf("the hubs are not the first three again")
+					}
+					return nil
+				})
+				t.Logf("the first hubs again after %v", time.Since(began).Round(100*time.Millisecond))
+				g.expectChangeReaches(t, g.copies)
+			})
+		}
+	}
+}

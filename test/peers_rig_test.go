@@ -1,0 +1,207 @@
+package e2e
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/corednsnomad/coredns-nomad/test/rig"
+)
+
+const (
+	peerSecret   = "first-secret-0123456789abcdef012345"
+	peerRole     = "coredns_nomad_peer_role"
+	peersDropped = "coredns_nomad_peer_dropped_total"
+	counterName  = "counter.service.nomad"
+)
+
+// peerCopy is a CoreDNS with the peers option.
+type peerCopy struct {
+	*rig.CoreDNS
+	listen netip.AddrPort
+}
+
+// peerGroup is copies that one job registers, each with a loopback address of its own.
+type peerGroup struct {
+	nomad  *rig.Nomad
+	copies []*peerCopy
+
+	// mu guards the rest. counted holds the last value of the counter that each copy
+	// gave. A copy that is not in it is not asked.
+	mu      sync.Mutex
+	counted map[*peerCopy]netip.Addr
+	counter netip.Addr
+}
+
+// peersCorefile has a peers block with these lines, and the other options.
+func peersCorefile(keys string, options ...string) string {
+	return rig.Corefile(append(options, "explain", "state {{.Dir}}/state", "peers dns {\nlisten {{.Listen}}\n"+keys+"\n}")...)
+}
+
+const keyFileLine = "key_file {{.Dir}}/keys"
+
+// newPeerGroup registers so many copies, but starts none.
+func newPeerGroup(t *testing.T, nomad *rig.Nomad, count int, corefile string, env ...string) *peerGroup {
+	t.Helper()
+	g := &peerGroup{nomad: nomad, counted: map[*peerCopy]netip.Addr{}, counter: netip.MustParseAddr("10.7.0.1")}
+	registration := rig.Job{ID: "dns", Services: []rig.Service{{Name: "steady", Address: steadyAddress, Port: 80}}}
+	for i := range count {
+		listen := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 1, byte(i + 1)}), uint16(rig.Port(t)))
+		server := rig.NewCoreDNS(t, rig.CoreDNSOptions{Nomad: nomad, Corefile: corefile, Env: env, Vars: map[string]string{"Listen": listen.String()}})
+		g.copies = append(g.copies, &peerCopy{server, listen})
+		registration.Services = append(registration.Services, rig.Service{Name: "dns", Address: listen.Addr().String(), Port: int(listen.Port())})
+	}
+	nomad.Run(t, registration, g.counterJob())
+	return g
+}
+
+// startPeerGroup starts so many copies with a key file, and waits until three are the hubs.
+func startPeerGroup(t *testing.T, nomad *rig.Nomad, count int, options ...string) *peerGroup {
+	t.Helper()
+	g := newPeerGroup(t, nomad, count, peersCorefile(keyFileLine, options...))
+	for _, c := range g.copies {
+		rig.WriteFile(t, c.Dir, "keys", peerSecret+"\n")
+	}
+	g.startAll(t)
+	return g
+}
+
+func (g *peerGroup) startAll(t *testing.T) {
+	t.Helper()
+	for _, c := range g.copies {
+		c.Process.Start(t)
+	}
+	for _, c := range g.copies {
+		c.WaitForReady(t)
+	}
+	g.awaitHubs(t, rig.Patience, g.copies)
+}
+
+// status returns the fields of the copy's line in _status.
+func (c *peerCopy) status() (map[string]string, error) {
+	reply, err := c.Lookup("_status.nomad", dns.TypeTXT)
+	if err != nil {
+		return nil, err
+	}
+	for _, line := range rig.Outcome(reply) {
+		rest, found := strings.CutPrefix(strings.Trim(line, `"`), "peers ")
+		if found {
+			fields := map[string]string{}
+			for field := range strings.FieldsSeq(rest) {
+				name, value, _ := strings.Cut(field, "=")
+				fields[name] = value
+			}
+			return fields, nil
+		}
+	}
+	return nil, fmt.Errorf("no line on the peers in %v", reply)
+}
+
+// awaitHubs waits until three of these copies are hubs that know each other, and the
+// others follow them. It returns the two kinds.
+func (g *peerGroup) awaitHubs(t *testing.T, limit time.Duration, among []*peerCopy) (hubs, followers []*peerCopy) {
+	t.Helper()
+	rig.Within(t, limit, func() error {
+		hubs, followers = nil, nil
+		var followed []string
+		for _, c := range among {
+			status, err := c.status()
+			switch {
+			case err != nil:
+				return err
+			case status["role"] == "hub" && status["hubs"] == "3":
+				hubs = append(hubs, c)
+			case status["role"] == "follower" && status["hubs"] == "3":
+				followers, followed = append(followers, c), append(followed, status["hub"])
+			default:
+				return fmt.Errorf("the copy at %v has %v", c.listen, status)
+			}
+		}
+		isNoHub := func(address string) bool {
+			return !slices.ContainsFunc(hubs, func(hub *peerCopy) bool { return hub.listen.String() == address })
+		}
+		if len(hubs) != 3 || slices.ContainsFunc(followed, isNoHub) {
+			return fmt.Errorf("there are %d hubs, and the others follow %v", len(hubs), followed)
+		}
+		return nil
+	})
+	return hubs, followers
+}
+
+func (g *peerGroup) without(some ...*peerCopy) []*peerCopy {
+	return slices.DeleteFunc(slices.Clone(g.copies), func(c *peerCopy) bool { return slices.Contains(some, c) })
+}
+
+func (g *peerGroup) counterJob() rig.Job {
+	return rig.Job{ID: "counter", Services: []rig.Service{{Name: "counter", Address: g.counter.String(), Port: 80}}}
+}
+
+// count gives the service counter its next address, and returns that.
+func (g *peerGroup) count(t *testing.T) string {
+	t.Helper()
+	g.mu.Lock()
+	g.counter = g.counter.Next()
+	job := g.counterJob()
+	g.mu.Unlock()
+	g.nomad.Submit(t, job)
+	return job.Services[0].Address
+}
+
+// expectChangeReaches makes a change, and waits until these copies answer with it.
+func (g *peerGroup) expectChangeReaches(t *testing.T, copies []*peerCopy) {
+	t.Helper()
+	address := g.count(t)
+	for _, c := range copies {
+		c.Await(t, counterName, dns.TypeA, address)
+	}
+}
+
+// probe asks the copies in turn, and fails t for a wrong answer or a counter that goes back.
+func (g *peerGroup) probe(t *testing.T) {
+	t.Helper()
+	g.setAsked(true, g.copies...)
+	turn := 0
+	rig.Probe(t, func() error {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		turn++
+		c := g.copies[turn%len(g.copies)]
+		last, isAsked := g.counted[c]
+		if !isAsked {
+			return nil
+		}
+		reply, err := c.Lookup(counterName, dns.TypeA)
+		if err != nil {
+			return err
+		}
+		got, err := netip.ParseAddr(strings.Join(rig.Outcome(reply), " "))
+		if err != nil || got.Less(last) || g.counter.Less(got) {
+			return fmt.Errorf("the copy at %v answers %q after %v", c.listen, rig.Outcome(reply), last)
+		}
+		g.counted[c] = got
+		return c.Check(steadyName, dns.TypeA, steadyAddress)
+	})
+}
+
+func (g *peerGroup) setAsked(asked bool, copies ...*peerCopy) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, c := range copies {
+		delete(g.counted, c)
+		if asked {
+			g.counted[c] = netip.IPv4Unspecified()
+		}
+	}
+}
+
+// nomadRequests counts all that the copy has asked Nomad, or with an endpoint only that.
+func (c *peerCopy) nomadRequests(t *testing.T, labels ...string) float64 {
+	t.Helper()
+	return c.Metric(t, "coredns_nomad_api_requests_total", labels...)
+}

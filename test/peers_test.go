@@ -1,0 +1,196 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/corednsnomad/coredns-nomad/test/rig"
+)
+
+// The subtests share twelve copies, and run in order.
+func TestPeers(t *testing.T) {
+	t.Parallel()
+	nomad := rig.StartNomad(t, rig.NomadOptions{Servers: 1, Clients: 1})
+	g := startPeerGroup(t, nomad, 12)
+	g.probe(t)
+	hubs, followers := g.awaitHubs(t, rig.Patience, g.copies)
+
+	t.Run("only the hubs read services from Nomad", func(t *testing.T) {
+		before := map[*peerCopy]float64{}
+		for _, c := range g.copies {
+			before[c] = c.nomadRequests(t, "result=ok")
+		}
+		for range 3 {
+			g.expectChangeReaches(t, g.copies)
+		}
+		for _, c := range g.copies {
+			requests := c.nomadRequests(t, "result=ok") - before[c]
+			if isHub := slices.Contains(hubs, c); isHub != (requests > 0) {
+				t.Errorf("the copy at %v made %v requests, and is a hub: %t", c.listen, requests, isHub)
+			}
+		}
+	})
+
+	t.Run("a follower starts with at most five requests", func(t *testing.T) {
+		c := followers[0]
+		g.setAsked(false, c)
+		c.Stop(t)
+		rig.Must(t, os.Remove(filepath.Join(c.Dir, "state")))
+		c.Start(t)
+		g.setAsked(true, c)
+		g.expectChangeReaches(t, g.copies)
+		if requests := c.nomadRequests(t); requests > 5 {
+			t.Errorf("it made %v", requests)
+		}
+	})
+
+	t.Run("the status and the metrics show role, hub and lag", func(t *testing.T) { testPeerStatus(t, g, hubs, followers[1]) })
+	t.Run("a reload keeps the connections", func(t *testing.T) { testPeerReload(t, g, hubs[0], followers[1]) })
+	t.Run("with the servers down", func(t *testing.T) { testPeerOutage(t, g, followers[2]) })
+}
+
+func testPeerStatus(t *testing.T, g *peerGroup, hubs []*peerCopy, follower *peerCopy) {
+	status, err := follower.status()
+	rig.Must(t, err)
+	_, err = time.ParseDuration(status["lag"])
+	if err != nil || status["copies"] != "12" {
+		t.Errorf("got %v", status)
+	}
+	follower.AwaitMetric(t, 1, peerRole, "role=follower")
+	follower.AwaitMetric(t, 1, "coredns_nomad_peer_hub_info", "hub="+status["hub"])
+	follower.AwaitMetric(t, 3, "coredns_nomad_peer_hubs")
+	follower.AwaitMetric(t, 12, "coredns_nomad_peer_copies")
+	awaitMetricAbove(t, follower.CoreDNS, 0, "coredns_nomad_peer_lag_seconds")
+	rig.Eventually(t, func() error {
+		var total float64
+		for _, hub := range hubs {
+			total += hub.Metric(t, "coredns_nomad_peer_followers") * hub.Metric(t, peerRole, "role=hub")
+		}
+		if total != 9 {
+			return fmt.Errorf("the hubs count %v followers", total)
+		}
+		return nil
+	})
+
+	const missing = "coredns_nomad_peer_node_without_copy"
+	node := g.nomad.AddClient(t, "dc1")
+	job := rig.Job{ID: "elsewhere", Node: node, Services: rig.Instances("elsewhere", 1)}
+	g.nomad.Run(t, job)
+	hubs[0].AwaitMetric(t, 1, missing, "node="+node.NodeID, "reason=unregistered")
+	job.Services = append(job.Services, rig.Service{Name: "dns", Address: "127.0.0.1", Port: rig.Port(t)})
+	g.nomad.Run(t, job)
+	hubs[0].AwaitMetric(t, 1, missing, "node="+node.NodeID, "reason=silent")
+	g.nomad.StopJob(t, job)
+	hubs[0].AwaitMetric(t, 0, missing)
+	g.awaitHubs(t, rig.Patience, g.copies)
+}
+
+// peerSockets returns the kernel's numbers for the sockets that a copy has at its
+// own address: its listener, and its connections to its hub or its followers.
+func peerSockets(t *testing.T, c *peerCopy) (inodes []string) {
+	t.Helper()
+	table, err := os.ReadFile("/proc/net/tcp")
+	rig.Must(t, err)
+	ip := c.listen.Addr().As4()
+	local := fmt.Sprintf("%02X%02X%02X%02X:", ip[3], ip[2], ip[1], ip[0])
+	for line := range strings.Lines(string(table)) {
+		fields := strings.Fields(line)
+		if strings.HasPrefix(fields[1], local) && holdsSocket(c, fields[9]) {
+			inodes = append(inodes, fields[9])
+		}
+	}
+	slices.Sort(inodes)
+	return inodes
+}
+
+func holdsSocket(c *peerCopy, inode string) bool {
+	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", c.PID()))
+	return slices.ContainsFunc(descriptors, func(path string) bool {
+		target, _ := os.Readlink(path)
+		return target == "socket:["+inode+"]"
+	})
+}
+
+func testPeerReload(t *testing.T, g *peerGroup, hub, follower *peerCopy) {
+	for _, c := range []*peerCopy{hub, follower} {
+		before := peerSockets(t, c)
+		c.SetCorefile(t, peersCorefile(keyFileLine, "ttl 7"))
+		rig.Must(t, c.Reload(t))
+		// This load fails only after it has started a group of its own.
+		c.SetCorefile(t, peersCorefile(keyFileLine+"\nhubs 4")+fmt.Sprintf(".:%d {\nbind 127.0.0.1\n}\n", g.nomad.Servers[0].HTTPPort))
+		if c.Reload(t) == nil {
+			t.Fatal("a Corefile with a port that is in use was loaded")
+		}
+		g.expectChangeReaches(t, g.copies)
+		rig.Eventually(t, func() error {
+			after := peerSockets(t, c)
+			isLost := func(inode string) bool { return !slices.Contains(after, inode) }
+			if len(before) < 2 || slices.ContainsFunc(before, isLost) {
+				return fmt.Errorf("the copy at %v had the sockets %v, and has %v", c.listen, before, after)
+			}
+			return nil
+		})
+
+		c.SetCorefile(t, peersCorefile(keyFileLine+"\nhubs 3"))
+		rig.Must(t, c.Reload(t))
+		g.expectChangeReaches(t, g.copies)
+		g.awaitHubs(t, rig.Patience, g.copies)
+	}
+}
+
+func testPeerOutage(t *testing.T, g *peerGroup, restarted *peerCopy) {
+	awaitFileWith(t, filepath.Join(restarted.Dir, "state"), steadyAddress)
+	g.setAsked(false, restarted)
+	restarted.Kill(t)
+	rest := g.without(restarted)
+	missed := g.count(t)
+	for _, c := range rest {
+		c.Await(t, counterName, dns.TypeA, missed)
+		awaitStaleness(t, c.CoreDNS, false)
+	}
+	hubs, _ := g.awaitHubs(t, rig.Patience, rest)
+	awaitSameIndex(t, g, hubs)
+
+	g.nomad.Servers[0].Kill(t)
+	for _, c := range rest {
+		awaitStaleness(t, c.CoreDNS, true)
+	}
+	_, followers := g.awaitHubs(t, rig.Patience, rest)
+	for _, c := range followers {
+		// The hub's own words, and not that no hub feeds it.
+		awaitRemark(t, c.DNS, steadyName, dns.ExtendedErrorCodeStaleAnswer, isUnreachable, steadyAddress)
+		least := hubs[0].Metric(t, dataAge)
+		age := c.Metric(t, dataAge)
+		if most := hubs[0].Metric(t, dataAge); age < least-1 || age > most+1 {
+			t.Errorf("a follower's data is %v s old, and a hub's between %v and %v s", age, least, most)
+		}
+	}
+
+	restarted.Start(t)
+	restarted.Await(t, counterName, dns.TypeA, missed)
+	restarted.AwaitMetric(t, 1, peerRole, "role=follower")
+	g.setAsked(true, restarted)
+
+	g.nomad.Servers[0].Start(t)
+	for _, c := range g.copies {
+		awaitStaleness(t, c.CoreDNS, false)
+	}
+	g.awaitHubs(t, rig.Patience, g.copies)
+}
+
+// awaitSameIndex waits until the copies have listed the services at Nomad's present index.
+func awaitSameIndex(t *testing.T, g *peerGroup, copies []*peerCopy) {
+	t.Helper()
+	_, meta, err := g.nomad.API().Services().List(nil)
+	rig.Must(t, err)
+	for _, c := range copies {
+		awaitExplanation(t, c.CoreDNS, "_status.nomad", nil, fmt.Sprintf(" index=%d ", meta.LastIndex))
+	}
+}
