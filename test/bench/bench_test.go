@@ -26,6 +26,8 @@ func TestEveryExperimentRunsAndReports(t *testing.T) {
 		"growth":    "Refresh of a hostname",
 		"churn":     "Without the large service",
 		"sizing":    "Read a service",
+		"peers":     "against 3 that stand alone",
+		"followers": "resident memory for each follower",
 	}
 	for name, experiment := range experiments {
 		t.Run(name, func(t *testing.T) {

@@ -52,6 +52,8 @@ var experiments = map[string]func(*bench){
 	"growth":    (*bench).growth,
 	"churn":     (*bench).churn,
 	"sizing":    (*bench).sizing,
+	"peers":     (*bench).peers,
+	"followers": (*bench).followers,
 }
 
 func main() {
