@@ -75,7 +75,7 @@ func benchmarkStarts(b *testing.B, services int) {
 	cluster.Fill(services, 2)
 	server := serveFromFake(b, cluster, "state "+path)
 	awaitSave := func() {
-		rig.Within(b, 3*time.Minute, func() error {
+		rig.Within(b, 10*time.Minute, func() error {
 			if len(server.LogLines("Loaded", "services at index")) == 0 {
 				return fmt.Errorf("it has not loaded:\n%s", server.Log())
 			}

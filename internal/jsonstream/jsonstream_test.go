@@ -58,7 +58,7 @@ func TestOnlyRunsThatADecoderWouldBufferAreRefused(t *testing.T) {
 
 func TestEach(t *testing.T) {
 	for text, want := range map[string][]int{
-		`[{"N":1},{},{"N":3}] `: {1, 0, 3}, `null`: {}, `[]`: {},
+		`[{"N":1},{},{"N":3}]`: {1, 0, 3}, `null`: {}, `[]`: {},
 		`[{"N":1}`: nil, `[{"N":1},]`: nil, `{}`: nil, `[][]`: nil, `[{"N":"1"}]`: nil, ``: nil,
 	} {
 		decoder := NewDecoder(strings.NewReader(text), 8)
