@@ -82,6 +82,12 @@ func (h *harness) put(cluster int, services ...registry.Service) {
 	store.Update(registry.Update{Services: services, Status: store.Snapshot().Status}, false)
 }
 
+func (h *harness) putNodes(cluster int, nodes ...registry.Node) {
+	status := h.stores[cluster].Snapshot().Status
+	status.NodesLoaded = true
+	h.stores[cluster].Update(registry.Update{Nodes: nodes, Status: status}, false)
+}
+
 // service takes "name" or "namespace/name".
 func service(name string, registrations ...registry.Registration) registry.Service {
 	namespace, rest, found := strings.Cut(name, "/")

@@ -22,6 +22,9 @@ func (h *handler) Metadata(ctx context.Context, state request.Request) context.C
 	if !names.IsTag(name.Tag) {
 		name.Tag = ""
 	}
+	if name.Merged {
+		name.Namespace = ""
+	}
 	for label, value := range map[string]string{
 		"nomad/service":    name.Service,
 		"nomad/namespace":  name.Namespace,

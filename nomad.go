@@ -41,6 +41,9 @@ func (*handler) Name() string { return pluginName }
 // about 2 KiB of frames it is copied again, which costs more than the look-up. That is
 // why large values go by pointer from here down. BenchmarkServeDNSOnNewStack shows it.
 func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+	if len(h.Allow) > 0 && !h.Allow.Contains(reply.Client(w)) {
+		return h.refuseClient(ctx, w, r)
+	}
 	question := &r.Question[0]
 	name := strings.ToLower(question.Name)
 	zone := h.Zones.Match(name)
@@ -53,8 +56,11 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 		return dns.RcodeRefused, nil
 	}
 
-	q := query{w: w, request: r, zone: zone, view: h.live.Current()}
+	q := query{w: w, request: r, zone: zone, name: name, view: h.live.Current()}
 	q.view.Find(&q.result, zone, name, question.Qtype == dns.TypeA || question.Qtype == dns.TypeAAAA || question.Qtype == dns.TypeANY)
+	if q.result.Name.IsExplanation() && !h.ExplainTo.Contains(reply.Client(w)) {
+		q.view.HideExplanation(&q.result, zone, name)
+	}
 	if q.result.Presence == view.Absent && h.next != nil && h.Fall.Through(name) {
 		return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
 	}
@@ -63,5 +69,15 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	h.addRecords(ctx, &b, &q)
 	h.queries.Count(ctx, q.view.KnownNamespace(&q.result), b.Msg)
 	// Any other code would make the server write a second reply.
+	return dns.RcodeSuccess, w.WriteMsg(b.Msg)
+}
+
+var clientNotAllowed = &view.Reason{Cause: view.Refused, Text: "the client is not in an allowed network"}
+
+func (h *handler) refuseClient(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+	b := reply.To(w, r)
+	b.Rcode, b.Authoritative = dns.RcodeRefused, false
+	b.AddExtendedError(clientNotAllowed)
+	h.queries.Count(ctx, "", b.Msg)
 	return dns.RcodeSuccess, w.WriteMsg(b.Msg)
 }

@@ -16,16 +16,20 @@ type query struct {
 	w       dns.ResponseWriter
 	request *dns.Msg
 	zone    *names.Zone
-	view    *view.View
-	result  view.Result
+	// name is the question's, in lower case.
+	name   string
+	view   *view.View
+	result view.Result
 }
 
 // addRecords turns a look-up's result into the code and the records of the reply.
 func (h *handler) addRecords(ctx context.Context, b *reply.Builder, q *query) {
-	if q.result.CNAME != "" {
+	if q.result.CNAME != "" && !q.asksForApex() {
 		h.followCNAME(ctx, b, q)
 	}
 	switch {
+	case q.asksForApex():
+		h.addApex(b, q)
 	case q.result.Presence == view.Unknown:
 		b.Rcode, b.Authoritative, b.Answer = dns.RcodeServerFailure, false, nil
 	case q.result.Presence == view.Absent:
@@ -45,6 +49,24 @@ func (h *handler) addRecords(ctx context.Context, b *reply.Builder, q *query) {
 func (q *query) wants(b *reply.Builder, rrtype uint16) bool {
 	qtype := q.request.Question[0].Qtype
 	return qtype == rrtype || qtype == dns.TypeANY && len(b.Answer) == 0
+}
+
+// asksForApex reports whether the zone's own records are wanted. A sub-zone's apex may also be a service's name.
+func (q *query) asksForApex() bool {
+	qtype := q.request.Question[0].Qtype
+	return q.name == q.zone.Name && q.view.Home().Unusable == nil && (qtype == dns.TypeSOA || qtype == dns.TypeNS || qtype == dns.TypeANY)
+}
+
+func (h *handler) addApex(b *reply.Builder, q *query) {
+	owner := q.request.Question[0].Name
+	q.result.Reason = q.view.Home().Stale
+	if q.wants(b, dns.TypeSOA) {
+		b.Add(&b.Answer, reply.SOA(q.zone, h.primary.Serial(q.view), h.TTL, h.NegativeTTL))
+		b.Answer[0].Header().Name = owner
+		return
+	}
+	b.Add(&b.Answer, reply.NS(owner, q.zone, h.TTL))
+	b.Add(&b.Extra, reply.Address(q.zone.NameServer, reply.OwnAddress(q.w), h.TTL))
 }
 
 func (h *handler) addInstances(b *reply.Builder, q *query) {
@@ -68,21 +90,15 @@ func (h *handler) addOtherAnswers(b *reply.Builder, q *query) {
 		}
 	}
 	switch name := &q.result.Name; {
-	case name.Kind == names.Endpoint:
-		addAddress(name.Endpoint.Addr())
+	case q.result.Address.IsValid():
+		addAddress(q.result.Address)
 	case name.Kind == names.NameServer:
 		addAddress(reply.OwnAddress(q.w))
-	case name.Kind == names.Apex && q.wants(b, dns.TypeSOA):
-		b.Add(&b.Answer, reply.SOA(q.zone, h.primary.Serial(q.view), h.TTL, h.NegativeTTL))
-		b.Answer[0].Header().Name = owner
-	case name.Kind == names.Apex && q.wants(b, dns.TypeNS):
-		b.Add(&b.Answer, reply.NS(owner, q.zone, h.TTL))
-		b.Add(&b.Extra, reply.Address(q.zone.NameServer, reply.OwnAddress(q.w), h.TTL))
 	case name.Kind == names.Pointer && q.wants(b, dns.TypePTR):
 		b.AddPointers(q.result.Pointers, h.TTL)
 	case name.Kind == names.Status && q.wants(b, dns.TypeTXT):
 		b.AddText(append(q.view.Status(), h.peersStatus()...))
 	case name.Kind == names.Why && q.wants(b, dns.TypeTXT):
-		b.AddText(q.view.Why(q.zone, name.Subject))
+		b.AddText(q.view.Why(q.zone, names.Subject(q.name)))
 	}
 }

@@ -19,7 +19,7 @@ type vocabulary struct{ services, namespaces, datacenters, jobs, tags []string }
 var (
 	plainWords = vocabulary{
 		services: []string{"web", "Web", "db"}, namespaces: []string{"default", "prod"}, datacenters: []string{"dc1", "DC2", "prod"},
-		jobs: []string{"shop", "web", "no/label"}, tags: []string{"blue", "v1.2", "db", "a=b"},
+		jobs: []string{"shop", "web", "no/label"}, tags: []string{"blue", "v1.2", "db", "a=b", "udp", "_web._tcp"},
 	}
 	keywords   = []string{"service", "job", "alloc", "addr", "web"}
 	nastyWords = vocabulary{services: keywords, namespaces: keywords, datacenters: keywords, jobs: keywords, tags: append([]string{"x.service"}, keywords...)}
@@ -41,11 +41,16 @@ type world struct {
 	random   *rand.Rand
 	words    vocabulary
 	services map[string][]fact
+	// nodes have their name for a Service.
+	nodes map[string]fact
 }
 
 func newWorld(t *testing.T, seed uint64, words vocabulary) *world {
-	h := newHarness(t, "nomad service.stock in-addr.arpa ip6.arpa", "ttl 0", "consul_zone consul", "cluster eu {\n}", "locality near node=n1 eu/dc1,dc2 home")
-	return &world{harness: h, random: rand.New(rand.NewPCG(seed, 0)), words: words, services: map[string][]fact{}}
+	h := newHarness(t, "nomad service.stock service.prod.nomad default.service.nomad in-addr.arpa ip6.arpa", "ttl 0", "node_names",
+		"consul_zone consul", "consul_zone merged *", "consul_zone listed prod other", "cluster eu {\n}", "locality near node=n1 eu/dc1,dc2 home")
+	h.putNodes(0)
+	h.putNodes(1)
+	return &world{harness: h, random: rand.New(rand.NewPCG(seed, 0)), words: words, services: map[string][]fact{}, nodes: map[string]fact{}}
 }
 
 func (w *world) serves(name string) bool { return w.Zones.Match(name+".") != nil }
@@ -63,6 +68,17 @@ func (w *world) change() {
 	}
 	w.services[fmt.Sprint(cluster, changed.Key)] = facts
 	w.put(cluster, changed)
+
+	id := string("ne"[cluster]) + w.pick([]string{"1", "2", "3"})
+	node := registry.Node{
+		ID: id, Name: "Host-" + id + w.pick([]string{"", ".rack1", ".rack2.site"}),
+		Datacenter: w.pick(w.words.datacenters), Address: w.pick(append(addresses[:2:2], "10.2.0.1")), Gone: w.random.IntN(4) == 0,
+	}
+	w.putNodes(cluster, node)
+	w.nodes[id] = fact{registry.Registration{Node: id, Datacenter: node.Datacenter, Address: node.Address}, registry.Key{Service: node.Name}, cluster}
+	if node.Gone {
+		delete(w.nodes, id)
+	}
 }
 
 // tierOf returns the first tier of a <where> that holds the registration, or -1.
@@ -83,112 +99,6 @@ func join(labels ...string) string {
 	return strings.ToLower(strings.Join(slices.DeleteFunc(labels, func(label string) bool { return label == "" }), "."))
 }
 
-// spellings writes out the table of names in docs/names.md for one registration.
-func (f *fact) spellings(where string) (plain, srvOnly []string) {
-	service, namespace, inDefault := f.Service, f.Namespace, f.Namespace == "default"
-	for _, id := range []string{f.Alloc, f.Alloc[:8]} {
-		plain = append(plain, join(id, "alloc", namespace, where, "nomad"), join(service, id, "alloc", namespace, where, "nomad"))
-	}
-	tags := slices.DeleteFunc(append([]string{"", "*"}, f.Tags...), func(tag string) bool { return strings.Contains(tag, "=") })
-	if slices.Contains(f.Tags, failingTag) {
-		tags = nil
-	}
-	when := func(condition bool, list *[]string, labels ...string) {
-		if condition {
-			*list = append(*list, join(labels...))
-		}
-	}
-	hasJob := !strings.Contains(f.Job, "/")
-	for _, tag := range tags {
-		when(true, &plain, tag, service, "service", namespace, where, "nomad")
-		when(where == "", &plain, tag, service, namespace, "service.nomad")
-		when(where == "" && tag == "", &plain, service, namespace, "nomad")
-		when(where == "" && tag == "" && inDefault, &plain, service, "service.nomad")
-		when(tag == "" && hasJob, &plain, service, f.Job, "job", namespace, where, "nomad")
-		when(tag == "" && hasJob, &plain, f.Job, "job", namespace, where, "nomad")
-		when(inDefault, &plain, tag, service, "service", where, "consul")
-		protos := []string{"_" + tag}
-		if tag == "" {
-			protos = []string{"_tcp", "_udp"}
-		} else if strings.Contains(tag, ".") {
-			continue
-		}
-		for _, proto := range protos {
-			when(true, &srvOnly, "_"+service, proto, "service", namespace, where, "nomad")
-			when(where == "" && inDefault, &srvOnly, "_"+service, proto, "service.nomad")
-			when(hasJob, &srvOnly, "_"+service, proto, f.Job, "job", namespace, where, "nomad")
-			when(inDefault, &srvOnly, "_"+service, proto, "service", where, "consul")
-			when(inDefault, &srvOnly, "_"+service, proto, where, "consul")
-		}
-	}
-	for _, name := range plain {
-		// Before a whole job's name, a prefix is the RFC 2782 form.
-		if name != join(f.Job, "job", namespace, where, "nomad") {
-			for _, prefix := range prefixes {
-				srvOnly = append(srvOnly, prefix+"._tcp."+name, prefix+"._udp."+name)
-			}
-		}
-	}
-	for _, list := range []*[]string{&plain, &srvOnly} {
-		for _, name := range *list {
-			if under, found := strings.CutSuffix(name, ".service.nomad"); found {
-				*list = append(*list, under+".service.stock")
-			}
-		}
-	}
-	return plain, srvOnly
-}
-
-type naiveAnswer struct {
-	tier    int
-	records map[uint16][]string
-}
-
-type naiveZone map[string]*naiveAnswer
-
-// add keeps the records of a name's first tier.
-func (z naiveZone) add(name string, tier int, qtype uint16, data string) {
-	if z[name] == nil || tier < z[name].tier {
-		z[name] = &naiveAnswer{tier, map[uint16][]string{}}
-	}
-	if answer := z[name]; tier == answer.tier && !slices.Contains(answer.records[qtype], data) {
-		answer.records[qtype] = append(answer.records[qtype], data)
-	}
-}
-
-var addrParents = map[string]string{"nomad": "addr.nomad", "consul": "addr.consul", "stock": "addr.service.stock"}
-
-// scan returns the records of every name, by going through all registrations.
-func (w *world) scan() naiveZone {
-	zone := naiveZone{}
-	for _, f := range slices.Concat(slices.Collect(maps.Values(w.services))...) {
-		label, family := fmt.Sprint(strings.NewReplacer(".", "-", ":", "-").Replace(f.Address), "-", f.Port), dns.TypeA
-		if strings.Contains(f.Address, ":") {
-			family = dns.TypeAAAA
-		}
-		for _, parent := range addrParents {
-			zone.add(label+"."+parent, 0, family, f.Address)
-		}
-		reverse, _ := dns.ReverseAddr(f.Address)
-		zone.add(strings.TrimSuffix(reverse, "."), 0, dns.TypePTR, join(f.Service, "service", f.Namespace, []string{"", "eu"}[f.cluster], "nomad."))
-
-		for _, where := range []string{"", "home", "eu", "*", "near", strings.ToLower(f.Datacenter)} {
-			tier := f.tierOf(where)
-			if tier < 0 {
-				continue
-			}
-			plain, srvOnly := f.spellings(where)
-			for _, name := range plain {
-				zone.add(name, tier, family, f.Address)
-			}
-			for _, name := range append(plain, srvOnly...) {
-				zone.add(name, tier, dns.TypeSRV, fmt.Sprintf("1 1 %d %s.%s.", f.Port, label, addrParents[name[strings.LastIndex(name, ".")+1:]]))
-			}
-		}
-	}
-	return zone
-}
-
 // sampleNames returns names of the zone, a fair number of them those of addresses.
 func (w *world) sampleNames(zone naiveZone, count int) []string {
 	all := append(slices.Sorted(maps.Keys(zone)), "web.service.nomad")
@@ -205,7 +115,7 @@ func ancestors(name string) (list []string) {
 
 // sample returns some of the names, each also with one label replaced, dropped or added.
 func (w *world) sample(names []string, count int) (sampled []string) {
-	words := slices.Concat(w.words.services, w.words.namespaces, w.words.datacenters, keywords, prefixes, []string{"shop", "blue", "2", "*", "eu", "near", "nope", ""})
+	words := slices.Concat(w.words.services, w.words.namespaces, w.words.datacenters, keywords, prefixes, []string{"shop", "blue", "2", "*", "eu", "near", "nope", "", "node", "dc", "peer", "query"})
 	for range count {
 		name := w.pick(names)
 		labels := strings.Split(name, ".")
@@ -226,7 +136,7 @@ func TestLookUpAgreesWithNaiveScan(t *testing.T) {
 				w.change()
 			}
 			answers, empty := w.scan(), map[string]bool{}
-			for _, name := range append(w.Zones.Names(), slices.Collect(maps.Values(addrParents))...) {
+			for _, name := range w.Zones.Names() {
 				empty[strings.TrimSuffix(name, ".")] = true
 			}
 			for name := range answers {
@@ -234,7 +144,7 @@ func TestLookUpAgreesWithNaiveScan(t *testing.T) {
 					empty[ancestor] = true
 				}
 			}
-			for _, name := range w.sampleNames(answers, 60) {
+			for _, name := range w.sampleNames(answers, 120) {
 				for _, ancestor := range append(ancestors(name), name) {
 					if w.serves(ancestor) {
 						asked[ancestor] = true

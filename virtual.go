@@ -46,6 +46,9 @@ func (g *generation) startRouter(start func(worker func(context.Context))) error
 		return err
 	}
 	g.router = router
+	for _, s := range g.stanzas {
+		s.live.SetVirtual(router)
+	}
 	start(router.Run)
 	return nil
 }

@@ -103,6 +103,7 @@ func (s *service) facets(indexedNodes []string) func(add func(facet)) {
 			}
 			if !seen || !slices.Equal(tags, instance.tags) {
 				lastTags[kind] = instance.tags
+				kind.tagFacets("", instance.tags, add)
 				kind.tagFacets(namespace, instance.tags, add)
 			}
 		}
@@ -121,7 +122,7 @@ func (o outline) facets(namespace string, add func(facet)) {
 
 func (o outline) tagFacets(namespace string, tags []string, add func(facet)) {
 	for _, tag := range tags {
-		// Only a tag of one label, and only within a namespace, is ever asked for.
+		// Only a tag of one label is ever asked for.
 		if o.served && !strings.Contains(tag, ".") {
 			o.addInEachPlace(facet{group: names.ByService, namespace: namespace, tag: tag}, add)
 		}

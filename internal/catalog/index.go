@@ -18,7 +18,9 @@ import (
 type indexes struct {
 	// services is keyed by hash, so that a query compares no text on its way down.
 	services *btree.Map[uint64, []*service]
-	groups   *btree.BTreeG[groupEntry]
+	// namesakes holds the keys of all services.
+	namesakes *btree.BTreeG[*registry.Key]
+	groups    *btree.BTreeG[groupEntry]
 	// jobs has those with several services, by the hash of their group.
 	jobs      *btree.Map[uint64, *job]
 	endpoints *btree.BTreeG[endpointEntry]
@@ -67,7 +69,8 @@ func unreadFacet(namespace string) facet {
 
 func newIndexes() indexes {
 	return indexes{
-		services: btree.NewMap[uint64, []*service](degree),
+		services:  btree.NewMap[uint64, []*service](degree),
+		namesakes: newNamesakes(),
 		groups: newTree(func(a, b groupEntry) int {
 			if a.hash != b.hash {
 				return cmp.Compare(a.hash, b.hash)
@@ -112,7 +115,7 @@ func (x *indexes) clone() indexes {
 	clone := *x
 	clone.services, clone.groups, clone.jobs = x.services.Copy(), x.groups.Copy(), x.jobs.Copy()
 	clone.endpoints, clone.departed = x.endpoints.Copy(), x.departed.Copy()
-	clone.facets, clone.stale = x.facets.Copy(), x.stale.Copy()
+	clone.facets, clone.stale, clone.namesakes = x.facets.Copy(), x.stale.Copy(), x.namesakes.Copy()
 	return clone
 }
 
@@ -153,6 +156,9 @@ func (x *indexes) replace(old, built *service) (outdated []*derivedSets) {
 		x.services.Set(hash, bucket)
 	} else {
 		x.services.Delete(hash)
+	}
+	if exists := len(built.sources) > 0; exists != (len(old.sources) > 0) {
+		setOrDelete(x.namesakes, built.key, exists)
 	}
 	x.stale.Delete(old)
 	if len(built.sources) > 0 && !built.staleSince.IsZero() {

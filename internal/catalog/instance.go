@@ -133,7 +133,7 @@ func (i *Instance) readAddress(address string) string {
 func nameTags(tags []string) []string {
 	var usable []string
 	for _, tag := range tags {
-		if names.IsTag(tag) {
+		if names.IsDomain(tag) {
 			usable = append(usable, names.Fold(tag))
 		}
 	}

@@ -65,6 +65,19 @@ func (s *Snapshot) Has(selector names.Selector, place Place) bool {
 	return found
 }
 
+// HasInAnyHealth is Has for a service, job or allocation, with the withheld instances too.
+func (s *Snapshot) HasInAnyHealth(selector names.Selector, place Place) (found bool) {
+	f := newFilter(&selector, place)
+	s.eachService(&selector, func(candidate *service) bool {
+		candidate.eachCandidate(&f, func(instance *Instance) bool {
+			found = instance.State != Skipped && f.names(instance)
+			return !found
+		})
+		return !found
+	})
+	return found
+}
+
 // eachService visits the services in which a selector may pick instances, until visit returns false.
 func (s *Snapshot) eachService(selector *names.Selector, visit func(*service) bool) {
 	switch {

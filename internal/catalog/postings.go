@@ -28,6 +28,9 @@ func newPostings(instances []Instance) postings {
 		add(instance.Registration.Alloc)
 		add(shortID(instance.Registration.Alloc))
 		for _, tag := range instance.tags {
+			if service := prefixService(tag); service != "" {
+				add(service)
+			}
 			for more := true; more; _, tag, more = strings.Cut(tag, ".") {
 				add(tag)
 			}
@@ -50,7 +53,7 @@ func (s *service) rarest(f *filter) (rarest postings, narrowed bool) {
 	if len(s.instances) <= fewInstances {
 		return nil, false
 	}
-	for _, term := range [...]string{f.id, f.tag, f.Node, f.Datacenter} {
+	for _, term := range [...]string{f.id, f.tag, prefixService(f.prefix), f.Node, f.Datacenter} {
 		if term == "" {
 			continue
 		}

@@ -42,22 +42,23 @@ type service struct {
 // filter picks instances within a service.
 type filter struct {
 	Place
-	group   names.Group
-	id, tag string
-	tagEnds bool
+	group           names.Group
+	id, tag, prefix string
+	tagEnds         bool
 }
 
 // shortAllocID is the length of NOMAD_SHORT_ALLOC_ID.
 const shortAllocID = 8
 
 func newFilter(selector *names.Selector, place Place) filter {
-	return filter{Place: place, group: selector.Group, id: selector.ID, tag: selector.Tag, tagEnds: selector.TagEnds}
+	return filter{Place: place, group: selector.Group, id: selector.ID, tag: selector.Tag, prefix: selector.Prefix, tagEnds: selector.TagEnds}
 }
 
 // names reports whether the instance falls under the filter, served or not.
 func (f *filter) names(instance *Instance) bool {
 	switch {
 	case !f.Holds(instance),
+		f.prefix != "" && !instance.HasPrefix(f.prefix),
 		f.group == names.ByJob && (instance.job == "" || f.id != "" && f.id != instance.job),
 		f.group == names.ByAlloc && f.id != "" && f.id != instance.Registration.Alloc && f.id != shortID(instance.Registration.Alloc):
 		return false
@@ -73,6 +74,20 @@ func (f *filter) names(instance *Instance) bool {
 // picks reports whether the instance belongs in the answer.
 func (f *filter) picks(instance *Instance) bool {
 	return (instance.State == Served || instance.State == Withheld && f.group == names.ByAlloc && !instance.Unreachable) && f.names(instance)
+}
+
+// HasPrefix reports whether the instance is tagged for a client's _<x>._<proto>.
+func (i *Instance) HasPrefix(prefix string) bool {
+	return slices.Contains(i.tags, prefix) || slices.Contains(i.tags, prefixService(prefix))
+}
+
+// prefixService returns the <x> of _<x>._<proto>, and "" for any other tag.
+func prefixService(tag string) string {
+	service, _, found := strings.Cut(tag, "._")
+	if !found || !strings.HasPrefix(service, "_") {
+		return ""
+	}
+	return service[1:]
 }
 
 func shortID(alloc string) string { return alloc[:min(len(alloc), shortAllocID)] }

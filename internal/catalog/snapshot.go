@@ -14,6 +14,7 @@ type Snapshot struct {
 	Counts  Counts
 
 	indexes
+	nodeIndexes
 }
 
 // Counts are the sizes of a record set.
@@ -36,6 +37,9 @@ func (s *Snapshot) Dump() registry.Dump {
 	dump := registry.Dump{Status: s.Status, Services: make([]registry.Service, 0, s.Counts.Services)}
 	for service := range s.allServices {
 		dump.Services = append(dump.Services, service.sources...)
+	}
+	for node := range s.Nodes {
+		dump.Nodes = append(dump.Nodes, node.source)
 	}
 	return dump
 }

@@ -59,7 +59,7 @@ type Store struct {
 
 // NewStore returns a store whose snapshot is empty and not loaded.
 func NewStore(inputs Inputs) *Store {
-	s := &Store{inputs: inputs, next: Snapshot{indexes: newIndexes()}, subscribers: map[*Subscription]struct{}{}}
+	s := &Store{inputs: inputs, next: Snapshot{indexes: newIndexes(), nodeIndexes: newNodeIndexes()}, subscribers: map[*Subscription]struct{}{}}
 	s.write(func() {})
 	return s
 }
@@ -92,13 +92,18 @@ func (s *Store) InheritDeparted(from *Snapshot) {
 	})
 }
 
-// Update replaces the given services and the status. With cold, the services are not
+// Update replaces the given services and nodes, and the status. With cold, the services are not
 // new but merely new to us, so none is withheld for want of a check result.
 func (s *Store) Update(update registry.Update, cold bool) {
 	s.write(func() {
 		// What turns up after a break in contact may have been serving for long.
 		cold = cold || !s.next.Status.StaleSince.IsZero()
 		s.next.Status = update.Status
+		for _, node := range update.Nodes {
+			if s.next.replaceNode(node) {
+				s.next.Version++
+			}
+		}
 		for _, source := range update.Services {
 			key := foldKey(source.Key)
 			old := s.next.service(key)
@@ -164,7 +169,7 @@ func (s *Store) write(change func()) {
 		s.purgeDeparted()
 	}
 	snapshot := s.next
-	snapshot.indexes = s.next.clone()
+	snapshot.indexes, snapshot.nodeIndexes = s.next.clone(), s.next.cloneNodes()
 	s.current.Store(&snapshot)
 	for sub := range s.subscribers {
 		sub.notify(s.changed)

@@ -20,7 +20,9 @@ const (
 
 // Config is one stanza, checked, with its defaults filled in.
 type Config struct {
-	Zones     names.Zones
+	Zones names.Zones
+	// Forward are the zones that PTR records point into, the best first.
+	Forward   names.Zones
 	Clusters  []Cluster
 	LocalNode LocalNode
 	Peers     Peers
@@ -35,7 +37,10 @@ type Config struct {
 	// MaxAddresses is 0 for no limit.
 	MaxAddresses int
 	Fall         fall.F
+	NodeNames    bool
 	Explain      bool
+	// ExplainTo are the clients for whom the names of explain exist, and Allow those who get any answer.
+	ExplainTo, Allow Networks
 
 	StartupTimeout time.Duration
 	StateFile      string

@@ -3,18 +3,15 @@ package config
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
-
-	"github.com/corednsnomad/coredns-nomad/internal/names"
 )
 
 const (
@@ -28,7 +25,8 @@ type stanza struct {
 	home            clusterDraft
 	others          []*clusterDraft
 	localAgent      *clusterDraft
-	consulZones     []string
+	consulZones     []consulZone
+	parentTargets   bool
 	localities      []*line
 	defaultLocality *line
 	negativeTTLSet  bool
@@ -54,10 +52,10 @@ func Parse(c *caddy.Controller) (*Config, error) {
 	if !s.negativeTTLSet {
 		s.NegativeTTL = min(defaultTTL, s.TTL)
 	}
-	if err := s.finishZones(head.args, c.ServerBlockKeys); err != nil {
+	if err := s.finishClusters(); err != nil {
 		return nil, head.errorf("%w", err)
 	}
-	if err := s.finishClusters(); err != nil {
+	if err := s.finishZones(head.args, c.ServerBlockKeys); err != nil {
 		return nil, head.errorf("%w", err)
 	}
 	s.finishLocalNode()
@@ -72,11 +70,6 @@ func Parse(c *caddy.Controller) (*Config, error) {
 
 func stanzaOptions() options[stanza] {
 	all := options[stanza]{
-		"default_namespace": {usage: "NAME", minArgs: 1, maxArgs: 1, apply: func(s *stanza, l *line) (err error) {
-			s.DefaultNamespace, err = parseLabel(l.args[0])
-			return err
-		}},
-		"consul_zone": {usage: "ZONE", minArgs: 1, maxArgs: 1, repeats: true, apply: (*stanza).addConsulZone},
 		// The stock plugin lets a later ttl win.
 		"ttl": {usage: "TTL", minArgs: 1, maxArgs: 1, repeats: true, apply: func(s *stanza, l *line) (err error) {
 			s.TTL, err = parseTTL(l.args[0])
@@ -89,11 +82,6 @@ func stanzaOptions() options[stanza] {
 		}},
 		"max_addresses": {usage: "N", minArgs: 1, maxArgs: 1, apply: func(s *stanza, l *line) (err error) {
 			s.MaxAddresses, err = parseCount(l.args[0], math.MaxUint16)
-			return err
-		}},
-		"fallthrough": {usage: "[ZONES...]", maxArgs: unlimited, apply: func(s *stanza, l *line) error {
-			zones, err := parseZones(l.args)
-			s.Fall.SetZonesFromArgs(zones)
 			return err
 		}},
 		"startup_timeout": {usage: "DURATION", minArgs: 1, maxArgs: 1, apply: func(s *stanza, l *line) (err error) {
@@ -114,25 +102,13 @@ func stanzaOptions() options[stanza] {
 		"peers":      peersOption,
 		"local_node": localNodeOption,
 		"virtual":    {usage: "[CIDR]", maxArgs: 1, apply: (*stanza).setVirtual},
-		"explain": {apply: func(s *stanza, _ *line) error {
-			s.Explain = true
-			return nil
-		}},
 	}
+	maps.Copy(all, nameOptions)
 	for name, o := range clusterOptions {
 		all[name] = option[stanza]{usage: o.usage, minArgs: o.minArgs, maxArgs: o.maxArgs, repeats: o.repeats,
 			apply: func(s *stanza, l *line) error { return o.apply(&s.home, l) }}
 	}
 	return all
-}
-
-func (s *stanza) addConsulZone(l *line) error {
-	zones, err := parseZones(l.args)
-	if err == nil && names.NewZone(zones[0], "").Style == names.Reverse {
-		return fmt.Errorf("got the reverse zone %q, expected a zone such as consul", zones[0])
-	}
-	s.consulZones = append(s.consulZones, zones...)
-	return err
 }
 
 func (s *stanza) setStateFile(l *line) error {
@@ -153,43 +129,6 @@ func (s *stanza) addResolvers(l *line) error {
 			return err
 		}
 		s.Resolvers = append(s.Resolvers, resolver)
-	}
-	return nil
-}
-
-func (s *stanza) finishZones(args, blockKeys []string) error {
-	zones, err := parseZones(args)
-	if err != nil {
-		return err
-	}
-	if len(args) == 0 {
-		zones = plugin.OriginsFromArgsOrServerBlock(nil, blockKeys)
-		for i, zone := range zones {
-			if zone == "." {
-				zones[i] = names.DefaultZone
-			}
-		}
-	}
-	if len(zones) == 0 {
-		zones = []string{names.DefaultZone}
-	}
-	for _, name := range slices.Concat(zones, s.consulZones) {
-		zone := names.NewZone(name, s.DefaultNamespace)
-		if slices.Contains(s.consulZones, name) {
-			zone = names.NewConsulZone(name, s.DefaultNamespace)
-		}
-		longestLabel := strings.Repeat("ffff-", 8) + "65535"
-		if zone.Style != names.Reverse && !names.Fits(longestLabel+zone.AddrSuffix) {
-			return fmt.Errorf("the zone %q leaves no room for SRV targets: expected at most 200 characters", name)
-		}
-		if !slices.Contains(s.Zones, zone) {
-			s.Zones = append(s.Zones, zone)
-		}
-	}
-	for i := range s.Zones {
-		if zone := &s.Zones[i]; zone.Style == names.Reverse {
-			zone.NameServer = s.Zones.Forward().NameServer // A name that resolves.
-		}
 	}
 	return nil
 }

@@ -138,7 +138,7 @@ func TestMistakesNameTheLineAndWhatWasExpected(t *testing.T) {
 		"ttl -1":                                      "from 0 to 3600",
 		"negative_ttl 1500ms":                         "whole seconds",
 		"max_addresses 0":                             "from 1 to 65535",
-		"explain yes":                                 `expected "explain"`,
+		"explain yes":                                 "expected networks such as 10.0.0.0/8",
 		"explain\nexplain":                            "already set on line 2",
 		"address 127.0.0.1:4646":                      "expected http://HOST",
 		"address ftp://a":                             "expected http://HOST",

@@ -77,5 +77,5 @@ func (n *Name) readPointer(name string) {
 		octets[bits/8] |= byte(value << (8 - width - bits%8))
 	}
 	ip, _ := netip.AddrFromSlice(octets)
-	n.Kind, n.Prefix = Pointer, netip.PrefixFrom(ip, bits)
+	n.Kind, n.Endpoint, n.Bits = Pointer, netip.AddrPortFrom(ip, 0), uint8(bits)
 }

@@ -1,9 +1,5 @@
 package names
 
-// IsAddrParent reports whether name is the parent of the addr names, which always
-// has a descendant in the name server.
-func (z *Zone) IsAddrParent(name string) bool { return z.Style != Reverse && name == z.AddrSuffix[1:] }
-
 // Below returns the selectors of the names that lie below a lower-case name, which for
 // most names are none. If any of them picks an instance, the name exists even without
 // records of its own, and denying it would deny them too (RFC 8020).
@@ -16,15 +12,19 @@ func (z *Zone) Below(name string) []Selector {
 		return nil
 	}
 	var below selectors
-	below.addLongerTags(z, labels)
 	switch {
+	case z.Style == Consul:
+		below.addConsulAncestors(z, labels)
 	case labels[0] == '_':
 		below.addUnderscored(z, labels)
-	case z.Style == Consul:
-		below.addConsulScopes(z, labels)
 	default:
+		below.addLongerTags(z, labels)
 		below.addScopes(labels)
 		below.addGroups(labels)
+		below.addVirtualScopes(z, labels)
+	}
+	if z.Nodes {
+		below.addNodes(z, labels)
 	}
 	return below
 }
@@ -38,7 +38,7 @@ func (s *selectors) add(selector Selector, ok bool) {
 }
 
 func (s *selectors) addLongerTags(z *Zone, labels string) {
-	selector, ok := z.plain(labels)
+	selector, ok := z.instances(labels)
 	selector.TagEnds = true
 	s.add(selector, ok && selector.Tag != "")
 }
@@ -47,15 +47,23 @@ func (s *selectors) addUnderscored(z *Zone, labels string) {
 	proto, rest := cutFirst(labels)
 	s.add(z.belowProto(proto, rest))
 	if isTransport(proto) {
-		s.add(z.plain(rest))
+		s.add(z.instances(rest))
 	}
 }
 
-func (s *selectors) addConsulScopes(z *Zone, labels string) {
-	s.add(z.consulScope(labels))
-	if first, rest := cutFirst(labels); first == serviceLabel {
-		s.add(z.consulScope(rest))
+// addVirtualScopes reads the labels as the end of a virtual name.
+func (s *selectors) addVirtualScopes(z *Zone, labels string) {
+	if namespace, ok := z.virtualScope(labels); ok {
+		s.addVirtual(Selector{Namespace: namespace})
+	} else if z.Virtual && IsLabel(labels) {
+		s.addVirtual(Selector{Namespace: labels})
 	}
+}
+
+// addVirtual adds the virtual names of a namespace, which like allocation names ignore health.
+func (s *selectors) addVirtual(namespace Selector) {
+	namespace.Group = ByAlloc
+	s.add(namespace, true)
 }
 
 // addScopes reads the labels as what follows a keyword, or as the end of the stock plugin's form.

@@ -3,7 +3,7 @@
 package names
 
 import (
-	"net/netip"
+	"cmp"
 	"strings"
 )
 
@@ -18,84 +18,30 @@ const (
 	jobLabel        = "job"
 	allocLabel      = "alloc"
 	addrLabel       = "addr"
+	nodeLabel       = "node"
+	virtualLabel    = "virtual"
 	nameServerLabel = "ns"
 	statusLabel     = "_status"
 	whyLabel        = "_why"
 	anyTag          = "*"
 )
 
-// Kind is what sort of thing a name stands for.
-type Kind uint8
-
-// The kinds of name.
-const (
-	// Nothing is a name that no rule reads. It may still be an ancestor of one.
-	Nothing Kind = iota
-	Apex
-	NameServer
-	// Instances is a set of instances, given by a Selector.
-	Instances
-	// Endpoint is one address and port.
-	Endpoint
-	// Pointer is an address, or a prefix of addresses, in a reverse zone.
-	Pointer
-	Status
-	Why
-)
-
-// Group is what the instances of a name have in common.
-type Group uint8
-
-// The ways to group instances.
-const (
-	ByService Group = iota
-	ByJob
-	ByAlloc
-)
-
-// Selector picks instances. An empty field picks any, but for Where, whose default
-// the Corefile gives.
-type Selector struct {
-	Namespace string
-	Where     string
-	// ID is the job or the allocation, as Group says.
-	ID      string
-	Service string
-	Tag     string
-	// TagEnds makes Tag stand for the longer tags that end in its labels.
-	TagEnds bool
-	Group   Group
-}
-
-// Name is a name as the grammar reads it.
-type Name struct {
-	Selector
-	Kind Kind
-	// SRVOnly is set for the forms with underscores, which have no addresses.
-	SRVOnly  bool
-	Endpoint netip.AddrPort
-	Prefix   netip.Prefix
-	// Subject is the name that a Why asks about.
-	Subject string
-}
-
 // Parse reads a lower-case name that the zone contains. The first rule that fits decides:
 //
 //	<address>-<port>.addr, ns.addr
 //	_<service>._<proto>.service[.<namespace>[.<where>]]
 //	_<service>._<proto>.<job>.job.<namespace>[.<where>]
-//	_<x>._tcp.<name>, _<x>._udp.<name>      where <name> is one of the last five
+//	_<x>._tcp.<name>, _<x>._udp.<name>      where <name> stands for instances
 //	_status, _why.<name>
 //	[<tag>.]<service>.service.<namespace>[.<where>]
 //	<service>.service, [<tag>.]<service>.<namespace>.service
 //	[<service>.]<job>.job.<namespace>[.<where>]
 //	[<service>.]<alloc>.alloc.<namespace>[.<where>]
+//	<service>.virtual[.<namespace>]
+//	<node>.node[.<where>]
 //	<service>.<namespace>
 //
-// A Consul zone has no namespaces, jobs or allocations, and reads instead:
-//
-//	_<service>._<proto>[.service][.<where>]
-//	[<tag>.]<service>.service[.<where>]
+// A Consul zone has the first of these, and then rules of its own.
 func (z *Zone) Parse(name string) (read Name) {
 	read.Read(z, name)
 	return read
@@ -103,63 +49,67 @@ func (z *Zone) Parse(name string) (read Name) {
 
 // Read is Parse into an empty Name.
 func (n *Name) Read(z *Zone, name string) {
-	if name == z.Name {
+	switch {
+	case name == z.Name && !z.nested:
 		n.Kind = Apex
-		return
-	}
-	if z.Style == Reverse {
+	case z.Style == Reverse:
 		n.readPointer(name)
-		return
-	}
-	if label, found := strings.CutSuffix(name, z.AddrSuffix); found {
-		if label == nameServerLabel {
-			n.Kind = NameServer
-			return
-		}
-		if endpoint, ok := parseEndpoint(label); ok {
-			n.Kind, n.Endpoint = Endpoint, endpoint
-			return
-		}
-	}
-	if labels := z.labels(name); strings.HasPrefix(labels, "_") {
-		n.readUnderscored(z, name, labels)
-	} else if selector, ok := z.plain(labels); ok {
-		n.Kind, n.Selector = Instances, selector
+	case !n.readTarget(z, name):
+		n.readLabels(z, name, z.labels(name))
 	}
 }
 
 // labels returns what the grammar reads, which is nothing if the name has an escape:
 // no text that forms a name needs one.
 func (z *Zone) labels(name string) string {
-	labels := name[:len(name)-len(z.suffix)]
+	labels := name[:max(len(name)-len(z.suffix), 0)]
 	if strings.Contains(labels, `\`) {
 		return ""
 	}
 	return labels
 }
 
-func (n *Name) readUnderscored(z *Zone, name, labels string) {
+func (n *Name) readLabels(z *Zone, name, labels string) {
+	switch {
+	case labels == "":
+	case z.Style == Consul:
+		n.readConsul(z, name, labels)
+	case labels[0] != '_':
+		n.readPlain(z, labels)
+	case !n.readUnderscored(z, labels):
+		n.readExplanation(z, name, labels)
+	}
+}
+
+func (n *Name) readUnderscored(z *Zone, labels string) bool {
 	first, rest := cutFirst(labels)
-	if proto, below := cutFirst(rest); strings.HasPrefix(proto, "_") {
-		selector, ok := z.belowProto(proto, below)
-		if ok {
-			selector.Service = first[1:]
-			ok = IsLabel(selector.Service)
-		} else {
-			selector, ok = z.plain(below)
-			ok = ok && isTransport(proto) && below[0] != '_'
-		}
-		if ok {
-			n.Kind, n.Selector, n.SRVOnly = Instances, selector, true
-			return
-		}
+	proto, below := cutFirst(rest)
+	if !strings.HasPrefix(proto, "_") {
+		return false
 	}
-	switch subject := name[len(first)+1:]; {
-	case first == statusLabel && dotted(subject) == dotted(z.Name):
+	selector, ok := z.belowProto(proto, below)
+	if ok {
+		selector.Service = first[1:]
+		ok = IsLabel(selector.Service)
+	} else {
+		selector, ok = z.instances(below)
+		selector.Prefix = labels[:len(first)+1+len(proto)]
+		ok = ok && isTransport(proto) && below[0] != '_'
+	}
+	if ok {
+		n.Kind, n.Selector, n.SRVOnly = Instances, selector, true
+	}
+	return ok
+}
+
+func (n *Name) readExplanation(z *Zone, name, labels string) bool {
+	switch first, rest := cutFirst(labels); {
+	case first == statusLabel && dotted(name[len(first)+1:]) == dotted(z.Name):
 		n.Kind = Status
-	case first == whyLabel && rest != "":
-		n.Kind, n.Subject = Why, subject
+	case first == whyLabel && rest != "" && name != z.Name:
+		n.Kind = Why
 	}
+	return n.Kind != Nothing
 }
 
 func isTransport(proto string) bool { return proto == "_tcp" || proto == "_udp" }
@@ -168,16 +118,12 @@ func isTransport(proto string) bool { return proto == "_tcp" || proto == "_udp" 
 func (z *Zone) belowProto(proto, below string) (selector Selector, ok bool) {
 	first, rest := cutFirst(below)
 	switch {
-	case z.Style == Consul && first == serviceLabel:
-		selector, ok = z.consulScope(rest)
-	case z.Style == Consul:
-		selector, ok = z.consulScope(below)
 	case below == serviceLabel:
 		selector, ok = Selector{Namespace: z.DefaultNamespace}, true
 	case first == serviceLabel:
 		selector, ok = scope(rest)
 	}
-	if !ok && z.Style != Consul {
+	if !ok {
 		selector, ok = grouped(below, jobLabel, ByJob)
 		ok = ok && selector.Service == ""
 	}
@@ -187,30 +133,62 @@ func (z *Zone) belowProto(proto, below string) (selector Selector, ok bool) {
 	return selector, ok && proto != "_"
 }
 
-// plain reads the forms without underscores.
-func (z *Zone) plain(labels string) (Selector, bool) {
-	if z.Style == Consul {
-		left, right, found := cutKeyword(labels, serviceLabel, 2)
-		selector, ok := z.consulScope(right)
-		return tagged(selector, left, found && ok)
+// instances reads the forms without underscores that stand for instances.
+func (z *Zone) instances(labels string) (Selector, bool) {
+	var name Name
+	name.readPlain(z, labels)
+	return name.Selector, name.Kind == Instances
+}
+
+// readPlain reads the forms without underscores.
+func (n *Name) readPlain(z *Zone, labels string) {
+	left, right, found := cutKeyword(labels, serviceLabel, 3)
+	if !found {
+		n.readWithoutService(z, labels)
+		return
 	}
-	if left, right, found := cutKeyword(labels, serviceLabel, 3); found {
-		if rest, namespace := cutLast(left); right == "" && rest != "" {
-			left, right = rest, namespace
-		} else if right == "" {
-			right = z.DefaultNamespace
-		}
-		selector, ok := scope(right)
-		return tagged(selector, left, ok)
+	if rest, namespace := cutLast(left); right == "" && rest != "" {
+		left, right = rest, namespace
+	} else if right == "" {
+		right = z.DefaultNamespace
 	}
-	if selector, ok := grouped(labels, jobLabel, ByJob); ok {
-		return selector, true
-	}
-	if selector, ok := grouped(labels, allocLabel, ByAlloc); ok {
-		return selector, true
-	}
+	selector, ok := scope(right)
+	n.setInstances(tagged(selector, left, ok))
+}
+
+func (n *Name) readWithoutService(z *Zone, labels string) {
 	service, namespace := cutFirst(labels)
-	return Selector{Service: service, Namespace: namespace}, IsLabel(service) && IsLabel(namespace)
+	switch {
+	case n.setInstances(grouped(labels, jobLabel, ByJob)):
+	case n.setInstances(grouped(labels, allocLabel, ByAlloc)):
+	case n.readVirtual(z, service, namespace):
+	case n.readNode(z, labels):
+	default:
+		n.setInstances(Selector{Service: service, Namespace: namespace}, IsLabel(service) && IsLabel(namespace))
+	}
+}
+
+func (n *Name) setInstances(selector Selector, ok bool) bool {
+	if ok {
+		n.Kind, n.Selector = Instances, selector
+	}
+	return ok
+}
+
+func (n *Name) readVirtual(z *Zone, service, labels string) bool {
+	namespace, ok := z.virtualScope(labels)
+	if !ok || !IsLabel(service) {
+		return false
+	}
+	n.Kind, n.Service, n.Namespace = Virtual, service, namespace
+	return true
+}
+
+// virtualScope reads virtual[.<namespace>].
+func (z *Zone) virtualScope(labels string) (namespace string, ok bool) {
+	keyword, namespace := cutFirst(labels)
+	namespace = cmp.Or(namespace, z.DefaultNamespace)
+	return namespace, z.Virtual && keyword == virtualLabel && IsLabel(namespace)
 }
 
 // cutKeyword splits at the leftmost keyword among the last few labels that has a label to its left.
@@ -250,11 +228,6 @@ func grouped(labels, keyword string, group Group) (Selector, bool) {
 func scope(labels string) (Selector, bool) {
 	namespace, where := cutFirst(labels)
 	return Selector{Namespace: namespace, Where: where}, IsLabel(namespace) && isWhere(where)
-}
-
-// consulScope reads [<where>].
-func (z *Zone) consulScope(where string) (Selector, bool) {
-	return Selector{Namespace: z.DefaultNamespace, Where: where}, isWhere(where)
 }
 
 func isWhere(label string) bool { return label == "" || label == Everywhere || IsLabel(label) }

@@ -20,9 +20,9 @@ func reading(name Name) string {
 	case Endpoint:
 		return name.Endpoint.String()
 	case Pointer:
-		return name.Prefix.String()
+		return name.Network().String()
 	case Why:
-		return "why " + name.Subject
+		return "why"
 	case Instances:
 	default:
 		return map[Kind]string{Nothing: "nothing", Apex: "apex", NameServer: "name server", Status: "status"}[name.Kind]
@@ -91,7 +91,7 @@ var readings = map[string]string{
 	"ns.addr.nomad":                      "name server",
 	"_status.nomad":                      "status",
 	"_status.x.nomad":                    "nothing",
-	"_why._web._tcp.service.nomad":       "why _web._tcp.service.nomad.",
+	"_why._web._tcp.service.nomad":       "why",
 	"service.stock":                      "apex",
 	"web.service.stock":                  "service web, in dflt",
 	"web.prod.service.stock":             "service web, in prod",
@@ -162,8 +162,8 @@ func FuzzParse(f *testing.F) {
 		zone := testZones.Match(qname)
 		zone.Below(qname)
 		switch name := zone.Parse(qname); {
-		case name.Kind == Why && !zone.Contains(name.Subject):
-			t.Fatalf("%q asks about %q, outside the zone", qname, name.Subject)
+		case name.Kind == Why && !zone.Contains(Subject(qname)):
+			t.Fatalf("%q asks about %q, outside the zone", qname, Subject(qname))
 		case name.Kind != Instances:
 		case !IsLabel(name.Namespace) || !isWhere(name.Where) || !IsLabel(name.Service) && !IsLabel(name.ID):
 			t.Fatalf("%q reads as %s", qname, reading(name))

@@ -10,6 +10,12 @@ import (
 // some perhaps twice. Forms that an earlier rule reads as something else are left out.
 func (z *Zone) Spell(selector Selector) iter.Seq[string] {
 	tag, service, namespace, where := selector.Tag, selector.Service, selector.Namespace, selector.Where
+	// A name that merges the namespace with others is the service's too.
+	merged := selector
+	if z.Style == Consul && z.Namespaces.Includes(namespace) {
+		merged = z.Namespaces.selector()
+		merged.Tag, merged.Service, merged.Where = tag, service, where
+	}
 	return func(yield func(string) bool) {
 		// form returns false once yield has.
 		form := func(labels ...string) bool {
@@ -18,7 +24,7 @@ func (z *Zone) Spell(selector Selector) iter.Seq[string] {
 				return true
 			}
 			read := z.Parse(name)
-			return read.Kind != Instances || read.Selector != selector || yield(name)
+			return read.Kind != Instances || read.Selector != merged || yield(name)
 		}
 		underscored := func(proto string) bool {
 			return form("_"+service, proto, serviceLabel, namespace, where) &&
@@ -37,10 +43,12 @@ func (z *Zone) Spell(selector Selector) iter.Seq[string] {
 	}
 }
 
-// MainForm returns the first of the names that Spell does, or "" if the zone has none.
-func (z *Zone) MainForm(selector Selector) string {
-	for name := range z.Spell(selector) {
-		return name
+// MainForm returns the first name that any of the zones has for a service's selector, or "".
+func (zones Zones) MainForm(selector Selector) string {
+	for i := range zones {
+		for name := range zones[i].Spell(selector) {
+			return name
+		}
 	}
 	return ""
 }

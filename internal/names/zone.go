@@ -12,53 +12,78 @@ type Style uint8
 // The grammars.
 const (
 	Native Style = iota
-	// ServiceOnly is a zone such as service.nomad: the names of its parent that lie under it.
-	ServiceOnly
 	Consul
 	Reverse
 )
 
+// Grammar is all that a Corefile says about how names read.
+type Grammar struct {
+	Style            Style
+	DefaultNamespace string
+	// Nodes and Virtual turn on the keywords node and virtual.
+	Nodes, Virtual bool
+	// ParentTargets puts SRV targets under the parent of the service's name.
+	ParentTargets bool
+
+	// The rest is for Consul zones. Namespaces are those that names without one cover.
+	Namespaces Namespaces
+	// Peers are the clusters that the label peer may name.
+	Peers []string
+	// Queries turns on the keyword query, whose names are at QueryWhere unless they say otherwise.
+	Queries    bool
+	QueryWhere string
+
+	// suffix follows the labels that the grammar reads. In a sub-zone it is its parent's.
+	suffix string
+}
+
 // Zone is a zone and the way to read the names in it.
 type Zone struct {
 	// Name is in lower case and ends in a dot.
-	Name             string
-	Style            Style
-	DefaultNamespace string
+	Name string
+	Grammar
 	// AddrSuffix turns the label of an address into its name.
 	AddrSuffix string
 	// NameServer and Mailbox are the names in the zone's SOA record.
 	NameServer, Mailbox string
 
-	// suffix follows the labels that the grammar reads.
-	suffix string
+	// nested is set for a sub-zone, whose apex is also a name of its parent.
+	nested bool
 }
 
-// NewZone returns the zone of that name, in the style that the name implies.
+// NewZone returns the zone of that name, in the style that the name implies. One such
+// as service.nomad has the names of its parent that lie under it.
 func NewZone(name, defaultNamespace string) Zone {
-	zone := Zone{Name: name, DefaultNamespace: defaultNamespace, suffix: dotted(name), AddrSuffix: "." + addrLabel + dotted(name)}
-	zone.NameServer, zone.Mailbox = nameServerLabel+zone.AddrSuffix, "hostmaster"+zone.suffix
+	zone := Zone{Name: name, Grammar: Grammar{DefaultNamespace: defaultNamespace, suffix: dotted(name)}, Mailbox: "hostmaster" + dotted(name)}
+	zone.setAddrSuffix("." + addrLabel + zone.suffix)
 	switch first, parent := cutFirst(name); {
 	case strings.HasSuffix(zone.suffix, reverse4), strings.HasSuffix(zone.suffix, reverse6):
 		zone.Style = Reverse
 	case first == serviceLabel:
-		zone.Style, zone.suffix = ServiceOnly, dotted(parent)
+		zone.suffix = dotted(parent)
 	}
 	return zone
 }
 
 // NewConsulZone returns a zone that reads Consul's names.
-func NewConsulZone(name, defaultNamespace string) Zone {
-	zone := NewZone(name, defaultNamespace)
-	zone.Style, zone.suffix = Consul, dotted(name)
+func NewConsulZone(name string, namespaces Namespaces) Zone {
+	zone := NewZone(name, "")
+	zone.Style, zone.Namespaces, zone.suffix = Consul, namespaces, dotted(name)
 	return zone
+}
+
+func (z *Zone) setAddrSuffix(suffix string) {
+	z.AddrSuffix, z.NameServer = suffix, nameServerLabel+suffix
 }
 
 func dotted(zone string) string { return "." + strings.TrimPrefix(zone, ".") }
 
 // Contains reports whether a lower-case name is the zone's apex or lies under it.
-func (z *Zone) Contains(name string) bool {
-	labels, found := strings.CutSuffix(name, z.Name)
-	if !found || labels == "" || z.Name == "." {
+func (z *Zone) Contains(name string) bool { return isUnder(name, z.Name) }
+
+func isUnder(name, ancestor string) bool {
+	labels, found := strings.CutSuffix(name, ancestor)
+	if !found || labels == "" || ancestor == "." {
 		return found
 	}
 	labels, found = strings.CutSuffix(labels, ".")
@@ -80,14 +105,30 @@ func (zones Zones) Match(name string) *Zone {
 	return best
 }
 
-// Forward returns the zone whose names reverse zones point at: the first in the
-// fullest style, or "nomad." if all are reverse zones.
-func (zones Zones) Forward() Zone {
-	best := slices.MinFunc(zones, func(a, b Zone) int { return cmp.Compare(a.Style, b.Style) })
-	if best.Style == Reverse {
-		return NewZone(DefaultZone, best.DefaultNamespace)
+// AnyUnder reports whether the apex of some zone is a lower-case name, or lies under it.
+func (zones Zones) AnyUnder(name string) bool {
+	for i := range zones {
+		if isUnder(zones[i].Name, name) {
+			return true
+		}
 	}
-	return best
+	return false
+}
+
+// Forward returns the zones whose names reverse zones point at, those with the most
+// forms first. That is "nomad." if all are reverse zones.
+func (zones Zones) Forward() Zones {
+	forward := slices.DeleteFunc(slices.Clone(zones), func(zone Zone) bool { return zone.Style == Reverse })
+	if len(forward) == 0 {
+		zone := NewZone(DefaultZone, zones[0].DefaultNamespace)
+		zone.Nodes = zones[0].Nodes
+		return Zones{zone}
+	}
+	hidden := func(zone Zone) int { return strings.Count(zone.Name, ".") - strings.Count(zone.suffix[1:], ".") }
+	slices.SortStableFunc(forward, func(a, b Zone) int {
+		return cmp.Or(cmp.Compare(a.Style, b.Style), cmp.Compare(hidden(a), hidden(b)))
+	})
+	return forward
 }
 
 // Names returns the names of the zones.

@@ -43,7 +43,7 @@ func OwnAddress(w dns.ResponseWriter) netip.Addr {
 	}
 	// A UDP socket on every interface does not tell where a query arrived. Connecting
 	// another asks the kernel for the route back, and sends nothing.
-	if client := ipOf(w.RemoteAddr()); client.IsValid() {
+	if client := Client(w); client.IsValid() {
 		if probe, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(client, 53))); err == nil {
 			defer func() { _ = probe.Close() }()
 			return ipOf(probe.LocalAddr())
@@ -51,6 +51,9 @@ func OwnAddress(w dns.ResponseWriter) netip.Addr {
 	}
 	return loopback
 }
+
+// Client returns the address that a query came from.
+func Client(w dns.ResponseWriter) netip.Addr { return ipOf(w.RemoteAddr()) }
 
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 

@@ -118,6 +118,7 @@ var extendedErrorCodes = [...]uint16{
 	view.NotReady: dns.ExtendedErrorCodeNotReady,
 	view.Expired:  dns.ExtendedErrorCodeNoReachableAuthority,
 	view.Denied:   dns.ExtendedErrorCodeProhibited,
+	view.Refused:  dns.ExtendedErrorCodeProhibited,
 }
 
 // AddExtendedError adds the reason, if there is one (RFC 8914), or as much of it as costs no record its place.

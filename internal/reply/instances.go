@@ -77,10 +77,11 @@ func (b *Builder) AddAddresses(addresses []catalog.Address, ttl uint32, limit in
 // retries over TCP sees a steady subset, and their glue if all of it fits too.
 func (b *Builder) AddTargets(set *catalog.Set, zone *names.Zone, ttl uint32) {
 	members, textSize, glueSize := set.Members[:set.Targets], 0, 0
+	parent := zone.TargetParent(strings.ToLower(b.owner))
 	for i, member := range members {
 		length := len(member.Target)
 		if member.Host == nil {
-			length += len(zone.AddrSuffix)
+			length += len(names.AddrInfix) + len(parent)
 		}
 		size := recordHead + srvHead + length + 1
 		if size > b.remaining {
@@ -130,7 +131,8 @@ func (b *Builder) AddTargets(set *catalog.Set, zone *names.Zone, ttl uint32) {
 		}
 		start := text.Len()
 		text.WriteString(member.Target)
-		text.WriteString(zone.AddrSuffix)
+		text.WriteString(names.AddrInfix)
+		text.WriteString(parent)
 		slots[i].Target = text.String()[start:]
 		if glue != nil {
 			b.Extra = append(b.Extra, glue[i].fill(slots[i].Target, member.IP, ttl))

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
-	"github.com/corednsnomad/coredns-nomad/internal/names"
 )
 
 // An address may be a name in our own zones, whose instances may have such addresses too.
@@ -64,15 +63,12 @@ func (v *View) followAliases(start *catalog.Set) (*catalog.Set, *Reason) {
 // findAlias does not follow a locality's CNAME, which would make a query wait.
 func (v *View) findAlias(host string) (result Result) {
 	// The clusters are shared only between stanzas with the same zones, so one matches.
-	result.Name.Read(v.config.Zones.Match(host), host)
+	v.Find(&result, v.config.Zones.Match(host), host, false)
 	switch {
-	case result.Name.Kind == names.Instances && !result.Name.SRVOnly:
-		v.findInstances(&result)
-	case result.Name.Kind == names.Endpoint:
-		v.findEndpoint(&result)
-		if result.Presence == Present {
-			result.Set = catalog.SetOf(result.Name.Endpoint.Addr())
-		}
+	case result.Name.SRVOnly:
+		return Result{}
+	case result.Address.IsValid():
+		result.Set = catalog.SetOf(result.Address)
 	}
 	return result
 }

@@ -44,23 +44,25 @@ func (v *View) Why(zone *names.Zone, subject string) []string {
 	// Not the result above, which may be an ancestor's, or hold the instances of aliases.
 	chosen := Result{Name: zone.Parse(subject)}
 	lines := []string{"read as " + describe(&chosen.Name), outcome}
-	if chosen.Name.Kind != names.Instances {
-		return lines
+	switch chosen.Name.Kind {
+	case names.Instances:
+		v.findInstances(&chosen)
+		instances := v.explainInstances(chosen.Name.Selector, chosen.Set)
+		if len(instances) == 0 {
+			return append(lines, v.nearMisses(&chosen.Name)...)
+		}
+		return append(lines, instances...)
+	case names.Virtual:
+		return append(lines, v.explainVirtual(&chosen)...)
+	case names.Node:
+		return append(lines, v.explainNodes(chosen.Name.ID)...)
 	}
-	v.findInstances(&chosen)
-	return append(lines, v.explainInstances(chosen.Name.Selector, chosen.Set)...)
+	return lines
 }
 
 func describe(name *names.Name) string {
-	if name.Kind != names.Instances {
-		return map[names.Kind]string{
-			names.Nothing: "no known form", names.Apex: "the zone's apex", names.NameServer: "the name server",
-			names.Endpoint: "the address and port " + name.Endpoint.String(), names.Pointer: "a reverse name",
-			names.Status: "the status", names.Why: "an explanation",
-		}[name.Kind]
-	}
 	var fields []string
-	group := map[names.Group]string{names.ByJob: "job", names.ByAlloc: "alloc"}[name.Group]
+	group := map[names.Group]string{names.ByJob: "job", names.ByAlloc: "alloc", names.ByNode: "node"}[name.Group]
 	for _, field := range [][2]string{
 		{"service", name.Service}, {group, name.ID}, {"namespace", name.Namespace}, {"tag", name.Tag}, {"where", name.Where},
 	} {
@@ -71,28 +73,70 @@ func describe(name *names.Name) string {
 	if name.SRVOnly {
 		fields = append(fields, "(SRV only)")
 	}
-	return strings.Join(fields, " ")
+	selector := strings.Join(fields, " ")
+	return map[names.Kind]string{
+		names.Nothing: "no known form", names.Apex: "the zone's apex", names.NameServer: "the name server",
+		names.Instances: selector, names.Node: selector, names.Virtual: "the virtual address of " + selector,
+		names.Endpoint: "the address and port " + name.Endpoint.String(), names.HexAddress: "the address " + name.Endpoint.Addr().String(),
+		names.Pointer: "a reverse name", names.Status: "the status", names.Why: "an explanation",
+	}[name.Kind]
+}
+
+func (v *View) explainVirtual(result *Result) (lines []string) {
+	key, _ := v.findVirtualService(result)
+	addresses := v.virtual.Load()
+	if key.Service == "" || addresses == nil {
+		return v.nearMisses(&result.Name)
+	}
+	for _, line := range (*addresses).Explain(key) {
+		lines = append(lines, plainText(line, 500))
+	}
+	return lines
+}
+
+func (v *View) explainNodes(name string) (lines []string) {
+	for i, cluster := range v.Clusters {
+		for node := range cluster.NodesNamed(name, catalog.Place{}) {
+			if len(lines) == maxExplained {
+				return lines
+			}
+			source := node.Source()
+			lines = append(lines, fmt.Sprintf("address=%s name=%s node=%s datacenter=%s cluster=%s", plainText(source.Address, 80),
+				plainText(source.Name, 255), plainText(source.ID, 40), plainText(source.Datacenter, 64), v.config.Clusters[i].Name))
+		}
+	}
+	return lines
+}
+
+// target tells the members of a set apart.
+type target struct {
+	name string
+	port uint16
 }
 
 // explainInstances lists the instances of the service, job or allocation in every
 // cluster, so that it also shows those which the tag or the place leaves out.
-func (v *View) explainInstances(selector names.Selector, chosen *catalog.Set) []string {
-	untagged := selector
-	untagged.Tag = ""
-
+func (v *View) explainInstances(selector names.Selector, set *catalog.Set) []string {
+	untagged, chosen := selector, map[target]bool{}
+	untagged.Tag, untagged.Prefix = "", ""
+	for i := 0; set != nil && i < len(set.Members); i++ {
+		chosen[target{set.Members[i].Target, set.Members[i].Port}] = true
+	}
 	var lines []string
 	total := 0
 	for cluster := range v.Clusters {
-		for _, instance := range v.List(cluster, untagged).Instances {
-			total++
-			if total > maxExplained {
-				continue
+		for _, narrowed := range v.Clusters[cluster].narrow(&untagged) {
+			for key, instance := range v.Clusters[cluster].Instances(narrowed) {
+				total++
+				if total > maxExplained {
+					continue
+				}
+				line := v.describeInstance(cluster, instance)
+				if selector.Merged {
+					line += " namespace=" + plainText(key.Namespace, 64)
+				}
+				lines = append(lines, line+": "+plainText(v.verdict(&selector, cluster, instance, chosen), 255))
 			}
-			registration := instance.Registration
-			lines = append(lines, fmt.Sprintf("address=%s port=%d job=%s alloc=%s node=%s datacenter=%s cluster=%s: %s",
-				plainText(registration.Address, 80), registration.Port, plainText(registration.Job, 80),
-				plainText(registration.Alloc, 40), plainText(registration.Node, 40), plainText(registration.Datacenter, 64),
-				v.config.Clusters[cluster].Name, plainText(v.verdict(&selector, cluster, instance, chosen), 255)))
 		}
 	}
 	if total > maxExplained {
@@ -101,7 +145,14 @@ func (v *View) explainInstances(selector names.Selector, chosen *catalog.Set) []
 	return lines
 }
 
-func (v *View) verdict(selector *names.Selector, cluster int, instance *catalog.Instance, chosen *catalog.Set) string {
+func (v *View) describeInstance(cluster int, instance *catalog.Instance) string {
+	registration := instance.Registration
+	return fmt.Sprintf("address=%s port=%d job=%s alloc=%s node=%s datacenter=%s cluster=%s",
+		plainText(registration.Address, 80), registration.Port, plainText(registration.Job, 80), plainText(registration.Alloc, 40),
+		plainText(registration.Node, 40), plainText(registration.Datacenter, 64), v.config.Clusters[cluster].Name)
+}
+
+func (v *View) verdict(selector *names.Selector, cluster int, instance *catalog.Instance, chosen map[target]bool) string {
 	route := v.route(selector.Where)
 	placed := slices.ContainsFunc(slices.Concat(route.Tiers...), func(member config.Member) bool {
 		return member.Cluster == cluster && route.place(member).Holds(instance)
@@ -111,13 +162,13 @@ func (v *View) verdict(selector *names.Selector, cluster int, instance *catalog.
 		return instance.State.String() + ": " + instance.Reason
 	case selector.Tag != "" && !slices.Contains(instance.Tags(), selector.Tag):
 		return "left out: it lacks the tag"
+	case selector.Prefix != "" && !instance.HasPrefix(selector.Prefix):
+		return "left out: others are tagged for the prefix"
 	case !placed:
 		return "left out: it is elsewhere"
 	case v.Clusters[cluster].Unusable != nil:
 		return "left out: " + v.Clusters[cluster].Unusable.Text
-	case chosen == nil || !slices.ContainsFunc(chosen.Members, func(member catalog.Member) bool {
-		return member.Target == instance.Target && member.Port == instance.Port
-	}):
+	case !chosen[target{instance.Target, instance.Port}]:
 		return "left out: its tier is not the one chosen"
 	case instance.Host != nil && !instance.Host.Internal && instance.Host.State != hostnames.Resolved:
 		return "served, but its hostname has not resolved yet"

@@ -1,9 +1,6 @@
 package view
 
 import (
-	"cmp"
-
-	"github.com/corednsnomad/coredns-nomad/internal/catalog"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 )
 
@@ -21,95 +18,48 @@ func (v *View) Find(result *Result, zone *names.Zone, name string, addresses boo
 		if result.Set != nil || result.CNAME != "" {
 			return
 		}
-	case kind == names.Endpoint:
-		v.findEndpoint(result)
+	case kind == names.Endpoint, kind == names.HexAddress:
+		v.findAddress(result)
+	case kind == names.Node:
+		v.findNode(result)
+	case kind == names.Virtual:
+		v.findVirtual(result)
 	case kind == names.Pointer:
 		v.findPointers(result, v.config.Fall.Through(name))
-	case v.config.Explain && (kind == names.Status || kind == names.Why):
+	case v.config.Explain && result.Name.IsExplanation():
 		return
 	default:
-		// Without data, not even the apex is ours to vouch for.
-		home := v.Home()
-		result.Reason = home.Stale
-		if home.Unusable != nil || kind != names.Apex && kind != names.NameServer {
-			result.miss(home.Unusable)
-		}
+		v.findFixed(result)
 	}
 	if result.Presence != Present && !result.existsButUnavailable {
 		v.findDescendant(result, zone, name)
 	}
 }
 
-// findDescendant makes a missing name Present if a name below it exists, and Unknown if one might.
-func (v *View) findDescendant(result *Result, zone *names.Zone, name string) {
-	if result.Presence == Absent && zone.IsAddrParent(name) {
-		result.Presence, result.Name.Kind = Present, names.Nothing
-		return
-	}
-	below := zone.Below(name)
-	for i := range below {
-		// Any label can be read as a namespace, so a name that has a reading of its
-		// own is not unknown for each unreadable namespace that it resembles.
-		exists, reason := v.exists(&below[i], result.Name.Kind == names.Nothing)
-		if exists {
-			result.Presence, result.Reason, result.Name.Kind = Present, reason, names.Nothing
-			return
-		}
-		if result.Presence == Absent {
-			result.miss(reason)
-		}
+// findFixed finds a name that nothing registered brings about.
+func (v *View) findFixed(result *Result) {
+	// Without data, not even the apex is ours to vouch for.
+	home, kind := v.Home(), result.Name.Kind
+	result.Reason = home.Stale
+	if home.Unusable != nil || kind != names.Apex && kind != names.NameServer {
+		result.miss(home.Unusable)
 	}
 }
 
-// exists reports whether a selector picks any instance. The reason is why the data is
-// stale if it does, and why that is unknown if it does not.
-func (v *View) exists(selector *names.Selector, checkScope bool) (bool, *Reason) {
-	var unknown *Reason
-	route := v.route(selector.Where)
-	for _, tier := range route.Tiers {
-		for _, member := range tier {
-			switch cluster := &v.Clusters[member.Cluster]; {
-			case cluster.Unusable != nil:
-				unknown = cmp.Or(unknown, cluster.Unusable)
-			case cluster.Has(*selector, route.place(member)):
-				return true, cluster.Stale
-			case checkScope && selector.Namespace != "" && !cluster.Status.Scope.Covers(selector.Namespace):
-				unknown = cmp.Or(unknown, namespaceDenied)
-			case cluster.MayHide(selector):
-				unknown = cmp.Or(unknown, serviceUnread)
-			}
-		}
-	}
-	// Every untagged service name exists in a locality that ends in a CNAME.
-	if route.CNAME != "" && selector.Tag == "" && selector.Group == names.ByService {
-		return true, nil
-	}
-	return false, unknown
-}
-
-func (v *View) findEndpoint(result *Result) {
-	var unknown *Reason
-	for _, cluster := range v.Clusters {
-		if cluster.Unusable == nil && cluster.HasEndpoint(result.Name.Endpoint, v.config.TTL) {
-			result.Reason = cluster.Stale
-			return
-		}
-		unknown = cmp.Or(unknown, cluster.Unusable)
-		result.Reason = cmp.Or(result.Reason, cluster.Stale)
-	}
-	result.miss(unknown)
+// HideExplanation turns the result for _status or _why into what it is without explain.
+func (v *View) HideExplanation(result *Result, zone *names.Zone, name string) {
+	v.findFixed(result)
+	v.findDescendant(result, zone, name)
 }
 
 // KnownNamespace returns the name's namespace if a client cannot have made it up.
 func (v *View) KnownNamespace(result *Result) string {
-	namespace := result.Name.Namespace
-	if result.Set != nil || namespace == "" || namespace == v.config.DefaultNamespace {
-		return namespace
+	if result.Name.Merged {
+		return ""
 	}
-	for _, cluster := range v.Clusters {
-		if cluster.Has(names.Selector{Group: names.ByAlloc, Namespace: namespace}, catalog.Place{}) {
-			return namespace
-		}
+	namespace := result.Name.Namespace
+	if result.Set != nil || namespace == v.config.DefaultNamespace || v.hasNamespace(namespace) {
+		return namespace
 	}
 	return ""
 }

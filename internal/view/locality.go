@@ -43,14 +43,22 @@ func (v *View) findInstances(result *Result) {
 		fallbackStale, unknown *Reason
 	)
 	route := v.route(selector.Where)
+	if selector.Prefix != "" && !v.usesPrefix(selector, route) {
+		selector.Prefix = ""
+	}
 	for _, tier := range route.Tiers {
 		parts, needsFallback := buffer[:0], len(fallback) == 0
 		var stale *Reason
 		for _, member := range tier {
-			found := v.findInCluster(member.Cluster, selector, route.place(member))
+			var found candidate
+			if selector.Merged {
+				found = v.findMerged(member.Cluster, selector, route.place(member))
+			} else {
+				found = v.findInCluster(member.Cluster, selector, route.place(member))
+			}
 			switch part := (catalog.Part{Set: found.set, Share: member.Share}); {
 			case found.Unusable == ambiguousAlloc:
-				result.ambiguous()
+				result.unavailable(ambiguousAlloc)
 				return
 			case found.set == nil:
 				result.existsButUnavailable = result.existsButUnavailable || found.existsButUnavailable
@@ -77,16 +85,24 @@ func (v *View) findInstances(result *Result) {
 	}
 }
 
-func (r *Result) ambiguous() {
-	r.miss(ambiguousAlloc)
-	r.existsButUnavailable = true
+// usesPrefix reports whether any instance of a name is tagged for the client's prefix. One that
+// fails its checks counts, since the client has even less use for the service's other ports.
+func (v *View) usesPrefix(selector *names.Selector, route route) bool {
+	for _, tier := range route.Tiers {
+		for _, member := range tier {
+			if v.Clusters[member.Cluster].HasInAnyHealth(*selector, route.place(member)) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func (v *View) merge(result *Result, parts []catalog.Part, stale *Reason) {
 	if result.Name.Group == names.ByAlloc {
 		alloc := func(part catalog.Part) string { return part.Set.Members[0].Registration.Alloc }
 		if slices.ContainsFunc(parts, func(part catalog.Part) bool { return alloc(part) != alloc(parts[0]) }) {
-			result.ambiguous()
+			result.unavailable(ambiguousAlloc)
 			return
 		}
 	}

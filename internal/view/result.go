@@ -1,6 +1,8 @@
 package view
 
 import (
+	"net/netip"
+
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 )
@@ -23,7 +25,9 @@ type Result struct {
 	// Reason is why the name is Unknown, or else why the data is stale, if it is.
 	Reason *Reason
 
-	Set      *catalog.Set
+	Set *catalog.Set
+	// Address is that of a name which has one, and no instances.
+	Address  netip.Addr
 	Pointers []string
 	CNAME    string
 	// UnknownTier is why a tier before the CNAME may have had instances.
@@ -41,6 +45,12 @@ func (r *Result) miss(unknown *Reason) {
 	}
 }
 
+// unavailable makes a result Unknown, whatever may exist below its name.
+func (r *Result) unavailable(why *Reason) {
+	r.miss(why)
+	r.existsButUnavailable = true
+}
+
 // Reason says why data is stale or unknown, in words that are fit for any DNS client.
 type Reason struct {
 	Cause Cause
@@ -56,7 +66,9 @@ const (
 	Stale
 	NotReady
 	Expired
+	// Denied is when Nomad refuses us, and Refused when we refuse a client.
 	Denied
+	Refused
 )
 
 var (
@@ -65,4 +77,11 @@ var (
 	ambiguousAlloc  = &Reason{Other, "two allocations share this short ID: use the full one"}
 	hostUnresolved  = &Reason{NotReady, "the service's hostname has not resolved yet"}
 	aliasDeadEnd    = &Reason{Other, "the service's address is a name that leads to no address"}
+
+	nodesNotLoaded = &Reason{NotReady, "the nodes have not been read from Nomad"}
+	ambiguousNode  = &Reason{Other, "two nodes have this name: use the ID"}
+	nodeWithoutIP  = &Reason{Other, "the node advertises no IP address"}
+
+	virtualNotReady  = &Reason{NotReady, "virtual addresses are not set up yet"}
+	ambiguousVirtual = &Reason{Other, "two namespaces have this service: add <namespace>.ns"}
 )

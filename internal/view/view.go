@@ -19,8 +19,9 @@ type View struct {
 	// Clusters matches Config.Clusters.
 	Clusters []Cluster
 
-	config *config.Config
-	at     time.Time
+	config  *config.Config
+	virtual *atomic.Pointer[VirtualAddresses]
+	at      time.Time
 	// validUntil is when the age of some data next changes an answer, or zero for never.
 	validUntil time.Time
 }
@@ -36,6 +37,8 @@ type Live struct {
 	config *config.Config
 	stores []*catalog.Store
 	latest atomic.Pointer[View]
+	// virtual comes after the first views, since it is itself made from them.
+	virtual atomic.Pointer[VirtualAddresses]
 }
 
 // NewLive takes a store for each of the stanza's clusters.
@@ -70,7 +73,7 @@ func (l *Live) isCurrent(v *View) bool {
 }
 
 func (l *Live) newView() *View {
-	v := &View{Clusters: make([]Cluster, len(l.stores)), config: l.config, at: time.Now()}
+	v := &View{Clusters: make([]Cluster, len(l.stores)), config: l.config, virtual: &l.virtual, at: time.Now()}
 	for i, store := range l.stores {
 		v.Clusters[i].Snapshot = store.Snapshot()
 		v.Clusters[i].Freshness = v.clusterFreshness(i)

@@ -109,8 +109,8 @@ func (p *Primary) recordsAt(v *view.View, zone *names.Zone, owner string) []dns.
 	case result.Presence != view.Present:
 	case result.CNAME != "":
 		b.AddCNAME(result.CNAME, p.TTL)
-	case result.Name.Kind == names.Endpoint:
-		b.Add(&b.Answer, reply.Address(owner, result.Name.Endpoint.Addr(), p.TTL))
+	case result.Address.IsValid():
+		b.Add(&b.Answer, reply.Address(owner, result.Address, p.TTL))
 	case result.Name.Kind == names.Pointer:
 		b.AddPointers(result.Pointers, p.TTL)
 	case result.Set != nil:

@@ -1,0 +1,69 @@
+package view
+
+import (
+	"cmp"
+
+	"github.com/corednsnomad/coredns-nomad/internal/catalog"
+	"github.com/corednsnomad/coredns-nomad/internal/config"
+)
+
+// NodesUnknown returns why the cluster's nodes cannot be used, or nil.
+func (c *Cluster) NodesUnknown() *Reason {
+	if c.Unusable == nil && !c.Status.NodesLoaded {
+		return nodesNotLoaded
+	}
+	return c.Unusable
+}
+
+// findNode answers from the first tier that has a node of the name.
+func (v *View) findNode(result *Result) {
+	var unknown *Reason
+	route := v.route(result.Name.Where)
+	for _, tier := range route.Tiers {
+		var found *catalog.Node
+		for _, member := range tier {
+			cluster := &v.Clusters[member.Cluster]
+			if reason := cluster.NodesUnknown(); reason != nil {
+				unknown = cmp.Or(unknown, reason)
+				continue
+			}
+			result.Reason = cmp.Or(result.Reason, cluster.Stale)
+			for node := range cluster.NodesNamed(result.Name.ID, route.place(member)) {
+				if found != nil && found.IP != node.IP {
+					result.unavailable(ambiguousNode)
+					return
+				}
+				found = node
+			}
+		}
+		switch {
+		case found == nil:
+		case found.IP.IsValid():
+			result.Address = found.IP
+			return
+		default:
+			result.unavailable(nodeWithoutIP)
+			return
+		}
+	}
+	result.miss(unknown)
+}
+
+// nodePointer returns a name that leads to the node and no other, or "".
+func (v *View) nodePointer(cluster int, node *catalog.Node) string {
+	where := v.config.Clusters[cluster].Name
+	if cluster == config.HomeIndex && v.config.Localities[""] == v.config.Localities[config.Home] {
+		where = ""
+	}
+	for _, label := range [...]string{node.Name, node.ID} {
+		var result Result
+		result.Name.ID, result.Name.Where = label, where
+		v.findNode(&result)
+		for i := range v.config.Forward {
+			if name := v.config.Forward[i].NodeName(label, where); name != "" && result.Address == node.IP {
+				return name
+			}
+		}
+	}
+	return ""
+}
