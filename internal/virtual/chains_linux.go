@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -16,8 +17,9 @@ import (
 //	prerouting, output (nat)   ip daddr RANGE goto translate
 //	translate                  ip daddr . th dport vmap @ports
 //	                           ip daddr vmap @services
-//	services-N, ports-N        dnat to ip daddr [. th dport] . numgen random mod N map @...-slots
-//	postrouting (nat)          ct status dnat ct original daddr RANGE masquerade
+//	services-N, ports-N        meta priority set numgen random mod N
+//	                           dnat to ip daddr [. th dport] . meta priority map @...-slots
+//	postrouting (nat)          ct status dnat ct original daddr RANGE meta priority set none masquerade
 //	refuse-forward, -output    ip daddr RANGE goto refuse
 const (
 	translateChain = "translate"
@@ -53,21 +55,15 @@ func (t *table) addRules(chain *nftables.Chain, rules [][]expr.Any) {
 }
 
 func (t *table) addFixedChains() {
-	var translations [][]expr.Any
-	for _, maps := range []routeMaps{t.ports, t.services} {
-		for _, protocol := range []byte{unix.IPPROTO_TCP, unix.IPPROTO_UDP} {
-			lookup := &expr.Lookup{SourceRegister: first, IsDestRegSet: true, DestRegister: unix.NFT_REG_VERDICT, SetName: maps.sizes.Name, SetID: maps.sizes.ID}
-			translations = append(translations, append(append(isProtocol(protocol), maps.loadKey()...), lookup))
-		}
-	}
-	t.addChain(translateChain, translations...)
+	t.addChain(translateChain, t.ports.goToPickChain(), t.services.goToPickChain())
 	t.addHook("prerouting", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, dnatPriority, t.toRange(translateChain))
 	t.addHook("output", nftables.ChainTypeNAT, nftables.ChainHookOutput, dnatPriority, t.toRange(translateChain))
 
 	// The client chose its source address for a route that the packet no longer takes,
 	// and a reply from the same bridge must come back through the node to be translated.
 	masquerade := append(hasBit(expr.CtKeySTATUS, statusDNAT), &expr.Ct{Register: first, Key: expr.CtKeyDST})
-	masquerade = append(append(masquerade, inPrefix(t.prefix)...), &expr.Masq{})
+	masquerade = append(masquerade, inPrefix(t.prefix)...)
+	masquerade = append(masquerade, &expr.Immediate{Register: first, Data: make([]byte, 4)}, setPriority(), &expr.Masq{})
 	t.addHook("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, snatPriority, masquerade)
 
 	// What is still addressed to the range has no instance, or is a stray packet of an
@@ -94,7 +90,9 @@ func (c pickChain) name() string { return fmt.Sprintf("%s-%d", c.maps.sizes.Name
 // addPickChain adds a second try, of the first slot, for a packet that picks a slot
 // in the instant in which a transaction removes it.
 func (t *table) addPickChain(c pickChain) {
-	t.addChain(c.name(), c.maps.pick(c.slots), c.maps.pick(1))
+	t.addChain(c.name(),
+		c.maps.pick(unix.IPPROTO_TCP, c.slots), c.maps.pick(unix.IPPROTO_UDP, c.slots),
+		c.maps.pick(unix.IPPROTO_TCP, 1), c.maps.pick(unix.IPPROTO_UDP, 1))
 }
 
 func (m routeMaps) loadKey() []expr.Any {
@@ -107,12 +105,29 @@ func (m routeMaps) loadKey() []expr.Any {
 	}
 }
 
-func (m routeMaps) pick(slots int) []expr.Any {
+func (m routeMaps) goToPickChain() []expr.Any {
+	return append(m.loadKey(), lookUp(m.sizes, unix.NFT_REG_VERDICT))
+}
+
+// pick passes the slot's number through the packet's priority, which postrouting clears.
+// The kernel would take it straight from numgen, but nft could not load its own listing
+// of that rule, and a firewall that was saved with our table in it would fail as a whole.
+func (m routeMaps) pick(protocol byte, slots int) []expr.Any {
+	draw := []expr.Any{&expr.Numgen{Register: first, Type: unix.NFT_NG_RANDOM, Modulus: uint32(slots)}, setPriority()}
 	key := m.loadKey()
-	return append(key,
-		&expr.Numgen{Register: unix.NFT_REG32_00 + uint32(len(key)), Type: unix.NFT_NG_RANDOM, Modulus: uint32(slots)},
-		&expr.Lookup{SourceRegister: first, IsDestRegSet: true, DestRegister: first, SetName: m.slots.Name, SetID: m.slots.ID},
-		&expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: first, RegProtoMin: second})
+	return slices.Concat(isProtocol(protocol), draw, key, []expr.Any{
+		&expr.Meta{Key: expr.MetaKeyPRIORITY, Register: unix.NFT_REG32_00 + uint32(len(key))},
+		lookUp(m.slots, first),
+		&expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: first, RegProtoMin: second},
+	})
+}
+
+func lookUp(set *nftables.Set, into uint32) expr.Any {
+	return &expr.Lookup{SourceRegister: first, IsDestRegSet: true, DestRegister: into, SetName: set.Name, SetID: set.ID}
+}
+
+func setPriority() expr.Any {
+	return &expr.Meta{Key: expr.MetaKeyPRIORITY, SourceRegister: true, Register: first}
 }
 
 func (t *table) toRange(chain string) []expr.Any {

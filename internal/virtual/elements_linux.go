@@ -36,8 +36,8 @@ type routeMaps struct {
 }
 
 func newSets(table *nftables.Table) sets {
-	// nftables has no plain integer type for keys, and a mark is 32 bits in host order.
-	address, port, number := nftables.TypeIPAddr, nftables.TypeInetService, nftables.TypeMark
+	// nftables has no plain integer type for keys. A mark and a class ID are 32 bits in host order.
+	address, port, number, slot := nftables.TypeIPAddr, nftables.TypeInetService, nftables.TypeMark, nftables.TypeClassID
 	join := nftables.MustConcatSetType
 	var id uint32
 	set := func(name string, key, value nftables.SetDatatype) *nftables.Set {
@@ -49,11 +49,11 @@ func newSets(table *nftables.Table) sets {
 		revision: set("revision", number, nftables.TypeInvalid),
 		services: routeMaps{
 			sizes: set("services", address, nftables.TypeVerdict),
-			slots: set("service-slots", join(address, number), join(address, port)),
+			slots: set("service-slots", join(address, slot), join(address, port)),
 		},
 		ports: routeMaps{
 			sizes:  set("ports", join(address, port), nftables.TypeVerdict),
-			slots:  set("port-slots", join(address, port, number), join(address, port)),
+			slots:  set("port-slots", join(address, port, slot), join(address, port)),
 			byPort: true,
 		},
 	}

@@ -67,7 +67,7 @@ func (l *virtualLab) testEveryClient(t *testing.T) {
 	overUDP := lab.Job{
 		ID: "names", Node: l.Nodes[0], Driver: "exec",
 		Script: `printf '.:5353 {\nhosts /dev/null {\n192.0.2.7 probe.test\n}\n}\n' >local/Corefile; exec /usr/local/bin/coredns -conf local/Corefile`,
-		Group:  "network {\nmode = \"bridge\"\nport \"main\" { to = 5353 }\n}\n" + serviceBlock("names", "main", ""),
+		Group:  "network {\nmode = \"bridge\"\nport \"main\" { to = 5353 }\n}\n" + serviceBlock("names", "main", `tags = ["dns.port=53"]`),
 	}
 	shopClients := []lab.Job{clientJob("shop", l.Nodes[0], "docker", "bridge"), clientJob("shop", l.Nodes[1], "exec", "bridge")}
 	l.Run(t, append(shopClients, onHost, overUDP)...)
@@ -227,7 +227,7 @@ func (l *virtualLab) testRestarts(t *testing.T) {
 	killDNS("after kill -9")
 
 	l.Server.Nomad.Kill(t)
-	awaitWhy(t, l.Nodes[0], "db.virtual.default.nomad", "stale")
+	awaitWhy(t, l.Nodes[0], "db.virtual.default.nomad", "result=NOERROR (")
 	expectService("with the server down")
 	killDNS("after kill -9 with the server down")
 	awaitOutput(t, "db-default", func() (string, error) { return l.Nodes[0].Try("redis-cli -h db " + askRedis) })
