@@ -1,0 +1,102 @@
+// Package feed tells publishers what the view holds of the home cluster.
+package feed
+
+import (
+	"cmp"
+	"context"
+	"maps"
+
+	"github.com/corednsnomad/coredns-nomad/internal/catalog"
+	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/names"
+	"github.com/corednsnomad/coredns-nomad/internal/publish"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/view"
+)
+
+type feed struct {
+	allow []publish.Rule
+	// listed holds the services that the publisher has been told of.
+	listed map[registry.Key]struct{}
+	// stale holds those that do not follow Nomad, although the cluster does.
+	stale    map[registry.Key]string
+	previous *publish.Listing
+}
+
+// Run calls update with each change until ctx ends.
+func Run(ctx context.Context, live *view.Live, allow []publish.Rule, update func(publish.Listing)) {
+	f := feed{allow: allow, listed: map[registry.Key]struct{}{}, stale: map[registry.Key]string{}}
+	for v, changed := range live.Changes(ctx) {
+		update(f.next(v, changed))
+	}
+}
+
+func (f *feed) next(v *view.View, changed []registry.Key) publish.Listing {
+	listing := publish.Listing{Services: map[registry.Key][]publish.Instance{}}
+	if reason := cmp.Or(v.Home().Unusable, v.Home().Stale); reason != nil {
+		listing.Stale = "Nomad's data is not current: " + reason.Text
+	}
+	for _, key := range changed {
+		f.list(v, key, &listing)
+	}
+	listing.Incomplete = f.incomplete(v)
+
+	// A view can be ahead of the keys that come with it. So when it says that a doubt
+	// has ended, we may not have been told yet of the services that ended it.
+	if f.previous == nil || (listing.Stale == "") != (f.previous.Stale == "") || !maps.Equal(listing.Incomplete, f.previous.Incomplete) {
+		keys := maps.Clone(f.listed)
+		for key := range v.List(config.HomeIndex, names.Selector{}).Instances {
+			keys[key] = struct{}{}
+		}
+		for key := range keys {
+			f.list(v, key, &listing)
+		}
+		listing.Incomplete = f.incomplete(v)
+	}
+	f.previous = &publish.Listing{Stale: listing.Stale, Incomplete: listing.Incomplete}
+	return listing
+}
+
+func (f *feed) list(v *view.View, key registry.Key, listing *publish.Listing) {
+	service := v.List(config.HomeIndex, names.Selector{Namespace: key.Namespace, Service: key.Service})
+	var instances []publish.Instance
+	for _, instance := range service.Instances {
+		if !publish.IsTagged(instance.Registration) {
+			continue
+		}
+		priority, weight := instance.Preference()
+		instances = append(instances, publish.Instance{
+			Registration: instance.Registration, IP: instance.IP, Port: instance.Port,
+			Priority: priority, Weight: weight, Unhealthy: instance.State == catalog.Withheld,
+		})
+	}
+	listing.Services[key] = instances
+
+	delete(f.listed, key)
+	delete(f.stale, key)
+	if len(instances) == 0 {
+		return
+	}
+	f.listed[key] = struct{}{}
+	if reason := cmp.Or(service.Incomplete, service.Stale); reason != nil && listing.Stale == "" {
+		f.stale[key] = reason.Text
+	}
+}
+
+// incomplete goes by namespace, so that one tenant's trouble does not hold up another's names.
+func (f *feed) incomplete(v *view.View) map[string]string {
+	reasons := map[string]string{}
+	for key, reason := range f.stale {
+		reasons[key.Namespace] = max(reasons[key.Namespace], reason)
+	}
+	for _, rule := range f.allow {
+		selector := names.Selector{Namespace: rule.Namespace}
+		if rule.Namespace == publish.AnyNamespace {
+			selector.Namespace = ""
+		}
+		if reason := v.List(config.HomeIndex, selector).Incomplete; reason != nil {
+			reasons[rule.Namespace] = reason.Text
+		}
+	}
+	return reasons
+}

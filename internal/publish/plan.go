@@ -1,0 +1,191 @@
+package publish
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// maxValues limits one owner's values of a name, so that an update of it fits into one message.
+const maxValues = 200
+
+// intent is what one owner wants of one name.
+type intent struct {
+	name, owner string
+	ttl         uint32
+	// wished includes healthy.
+	wished, healthy values
+	// previous is our claim as we last knew it, in case somebody has deleted it.
+	previous values
+	// keep forbids removing what is no longer wished, and what dead owners have left.
+	keep bool
+	// frozen forbids adding.
+	frozen bool
+	// vitality holds the owners that are not alive.
+	vitality map[string]vitality
+}
+
+// plan is the update that brings a name in line with an intent.
+type plan struct {
+	Update
+	// claim is our values after the update.
+	claim          values
+	added, removed values
+	// repairs is set if the update puts back something that somebody deleted.
+	repairs bool
+	// evicted lists the dead owners whose values the update removes.
+	evicted []string
+	// kept counts the values that stay only because of intent.keep.
+	kept int
+	// obstacle is why nothing can be added, if the zone is the reason.
+	obstacle outcome
+}
+
+// makePlan is a pure function: it changes neither argument.
+func makePlan(z *zone, in intent) plan {
+	claims, err := z.claims(in.name)
+	if err != nil {
+		return plan{claim: in.previous, obstacle: outcome{Unreadable, err.Error()}}
+	}
+	present := z.values(in.name)
+	recorded := claimed(claims, in.owner)
+	others := slices.DeleteFunc(slices.Clone(claims), func(c claim) bool { return c.owner == in.owner })
+	ours := recorded
+	if !in.frozen {
+		ours = ours.union(in.previous.intersect(present).minus(claimedValues(others)))
+	}
+	unclaimed := present.minus(ours).minus(claimedValues(others))
+
+	var p plan
+	p.obstacle = findObstacle(z, in, unclaimed, len(claims)+len(ours) > 0)
+	living := slices.DeleteFunc(slices.Clone(others), func(c claim) bool { return in.vitality[c.owner] != alive })
+	possible := in.wished.union(ours)
+	if in.frozen || p.obstacle.state != "" {
+		possible = ours.intersect(present)
+	}
+	p.claim = dropUnhealthy(in.wished.intersect(possible), in.healthy, claimedValues(living).intersect(present))
+	if in.keep {
+		kept := possible.minus(in.wished)
+		p.claim, p.kept = p.claim.union(kept), len(kept)
+	}
+
+	var remaining []claim
+	for _, c := range others {
+		evictable := in.vitality[c.owner] == abandoned || in.vitality[c.owner] == dead && len(p.claim) > 0
+		if evictable && !in.keep {
+			p.evicted = append(p.evicted, c.owner)
+		} else {
+			remaining = append(remaining, c)
+		}
+	}
+	after := unclaimed.union(claimedValues(remaining).intersect(present)).union(p.claim)
+	p.added, p.removed = after.minus(present), present.minus(after)
+	p.repairs = len(p.claim.intersect(recorded.union(in.previous)).minus(recorded.intersect(present))) > 0
+
+	if len(p.claim) > 0 {
+		remaining = append(remaining, ownClaim(claims, in, p.claim))
+	}
+	p.Changes = changes(z, in.name, remaining, after, len(unclaimed) > 0)
+	if len(p.Changes) > 0 {
+		p.Conditions = conditions(z, in.name, p.evicted)
+	}
+	return p
+}
+
+func claimedValues(claims []claim) values {
+	all := values{}
+	for _, c := range claims {
+		maps.Copy(all, c.values)
+	}
+	return all
+}
+
+// findObstacle lets a name that is already shared have records of other types, such
+// as MX or TXT: whoever adds one does not mean to freeze the addresses.
+func findObstacle(z *zone, in intent, unclaimed values, shared bool) outcome {
+	if cut := z.delegation(in.name); cut != "" {
+		return outcome{Foreign, "an NS or DNAME record at " + cut + " leads elsewhere"}
+	}
+	if len(unclaimed) > 0 {
+		return outcome{Foreign, fmt.Sprintf("it holds %v, which no owner claims", unclaimed.sorted()[0])}
+	}
+	if z.names[in.name][CNAME] != nil {
+		return outcome{Foreign, "it holds a CNAME record"}
+	}
+	if !shared && len(z.names[in.name]) > 0 {
+		types := slices.Sorted(maps.Keys(z.names[in.name]))
+		return outcome{Foreign, fmt.Sprintf("it holds a record of type %s, and no owner claims it", types[0])}
+	}
+	if len(in.wished) > maxValues {
+		return outcome{Refused, fmt.Sprintf("it would have %d values, and the limit is %d", len(in.wished), maxValues)}
+	}
+	return outcome{}
+}
+
+// dropUnhealthy leaves an unhealthy value in if there would be no other of its type.
+func dropUnhealthy(wished, healthy, ofOthers values) values {
+	served := map[Type]bool{}
+	for value := range wished.intersect(healthy).union(ofOthers) {
+		served[value.Type] = true
+	}
+	return wished.filter(func(value Value) bool { return healthy.has(value) || !served[value.Type] })
+}
+
+// ownClaim keeps the record's text if it says the same, since a later release may have added keys.
+func ownClaim(claims []claim, in intent, ours values) claim {
+	for _, c := range claims {
+		if c.owner == in.owner && c.ttl == in.ttl && maps.Equal(c.values, ours) {
+			return c
+		}
+	}
+	c := claim{owner: in.owner, ttl: in.ttl, values: ours}
+	c.text = c.encode()
+	return c
+}
+
+// changes gives a set the lowest TTL of its claims, on which all owners agree. A
+// TTL alone is no reason to write, since a server may impose its own.
+func changes(z *zone, name string, claims []claim, after values, keepTTL bool) []Change {
+	oldClaims := z.rrset(claimName(name, z.origin), TXT)
+	newClaims := RRset{Name: oldClaims.Name, Type: TXT}
+	for i, c := range claims {
+		newClaims.Data = append(newClaims.Data, c.text)
+		if i == 0 || c.ttl < newClaims.TTL {
+			newClaims.TTL = c.ttl
+		}
+	}
+	slices.Sort(newClaims.Data)
+
+	var all []Change
+	claimsChange := !slices.Equal(oldClaims.Data, newClaims.Data)
+	if claimsChange {
+		all = append(all, Change{oldClaims, newClaims})
+	}
+	for _, rrtype := range publishedTypes() {
+		old := z.rrset(name, rrtype)
+		set := RRset{Name: name, Type: rrtype, TTL: newClaims.TTL, Data: after.data(rrtype)}
+		if keepTTL {
+			set.TTL = old.TTL
+		}
+		if !slices.Equal(old.Data, set.Data) || claimsChange && len(set.Data) > 0 && old.TTL != set.TTL {
+			all = append(all, Change{old, set})
+		}
+	}
+	return all
+}
+
+// conditions covers the CNAME because servers silently drop an address that is added
+// beside one, and the heartbeats of the evicted because they may just have returned.
+func conditions(z *zone, name string, evicted []string) []RRset {
+	sets := []RRset{z.rrset(claimName(name, z.origin), TXT)}
+	for _, owner := range evicted {
+		sets = append(sets, z.heartbeatSet(owner))
+	}
+	if len(z.names[name]) == 0 {
+		return append(sets, RRset{Name: name, Type: ANY})
+	}
+	for _, rrtype := range append(publishedTypes(), CNAME) {
+		sets = append(sets, z.rrset(name, rrtype))
+	}
+	return sets
+}

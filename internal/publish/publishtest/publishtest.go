@@ -1,0 +1,140 @@
+// Package publishtest is a primary in memory, for tests of races, faults and long
+// spans of time. An end-to-end test holds it to what BIND and Knot do.
+package publishtest
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/corednsnomad/coredns-nomad/internal/publish"
+)
+
+// maxSet is BIND's default limit.
+const maxSet = 100
+
+// Primary holds one zone. Its zero value is empty.
+type Primary struct {
+	mu      sync.Mutex
+	names   map[string][]publish.Record
+	journal []publish.Record
+	denied  string
+}
+
+// Add adds records by hand. Each is "name type data".
+func (p *Primary) Add(lines ...string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, line := range lines {
+		fields := strings.SplitN(line, " ", 3)
+		set := p.rrset(fields[0], publish.Type(fields[1]))
+		set.Data, set.TTL = append(set.Data, fields[2]), 300
+		p.replace(set)
+	}
+}
+
+// Delete deletes a set by hand.
+func (p *Primary) Delete(name string, rrtype publish.Type) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.replace(publish.RRset{Name: name, Type: rrtype})
+}
+
+// Deny refuses the updates that change a name, in place of the one denied before.
+func (p *Primary) Deny(name string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.denied = name
+}
+
+// Get returns a set, with its data sorted.
+func (p *Primary) Get(name string, rrtype publish.Type) publish.RRset {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.rrset(name, rrtype)
+}
+
+// Journal returns every change so far.
+func (p *Primary) Journal() []publish.Record {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Clip(p.journal)
+}
+
+func (p *Primary) rrset(name string, rrtype publish.Type) publish.RRset {
+	set := publish.RRset{Name: name, Type: rrtype}
+	for _, record := range p.names[name] {
+		if record.Type == rrtype || rrtype == publish.ANY {
+			set.Data, set.TTL = append(set.Data, record.Data), record.TTL
+		}
+	}
+	slices.Sort(set.Data)
+	return set
+}
+
+func (p *Primary) replace(set publish.RRset) {
+	if p.names == nil {
+		p.names = map[string][]publish.Record{}
+	}
+	old := p.rrset(set.Name, set.Type)
+	var records []publish.Record
+	for _, record := range p.names[set.Name] {
+		if record.Type != set.Type {
+			records = append(records, record)
+		} else if old.TTL != set.TTL || !slices.Contains(set.Data, record.Data) {
+			record.Removed = true
+			p.journal = append(p.journal, record)
+		}
+	}
+	for _, data := range set.Data {
+		record := publish.Record{Name: set.Name, TTL: set.TTL, Value: publish.Value{Type: set.Type, Data: data}}
+		records = append(records, record)
+		if old.TTL != set.TTL || !slices.Contains(old.Data, data) {
+			p.journal = append(p.journal, record)
+		}
+	}
+	p.names[set.Name] = records
+}
+
+// Client implements publish.Provider.
+type Client struct {
+	Primary *Primary
+	// seen is a length of the journal, plus one.
+	seen int
+}
+
+// Read implements publish.Provider.
+func (c *Client) Read(_ context.Context, whole bool) (publish.Diff, error) {
+	journal := c.Primary.Journal()
+	diff := publish.Diff{Whole: whole || c.seen == 0, Records: journal}
+	if !diff.Whole {
+		diff.Records = journal[c.seen-1:]
+	}
+	c.seen = len(journal) + 1
+	return diff, nil
+}
+
+// Write implements publish.Provider.
+func (c *Client) Write(_ context.Context, update publish.Update) error {
+	p := c.Primary
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, set := range update.Conditions {
+		if !slices.Equal(p.rrset(set.Name, set.Type).Data, set.Data) {
+			return publish.ErrConflict
+		}
+	}
+	for _, change := range update.Changes {
+		if len(change.New.Data) > maxSet || change.New.Name == p.denied {
+			return fmt.Errorf("%w the update", publish.ErrRefused)
+		}
+	}
+	for _, change := range update.Changes {
+		if len(p.rrset(change.New.Name, publish.CNAME).Data) == 0 || change.New.Type == publish.CNAME {
+			p.replace(change.New)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,174 @@
+package publish
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"time"
+)
+
+const (
+	// The pause after a failure doubles from firstPause to longestPause, or to the heartbeat.
+	firstPause   = 50 * time.Millisecond
+	longestPause = 10 * time.Second
+	// standbyDelay is about how long after a change a standby looks whether the writer is still there.
+	standbyDelay = 750 * time.Millisecond
+	// maxConflicts in a row are more than races explain.
+	maxConflicts = 5
+)
+
+// Run publishes until ctx ends. It then gives up the lease, and leaves the records.
+func (p *Publisher) Run(ctx context.Context) {
+	if !p.Seat.take(ctx, p) {
+		return
+	}
+	p.brake.total, p.lease.beatAt = tally{}, time.Time{}
+	defer func() {
+		if !p.Seat.hasSuccessor() {
+			p.release(ctx)
+		}
+		p.Seat.vacant <- p.memory
+	}()
+
+	failures := 0
+	for ctx.Err() == nil {
+		p.takeNews()
+		wait, err := p.step(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if err == nil {
+			failures = 0
+		} else {
+			wait = jitter(min(firstPause<<min(failures, 10), longestPause, p.Heartbeat))
+			failures++
+		}
+		isConflict := errors.Is(err, ErrConflict)
+		if isConflict && failures >= maxConflicts {
+			p.suspectCopy()
+		}
+		if !isConflict || failures > maxConflicts {
+			p.noteError(err)
+		}
+		p.sleep(ctx, wait, err == nil)
+	}
+}
+
+// sleep ends early for news, unless it is a pause after a failure.
+func (p *Publisher) sleep(ctx context.Context, wait time.Duration, forNews bool) {
+	deadline := time.Now().Add(wait)
+	for {
+		p.Seat.status.Store(p.makeStatus())
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Until(deadline)):
+			return
+		case <-p.wake:
+		}
+		if !p.takeNews() || !forNews {
+			continue
+		}
+		if p.lease.held || p.DryRun {
+			return
+		}
+		deadline = time.Now().Add(min(time.Until(deadline), jitter(standbyDelay)))
+	}
+}
+
+// jitter keeps owners that collided from colliding again.
+func jitter(wait time.Duration) time.Duration { return wait*2/3 + rand.N(wait*2/3) }
+
+// step reads the zone and makes the next writes. It returns when to step again, which
+// is at once after a write: that is how every write is read back.
+func (p *Publisher) step(ctx context.Context) (time.Duration, error) {
+	p.report.eligible = p.Eligible == nil || p.Eligible()
+	if !p.report.eligible {
+		p.release(ctx)
+		p.rereadWhole = true // That marks every name again.
+		clear(p.dirty)
+		return min(time.Second, p.Heartbeat), nil
+	}
+	if err := p.read(ctx); err != nil {
+		return 0, err
+	}
+	now := time.Now()
+	p.observeOwners(now)
+
+	next := p.Heartbeat
+	if !p.DryRun {
+		wrote, untilDue, err := p.keepLease(ctx, now)
+		if wrote || err != nil {
+			return 0, err
+		}
+		next = untilDue
+	}
+	wrote, err := p.reconcile(ctx, now)
+	if wrote || err != nil {
+		return 0, err
+	}
+	return next, p.removeAbandonedHeartbeats(ctx)
+}
+
+func (p *Publisher) read(ctx context.Context) error {
+	diff, err := p.Provider.Read(ctx, p.rereadWhole)
+	p.requests.Reads[resultOf(err)]++
+	if err != nil {
+		return err
+	}
+	if diff.Whole {
+		p.requests.WholeReads++
+		p.rereadWhole, p.wholeAt = false, time.Now()
+	}
+	touched, all := p.zone.apply(diff)
+	if all {
+		p.markAll()
+	}
+	for _, name := range touched {
+		p.dirty[name] = struct{}{}
+	}
+	return nil
+}
+
+// suspectCopy is for a zone that was edited or restored without a new serial.
+func (p *Publisher) suspectCopy() {
+	p.rereadWhole = p.rereadWhole || time.Since(p.wholeAt) >= p.Heartbeat
+}
+
+// write makes an update conditional on our owner's heartbeat record.
+func (p *Publisher) write(ctx context.Context, update Update) error {
+	fence := Update{Conditions: []RRset{p.zone.heartbeatSet(p.Owner)}}
+	err := p.Provider.Write(ctx, merge(fence, update))
+	p.requests.Writes[resultOf(err)]++
+	return err
+}
+
+func (p *Publisher) observeOwners(now time.Time) {
+	notAlive := p.liveness.observe(p.zone, &p.Settings, now)
+	if maps.Equal(notAlive, p.notAlive) {
+		return
+	}
+	for owner := range notAlive {
+		if p.notAlive[owner] == alive {
+			p.Log.Warningf("The owner %+q in %s has stopped beating, and counts as dead", owner, p.Zone)
+		}
+	}
+	p.notAlive = notAlive
+	p.markAll()
+}
+
+func (p *Publisher) removeAbandonedHeartbeats(ctx context.Context) error {
+	for owner, state := range p.notAlive {
+		if state != abandoned || p.zone.claimsBy[owner] > 0 || !p.lease.held {
+			continue
+		}
+		old := p.zone.heartbeatSet(owner)
+		err := p.write(ctx, Update{Conditions: []RRset{old}, Changes: []Change{{old, RRset{Name: old.Name, Type: TXT}}}})
+		// A key may well be barred from the records of other owners.
+		if err != nil && !errors.Is(err, ErrRefused) {
+			return err
+		}
+	}
+	return nil
+}
