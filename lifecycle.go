@@ -13,6 +13,7 @@ import (
 	"github.com/coredns/caddy"
 
 	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/publish"
 	"github.com/corednsnomad/coredns-nomad/internal/state"
 	"github.com/corednsnomad/coredns-nomad/internal/virtual"
 	"github.com/corednsnomad/coredns-nomad/internal/xfr"
@@ -37,6 +38,8 @@ var process struct {
 	// mu guards running: the generations that have started and not stopped, oldest first.
 	mu      sync.Mutex
 	running []*generation
+	// mu also guards seats.
+	seats map[seatKey]*publish.Seat
 	// newest is the last of them to have finished starting, or was if there is none.
 	newest  atomic.Pointer[generation]
 	serials xfr.Serials
@@ -69,6 +72,9 @@ func generationOf(c *caddy.Controller) *generation {
 
 func (g *generation) add(s *stanza) error {
 	for _, other := range g.stanzas {
+		if err := s.checkPublishers(other); err != nil {
+			return err
+		}
 		// Else a block would start with records that its own token may not read.
 		sameAccess := func(a, b config.Cluster) bool { return reflect.DeepEqual(a.Connection, b.Connection) }
 		if s.StateFile != "" && s.StateFile == other.StateFile && !slices.EqualFunc(s.Clusters, other.Clusters, sameAccess) {

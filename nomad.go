@@ -10,6 +10,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/metrics"
 	"github.com/corednsnomad/coredns-nomad/internal/peers"
+	"github.com/corednsnomad/coredns-nomad/internal/publish"
 	"github.com/corednsnomad/coredns-nomad/internal/reply"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 	"github.com/corednsnomad/coredns-nomad/internal/xfr"
@@ -21,10 +22,11 @@ const pluginName = "nomad"
 // stays usable after shutdown, when queries still arrive.
 type handler struct {
 	*config.Config
-	next    plugin.Handler
-	live    *view.Live
-	primary *xfr.Primary
-	ready   func() bool
+	next       plugin.Handler
+	live       *view.Live
+	primary    *xfr.Primary
+	publishers []*publish.Publisher
+	ready      func() bool
 	// group is nil without the peers option.
 	group *peers.Group
 

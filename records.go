@@ -98,6 +98,7 @@ func (h *handler) addOtherAnswers(b *reply.Builder, q *query) {
 		b.AddPointers(q.result.Pointers, h.TTL)
 	case name.Kind == names.Status && q.wants(b, dns.TypeTXT):
 		b.AddText(append(q.view.Status(), h.peersStatus()...))
+		b.AddText(h.publishStatus())
 	case name.Kind == names.Why && q.wants(b, dns.TypeTXT):
 		b.AddText(q.view.Why(q.zone, names.Subject(q.name)))
 	}

@@ -63,6 +63,7 @@ func (s *stanza) connect(start func(worker func(context.Context))) {
 	s.primary = &xfr.Primary{Config: s.Config, Live: s.live, Serials: &process.serials, ListenHosts: s.server.ListenHosts}
 
 	start(s.logExpiry)
+	s.startPublishers(start)
 	if transferer, ok := s.server.Handler("transfer").(*transfer.Transfer); ok {
 		start(func(ctx context.Context) {
 			// Until start-up ends, a secondary that asks finds no server, or the one before a reload.

@@ -110,3 +110,21 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has not read the port mapping of some of its allocations: {{ $value }}"
           description: Their virtual addresses may refuse clients on the same node. The log has the cause.
+
+      - alert: NomadDNSPublishFailing
+        expr: coredns_nomad_publish_error == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot publish in {{ $labels.zone }}"
+          description: If no copy can, other clusters will drop this one's addresses after expire. The log has the cause.
+
+      - alert: NomadDNSNameNotPublished
+        expr: max by (zone, owner, state) (coredns_nomad_publish_names{state=~"foreign|contested|refused|unreadable|rejected"}) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.owner }} has {{ $labels.state }} names in {{ $labels.zone }}: {{ $value }}"
+          description: The metric coredns_nomad_publish_failed_name lists them, and the log says why.

@@ -63,12 +63,12 @@ func TestMetrics(t *testing.T) {
 	}`})
 	nomad.Run(t, rig.Job{ID: "mixed", Services: append(rig.Instances("forty", 40),
 		rig.Service{Name: "odd", Address: "not an address!", Port: 80},
-		rig.Service{Name: "odd", Address: "10.0.0.1", Port: 81, Tags: []string{"dns.weight=heavy"}},
+		rig.Service{Name: "odd", Address: "10.0.0.1", Port: 81, Tags: []string{"dns.weight=heavy", "dns.publish=elsewhere.test"}},
 		rig.Service{Name: "known", Address: "known.test", Port: 80},
 		rig.Service{Name: "unknown", Address: "refused.test", Port: 80},
 		rig.Service{Name: "ill", Address: "127.0.0.1", Port: rig.Port(t), Checks: rig.HTTPCheck("/")},
 	)})
-	server := rig.Serve(t, nomad, "health 1s", "resolvers "+resolver.Addr)
+	server := rig.Serve(t, nomad, "health 1s", publishBlock(rig.StartBINDPrimary(t, publishedZone), "east"), "resolvers "+resolver.Addr)
 	server.Expect(t, "unknown.service.nomad", dns.TypeA, rig.ServFail)
 	server.Query(t, "forty.service.nomad", dns.TypeA)
 	server.WithSize(512).Query(t, "forty.service.nomad", dns.TypeA)
@@ -81,7 +81,7 @@ func TestMetrics(t *testing.T) {
 			"health_allocations": 1, "health_poll_failures_total": 0,
 			"success_requests_total namespace=default": 2, "failed_requests_total namespace=default": 1, "truncated_answers_total": 1,
 			"responses_total rcode=NOERROR": 2, "responses_total rcode=SERVFAIL": 1,
-			"sync_duration_seconds_count kind=initial": 1,
+			"sync_duration_seconds_count kind=initial": 1, "publish_failed_name": 1,
 		} {
 			fields := strings.Fields(series)
 			server.AwaitMetric(t, want, prefix+fields[0], fields[1:]...)

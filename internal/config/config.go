@@ -46,6 +46,8 @@ type Config struct {
 	StateFile      string
 	// Resolvers are host:port, or empty for those of resolv.conf.
 	Resolvers []string
+
+	Publish []Publish
 }
 
 // Cluster is one region to watch.

@@ -100,6 +100,7 @@ func stanzaOptions() options[stanza] {
 			return nil
 		}},
 		"peers":      peersOption,
+		"publish":    publishOption,
 		"local_node": localNodeOption,
 		"virtual":    {usage: "[CIDR]", maxArgs: 1, apply: (*stanza).setVirtual},
 	}

@@ -22,7 +22,7 @@ func (v *View) Status() []string {
 	for i, cluster := range v.Clusters {
 		status := &cluster.Status
 		lines[i] = fmt.Sprintf("cluster=%s state=%s index=%d age=%s services=%d last_error=%s", v.config.Clusters[i].Name,
-			cluster.State(), status.Index, status.Age().Round(time.Second), cluster.Counts.Services, cmp.Or(plainText(status.LastError, 400), "none"))
+			cluster.State(), status.Index, status.Age().Round(time.Second), cluster.Counts.Services, cmp.Or(PlainText(status.LastError, 400), "none"))
 	}
 	return lines
 }
@@ -67,7 +67,7 @@ func describe(name *names.Name) string {
 		{"service", name.Service}, {group, name.ID}, {"namespace", name.Namespace}, {"tag", name.Tag}, {"where", name.Where},
 	} {
 		if field[1] != "" {
-			fields = append(fields, field[0]+"="+plainText(field[1], 255))
+			fields = append(fields, field[0]+"="+PlainText(field[1], 255))
 		}
 	}
 	if name.SRVOnly {
@@ -89,7 +89,7 @@ func (v *View) explainVirtual(result *Result) (lines []string) {
 		return v.nearMisses(&result.Name)
 	}
 	for _, line := range (*addresses).Explain(key) {
-		lines = append(lines, plainText(line, 500))
+		lines = append(lines, PlainText(line, 500))
 	}
 	return lines
 }
@@ -101,8 +101,8 @@ func (v *View) explainNodes(name string) (lines []string) {
 				return lines
 			}
 			source := node.Source()
-			lines = append(lines, fmt.Sprintf("address=%s name=%s node=%s datacenter=%s cluster=%s", plainText(source.Address, 80),
-				plainText(source.Name, 255), plainText(source.ID, 40), plainText(source.Datacenter, 64), v.config.Clusters[i].Name))
+			lines = append(lines, fmt.Sprintf("address=%s name=%s node=%s datacenter=%s cluster=%s", PlainText(source.Address, 80),
+				PlainText(source.Name, 255), PlainText(source.ID, 40), PlainText(source.Datacenter, 64), v.config.Clusters[i].Name))
 		}
 	}
 	return lines
@@ -133,9 +133,9 @@ func (v *View) explainInstances(selector names.Selector, set *catalog.Set) []str
 				}
 				line := v.describeInstance(cluster, instance)
 				if selector.Merged {
-					line += " namespace=" + plainText(key.Namespace, 64)
+					line += " namespace=" + PlainText(key.Namespace, 64)
 				}
-				lines = append(lines, line+": "+plainText(v.verdict(&selector, cluster, instance, chosen), 255))
+				lines = append(lines, line+": "+PlainText(v.verdict(&selector, cluster, instance, chosen), 255))
 			}
 		}
 	}
@@ -148,8 +148,8 @@ func (v *View) explainInstances(selector names.Selector, set *catalog.Set) []str
 func (v *View) describeInstance(cluster int, instance *catalog.Instance) string {
 	registration := instance.Registration
 	return fmt.Sprintf("address=%s port=%d job=%s alloc=%s node=%s datacenter=%s cluster=%s",
-		plainText(registration.Address, 80), registration.Port, plainText(registration.Job, 80), plainText(registration.Alloc, 40),
-		plainText(registration.Node, 40), plainText(registration.Datacenter, 64), v.config.Clusters[cluster].Name)
+		PlainText(registration.Address, 80), registration.Port, PlainText(registration.Job, 80), PlainText(registration.Alloc, 40),
+		PlainText(registration.Node, 40), PlainText(registration.Datacenter, 64), v.config.Clusters[cluster].Name)
 }
 
 func (v *View) verdict(selector *names.Selector, cluster int, instance *catalog.Instance, chosen map[target]bool) string {
@@ -178,8 +178,8 @@ func (v *View) verdict(selector *names.Selector, cluster int, instance *catalog.
 	return "served"
 }
 
-// plainText cuts text from a job or from Nomad to printable ASCII that needs no escapes in a record.
-func plainText(text string, limit int) string {
+// PlainText cuts text from a job or from Nomad to printable ASCII that needs no escapes in a record.
+func PlainText(text string, limit int) string {
 	text = strings.Map(func(r rune) rune {
 		switch {
 		case r == '"':

@@ -21,7 +21,7 @@ func (v *View) nearMisses(name *names.Name) (hints []string) {
 		for candidate := range candidates {
 			if exists(candidate) && !slices.Contains(found, candidate) {
 				found = append(found, candidate)
-				hints = append(hints, fmt.Sprintf(format, plainText(candidate, 63)))
+				hints = append(hints, fmt.Sprintf(format, PlainText(candidate, 63)))
 			}
 			if len(found) == maxHints {
 				return

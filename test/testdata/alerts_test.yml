@@ -225,3 +225,39 @@ tests:
             exp_annotations:
               summary: "a has not read the port mapping of some of its allocations: 1"
               description: Their virtual addresses may refuse clients on the same node. The log has the cause.
+
+  - name: a lasting failure to publish fires, a short one does not
+    interval: 1m
+    input_series:
+      - series: 'coredns_nomad_publish_error{instance="a", zone="example.com.", owner="east"}'
+        values: 1x30
+      - series: 'coredns_nomad_publish_error{instance="b", zone="example.com.", owner="east"}'
+        values: 1 1 1 0x27
+    alert_rule_test:
+      - {alertname: NomadDNSPublishFailing, eval_time: 4m, exp_alerts: []}
+      - alertname: NomadDNSPublishFailing
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {instance: a, zone: example.com., owner: east, severity: warning}
+            exp_annotations:
+              summary: "a cannot publish in example.com."
+              description: If no copy can, other clusters will drop this one's addresses after expire. The log has the cause.
+
+  - name: failed names fire once for all copies, held ones do not
+    interval: 1m
+    input_series:
+      - series: 'coredns_nomad_publish_names{instance="a", zone="example.com.", owner="east", state="foreign"}'
+        values: 2x30
+      - series: 'coredns_nomad_publish_names{instance="b", zone="example.com.", owner="east", state="foreign"}'
+        values: 2x30
+      - series: 'coredns_nomad_publish_names{instance="a", zone="example.com.", owner="east", state="held"}'
+        values: 9x30
+    alert_rule_test:
+      - {alertname: NomadDNSNameNotPublished, eval_time: 9m, exp_alerts: []}
+      - alertname: NomadDNSNameNotPublished
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {zone: example.com., owner: east, state: foreign, severity: warning}
+            exp_annotations:
+              summary: "east has foreign names in example.com.: 2"
+              description: The metric coredns_nomad_publish_failed_name lists them, and the log says why.

@@ -164,6 +164,8 @@ func (m *mover) options(lines []*statement) {
 			m.tlsFiles(args)
 		case "tls_servername":
 			setAll(args, serverName)
+		case "publish":
+			m.publish(s)
 		case "cluster":
 			m.options(s.block)
 		}
