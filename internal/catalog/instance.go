@@ -69,7 +69,7 @@ type Host struct {
 // Datacenter returns the datacenter in lower case.
 func (i *Instance) Datacenter() string { return i.datacenter }
 
-// Tags returns the tags that form names, in lower case.
+// Tags returns the tags that form names, in lower case, some perhaps twice.
 func (i *Instance) Tags() []string { return i.tags }
 
 func (i *Instance) endpoint() netip.AddrPort { return netip.AddrPortFrom(i.IP, i.Port) }
@@ -137,8 +137,10 @@ func nameTags(tags []string) []string {
 			usable = append(usable, names.Fold(tag))
 		}
 	}
-	slices.Sort(usable)
-	return slices.Compact(usable)
+	if slices.Equal(usable, tags) {
+		return tags // As a rule they are, and the registration's own take no more memory.
+	}
+	return usable
 }
 
 // tune applies the dns.* tags, and returns a warning for each that has a bad value.
