@@ -9,10 +9,10 @@ import (
 )
 
 // difference gives -1 for each entry that only before lists, and 1 for each that only after does.
-func difference[T comparable](before, after func(add func(T))) iter.Seq2[T, int] {
+// It fills seen, which must be empty.
+func difference[T comparable](seen map[T]uint8, before, after func(add func(T))) iter.Seq2[T, int] {
 	const inBefore, inAfter = 1, 2
 	return func(yield func(T, int) bool) {
-		seen := map[T]uint8{}
 		before(func(entry T) { seen[entry] |= inBefore })
 		after(func(entry T) { seen[entry] |= inAfter })
 		for entry, in := range seen {

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"fmt"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -109,5 +110,21 @@ func TestAVerdictDoesNotIndexTheServiceAgain(t *testing.T) {
 	}
 	if small, large := allocations(200), allocations(2000); large > small+2 {
 		t.Errorf("%.0f allocations at 200 instances and %.0f at 2,000", small, large)
+	}
+}
+
+// Near GOMEMLIMIT every few MiB of garbage cost a collection of the whole heap.
+func TestAFirstLoadMakesLittleGarbage(t *testing.T) {
+	services := make([]registry.Service, 1000)
+	for i := range services {
+		services[i] = largeService(fmt.Sprint("svc-", i), 2)
+	}
+	store, _ := newTestStore()
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	store.put(services...)
+	runtime.ReadMemStats(&after)
+	if each := int(after.TotalAlloc-before.TotalAlloc) / len(services); each > 4<<10 {
+		t.Errorf("%d bytes were allocated for each service", each)
 	}
 }

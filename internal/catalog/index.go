@@ -29,6 +29,8 @@ type indexes struct {
 	facets *btree.BTreeG[facetCount]
 	// indexedNodes are those that have facets. Those of all nodes would outnumber the instances.
 	indexedNodes []string
+	// seenFacets is the writer's scratch space. A new map for each service would be most of a start's garbage.
+	seenFacets map[facet]uint8
 	// stale holds the services that are stale on their own, oldest first.
 	stale *btree.BTreeG[*service]
 }
@@ -93,7 +95,8 @@ func newIndexes() indexes {
 				[]string{a.namespace, a.tag, a.place.Datacenter, a.place.Node},
 				[]string{b.namespace, b.tag, b.place.Datacenter, b.place.Node})
 		}),
-		stale: newTree(func(a, b *service) int { return cmp.Or(a.staleSince.Compare(b.staleSince), compareKeys(a.key, b.key)) }),
+		seenFacets: map[facet]uint8{},
+		stale:      newTree(func(a, b *service) int { return cmp.Or(a.staleSince.Compare(b.staleSince), compareKeys(a.key, b.key)) }),
 	}
 }
 
@@ -179,11 +182,11 @@ func (x *indexes) replace(old, built *service) (outdated []*derivedSets) {
 
 // reindex updates the entries that depend on the registrations alone, by their difference.
 func (x *indexes) reindex(old, built *service) {
-	for entry, step := range difference(old.groups, built.groups) {
+	for entry, step := range difference(map[groupEntry]uint8{}, old.groups, built.groups) {
 		setOrDelete(x.groups, entry, step > 0)
 	}
 	leaving := departure{at: time.Now(), taggedTTL: old.longestTaggedTTL()}
-	for entry, step := range difference(old.endpoints, built.endpoints) {
+	for entry, step := range difference(map[endpointEntry]uint8{}, old.endpoints, built.endpoints) {
 		setOrDelete(x.endpoints, entry, step > 0)
 		if step < 0 {
 			leaving.endpoint = entry.endpoint
@@ -192,11 +195,18 @@ func (x *indexes) reindex(old, built *service) {
 	}
 }
 
+// usualFacets is the most that seenFacets keeps room for, since every use goes through all of that.
+const usualFacets = 100
+
 func (x *indexes) countFacets(before, after func(add func(facet))) {
-	for f, step := range difference(before, after) {
+	for f, step := range difference(x.seenFacets, before, after) {
 		count, _ := x.facets.Get(facetCount{facet: f})
 		setOrDelete(x.facets, facetCount{f, count.services + step}, count.services+step > 0)
 	}
+	if len(x.seenFacets) > usualFacets {
+		x.seenFacets = map[facet]uint8{}
+	}
+	clear(x.seenFacets)
 }
 
 // indexNode gives a node facets from now on.
