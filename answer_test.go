@@ -12,6 +12,9 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
+// maxDatagram is the most that UDP carries over IPv4.
+const maxDatagram = 65507
+
 func glueOf(reply *dns.Msg) int {
 	if reply.IsEdns0() != nil {
 		return len(reply.Extra) - 1
@@ -20,7 +23,7 @@ func glueOf(reply *dns.Msg) int {
 }
 
 func TestAnswersFillTheRoomAndNoMore(t *testing.T) {
-	for _, count := range []int{1, 8, 9, 12, 13, 29, 30, 40, 180, 500, 1500} {
+	for _, count := range []int{1, 8, 9, 12, 13, 29, 30, 40, 180, 500, 1500, 4200} {
 		for family, address := range map[uint16]func(int) string{dns.TypeA: ipv4, dns.TypeAAAA: ipv6} {
 			h := newHarness(t, "nomad")
 			h.put(0, service("web", many(count, address)...))
@@ -36,7 +39,7 @@ func TestAnswersFillTheRoomAndNoMore(t *testing.T) {
 }
 
 func checkFit(t *testing.T, h *harness, count int, qtype, size uint16) {
-	w, limit := &wire{}, max(int(size), dns.MinMsgSize)
+	w, limit := &wire{}, min(max(int(size), dns.MinMsgSize), maxDatagram)
 	reply := h.exchange(question("Web.service.default.nomad", qtype, size), w)
 	label := fmt.Sprintf("%d instances, %s, %d bytes", count, dns.Type(qtype), size)
 	if w.size > limit || reply.Truncated != (len(reply.Answer) < count) || len(reply.Ns) != 0 {
@@ -55,6 +58,20 @@ func checkFit(t *testing.T, h *harness, count int, qtype, size uint16) {
 	glue := glueOf(reply)
 	if qtype == dns.TypeSRV && (glue != 0 && glue != count || glue == 0 && count < 200 && !reply.Truncated && spare >= count*28) {
 		t.Errorf("%s: %d glue records with %d bytes to spare", label, glue, spare)
+	}
+}
+
+func TestOptionsOfAQueryDoNotCrowdOutTheRecords(t *testing.T) {
+	h := newHarness(t, "nomad")
+	h.put(0, service("web", many(100, ipv4)...))
+	for _, padding := range []int{0, 100, 124, 125, 440, 468, 600, 4000} {
+		for _, qtype := range []uint16{dns.TypeA, dns.TypeSRV} {
+			query, w := question("web.service.nomad", qtype, 512), &wire{}
+			query.IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_PADDING{Padding: make([]byte, padding)}}
+			if reply := h.exchange(query, w); w.size > 512 || len(reply.Answer) < 6 || !reply.Truncated {
+				t.Errorf("%s with %d bytes of padding: %d bytes, %d answers, TC %t", dns.Type(qtype), padding, w.size, len(reply.Answer), reply.Truncated)
+			}
+		}
 	}
 }
 

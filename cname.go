@@ -60,15 +60,15 @@ func (w *waiters) leave(target string) {
 type cnameDepthKey struct{}
 
 // followCNAME answers with a locality's CNAME, and with what this server has for its
-// target: stub resolvers do not follow one themselves. It is the one time that a
-// query may wait on the network.
+// target: stub resolvers do not follow one themselves. Only here, and for a
+// delegated alias, may a query wait on the network.
 func (h *handler) followCNAME(ctx context.Context, b *reply.Builder, q *query) {
 	result, state := &q.result, request.Request{W: q.w, Req: q.request}
 	b.AddCNAME(result.CNAME, h.TTL)
 	if state.QType() == dns.TypeCNAME || state.QType() == dns.TypeANY {
 		return
 	}
-	switch target := h.lookUpTarget(ctx, state, result.CNAME); {
+	switch target := h.lookUpTarget(ctx, state, result.CNAME, state.QType()); {
 	case target == nil || !slices.Contains([]int{dns.RcodeSuccess, dns.RcodeNameError, dns.RcodeRefused}, target.Rcode):
 		result.Presence, result.Reason = view.Unknown, targetFailed // A bare CNAME would read as "no such record".
 	case target.Rcode == dns.RcodeRefused:
@@ -81,14 +81,14 @@ func (h *handler) followCNAME(ctx context.Context, b *reply.Builder, q *query) {
 }
 
 // lookUpTarget asks this server. It returns nil if there is no reply.
-func (h *handler) lookUpTarget(ctx context.Context, state request.Request, name string) *dns.Msg {
+func (h *handler) lookUpTarget(ctx context.Context, state request.Request, name string, qtype uint16) *dns.Msg {
 	depth, _ := ctx.Value(cnameDepthKey{}).(int)
 	if depth == maxCNAMEDepth || !h.waiting.enter(name) {
 		return nil
 	}
 	defer h.waiting.leave(name)
 	// Its only error is that no server is running, and comes with no reply.
-	target, _ := upstream.New().Lookup(context.WithValue(ctx, cnameDepthKey{}, depth+1), state, name, state.QType())
+	target, _ := upstream.New().Lookup(context.WithValue(ctx, cnameDepthKey{}, depth+1), state, name, qtype)
 	return target
 }
 

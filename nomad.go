@@ -27,6 +27,8 @@ type handler struct {
 	primary    *xfr.Primary
 	publishers []*publish.Publisher
 	ready      func() bool
+	// recursive is set if the server also resolves names that are not ours.
+	recursive bool
 	// group is nil without the peers option.
 	group *peers.Group
 
@@ -68,6 +70,7 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	}
 
 	b := reply.To(w, r)
+	b.RecursionAvailable = h.recursive
 	h.addRecords(ctx, &b, &q)
 	h.queries.Count(ctx, q.view.KnownNamespace(&q.result), b.Msg)
 	// Any other code would make the server write a second reply.

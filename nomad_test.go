@@ -73,13 +73,13 @@ func TestWhatIsUnknownIsNeverNXDOMAIN(t *testing.T) {
 	h.setStatus(0, registry.Status{Loaded: true, StaleSince: time.Now().Add(-time.Minute)})
 	h.expect(
 		"web.service.nomad A => 10.0.0.1 !Stale Answer",
-		"nope.service.nomad A => NXDOMAIN !Stale Answer",
+		"nope.service.nomad A => NXDOMAIN !Stale NXDOMAIN Answer",
 		"huge.service.big.nomad A => SERVFAIL !Not Ready",
 		"service.big.nomad A => NODATA !Stale Answer",
 		"service.big.dc9.nomad A => SERVFAIL !Not Ready",
 		"_tcp.huge.service.big.nomad A => SERVFAIL !Not Ready",
 		"any.job.big.nomad A => SERVFAIL !Not Ready",
-		"any.job.default.nomad A => NXDOMAIN !Stale Answer",
+		"any.job.default.nomad A => NXDOMAIN !Stale NXDOMAIN Answer",
 	)
 	h.setStatus(0, registry.Status{Loaded: true, StaleSince: time.Now().Add(-2 * time.Hour)})
 	h.expect("web.service.nomad A => SERVFAIL !No Reachable Authority")
@@ -89,9 +89,9 @@ func TestWhatIsUnknownIsNeverNXDOMAIN(t *testing.T) {
 		"web.service.nomad A => 10.0.0.1",
 		"nope.default.nomad A => NXDOMAIN",
 		"default.dc1.nomad A => NODATA",
-		"web.service.other.nomad A => SERVFAIL !Prohibited",
-		"service.other.dc1.nomad A => SERVFAIL !Prohibited",
-		"other.nomad A => SERVFAIL !Prohibited",
+		"web.service.other.nomad A => SERVFAIL !Other",
+		"service.other.dc1.nomad A => SERVFAIL !Other",
+		"other.nomad A => SERVFAIL !Other",
 	)
 }
 

@@ -27,6 +27,9 @@ func (h *handler) addRecords(ctx context.Context, b *reply.Builder, q *query) {
 	if q.result.CNAME != "" && !q.asksForApex() {
 		h.followCNAME(ctx, b, q)
 	}
+	if q.result.Delegated {
+		h.addDelegated(ctx, q)
+	}
 	switch {
 	case q.asksForApex():
 		h.addApex(b, q)

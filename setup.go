@@ -3,7 +3,6 @@ package nomad
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/coredns/caddy"
@@ -37,6 +36,11 @@ func setup(c *caddy.Controller) error {
 	}
 	g := generationOf(c)
 	s := &stanza{handler: &handler{Config: parsed, ready: g.ready}, server: dnsserver.GetConfig(c), keys: c.ServerBlockKeys}
+	s.nestZones(g.stanzas)
+	c.OnStartup(func() error {
+		s.recursive = s.resolvesOtherNames(c)
+		return nil
+	})
 	if err := g.add(s); err != nil {
 		return plugin.Error(pluginName, c.Err(err.Error()))
 	}
@@ -95,21 +99,6 @@ func (s *stanza) logExpiry(ctx context.Context) {
 					"To fix: bring Nomad back, or raise max_stale and reload", cluster.MaxStale)
 			}
 			states[i] = state
-		}
-	}
-}
-
-// warnIfUnreachable reports the two mistakes that keep queries from getting to us.
-func (s *stanza) warnIfUnreachable() {
-	if s.server.Handler("forward") != nil && slices.Index(dnsserver.Directives, "forward") < slices.Index(dnsserver.Directives, pluginName) {
-		log.Warning("This build runs forward before nomad, so forward takes the queries for Nomad's names. " +
-			"To fix: move the nomad line in plugin.cfg to just after kubernetes, or give nomad a server block of its own")
-	}
-	blockZones := plugin.OriginsFromArgsOrServerBlock(nil, s.keys)
-	for _, zone := range s.Zones {
-		if plugin.Zones(blockZones).Matches(zone.Name) == "" && !slices.ContainsFunc(blockZones, zone.Contains) {
-			log.Warningf("The zone %q is outside its server block, so no query for it arrives. "+
-				"To fix: add it to the zones of the block, which are %q", zone.Name, blockZones)
 		}
 	}
 }

@@ -176,7 +176,7 @@ func (g guarded) testSomeNamespaces(t *testing.T) {
 
 	awaitNoRemark(t, server.DNS, "nope.service.shop.nomad", rig.NXDomain)
 	for _, name := range []string{"web.service.blog.nomad", "web.blog.nomad", "web.blog.service.nomad", "web.job.blog.nomad", "web.service.unheard-of.nomad"} {
-		awaitRemark(t, server.DNS, name, dns.ExtendedErrorCodeProhibited, deniesNamespace, rig.ServFail)
+		awaitRemark(t, server.DNS, name, dns.ExtendedErrorCodeOther, deniesNamespace, rig.ServFail)
 	}
 	// A resolver that minimises names would take NXDOMAIN here for all below.
 	server.Expect(t, "blog.nomad", dns.TypeA, rig.ServFail)
@@ -188,7 +188,7 @@ func (g guarded) testSomeNamespaces(t *testing.T) {
 	g.SetPolicy(t, "some", fmt.Sprintf(rule+rule, "default", "blog"))
 	g.change(t, "default")
 	server.Await(t, "web.service.blog.nomad", dns.TypeA, "10.0.0.3")
-	awaitRemark(t, server.DNS, "nope.service.shop.nomad", dns.ExtendedErrorCodeProhibited, deniesNamespace, rig.ServFail)
+	awaitRemark(t, server.DNS, "nope.service.shop.nomad", dns.ExtendedErrorCodeOther, deniesNamespace, rig.ServFail)
 	expectLoggedOnce(t, server, `Nomad denies the namespace "shop"`)
 }
 
@@ -212,7 +212,7 @@ func (g guarded) testIdentity(t *testing.T) {
 	server.Probe(t, "web.service.shop.nomad", dns.TypeA, "10.0.0.2")
 	probeEither(t, server.DNS, "web.service.blog.nomad", rig.ServFail, "10.0.0.3")
 
-	awaitRemark(t, server.DNS, "web.service.blog.nomad", dns.ExtendedErrorCodeProhibited, deniesNamespace, rig.ServFail)
+	awaitRemark(t, server.DNS, "web.service.blog.nomad", dns.ExtendedErrorCodeOther, deniesNamespace, rig.ServFail)
 	server.Await(t, g.change(t, "shop"), dns.TypeA, "10.1.0.1")
 	expectLoggedOnce(t, server, `may not list namespace=*`, `["default" "shop"]`)
 

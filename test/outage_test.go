@@ -65,7 +65,7 @@ func TestOutage(t *testing.T) {
 
 	t.Run("answers are the last known, and marked stale", func(t *testing.T) {
 		awaitRemark(t, patient.DNS, steadyName, dns.ExtendedErrorCodeStaleAnswer, isUnreachable, steadyAddress)
-		awaitRemark(t, patient.DNS, "nope.service.nomad", dns.ExtendedErrorCodeStaleAnswer, isUnreachable, rig.NXDomain)
+		awaitRemark(t, patient.DNS, "nope.service.nomad", dns.ExtendedErrorCodeStaleNXDOMAINAnswer, isUnreachable, rig.NXDomain)
 		patient.WithSize(0).Expect(t, steadyName, dns.TypeSRV, "1 1 80 10-9-9-9-80.addr.nomad.")
 		patient.Expect(t, "10-9-9-9-80.addr.nomad", dns.TypeA, steadyAddress)
 		awaitClusterState(t, patient, "home", "stale")

@@ -67,6 +67,9 @@ func (o options[T]) read(target *T, lines []line) error {
 	for i := range lines {
 		l := &lines[i]
 		known, ok := o[l.name]
+		if advice := adviceFor(l); !ok && advice != "" {
+			return l.errorf("%s is not an option: %s", l.name, advice)
+		}
 		if !ok {
 			return l.errorf("unknown option %s: expected one of %s", quoteKeyword(l.name), strings.Join(slices.Sorted(maps.Keys(o)), ", "))
 		}

@@ -47,6 +47,18 @@ var nameOptions = options[stanza]{
 	}},
 }
 
+// adviceFor says what to write in place of an option that other plugins have, or is empty.
+func adviceFor(l *line) string {
+	if l.name != "zone" && l.name != "zones" && l.name != "domain" {
+		return ""
+	}
+	zones, err := parseZones(l.args)
+	if err != nil || len(zones) == 0 || slices.ContainsFunc(l.args, looksLikeToken.MatchString) {
+		return `write the zones before the brace, as in "nomad service.nomad {"`
+	}
+	return fmt.Sprintf(`write the zones before the brace, as in "nomad %s {"`, strings.Join(l.args, " "))
+}
+
 func (s *stanza) setTargets(l *line) error {
 	choice := strings.ToLower(l.args[0])
 	if choice != "zone" && choice != "parent" {
@@ -102,17 +114,39 @@ func (s *stanza) finishZones(args, blockKeys []string) error {
 	}
 	if len(args) == 0 {
 		// A block such as default.service.nomad takes a part of the zone that we have by default.
-		whole := s.newZone(names.DefaultZone)
-		for i := range s.Zones {
-			s.Zones[i].NestIfPart(&whole)
-		}
+		s.NestIn(names.Zones{names.NewZone(names.DefaultZone, "")})
 	}
 	s.Zones.Nest()
+	s.addBlockSubzones(plugin.OriginsFromArgsOrServerBlock(nil, blockKeys))
 	s.finishReverseZones()
 	for i := range s.Clusters {
 		s.Clusters[i].Selection.Nodes = s.NodeNames
 	}
 	return nil
+}
+
+// NestIn makes sub-zones of the zones that are plainly parts of others. They keep their own options.
+func (c *Config) NestIn(others names.Zones) {
+	for i := range c.Zones {
+		zone := &c.Zones[i]
+		if other := others.Match(zone.Name); other != nil && other.Style == names.Native {
+			parent := *other
+			parent.DefaultNamespace, parent.Nodes, parent.Virtual, parent.ParentTargets = zone.DefaultNamespace, zone.Nodes, zone.Virtual, zone.ParentTargets
+			zone.NestIfPart(&parent)
+		}
+	}
+	c.finishReverseZones()
+}
+
+// addBlockSubzones makes a sub-zone of each zone of the block that gets only a part of one
+// of ours. The SOA and the SRV targets of the whole would lie where no query for them arrives.
+func (s *stanza) addBlockSubzones(blockZones plugin.Zones) {
+	for _, name := range blockZones {
+		parent, zone := s.Zones.Match(name), s.newZone(name)
+		if parent != nil && blockZones.Matches(parent.Name) == "" && zone.Nest(parent) {
+			s.Zones = append(s.Zones, zone)
+		}
+	}
 }
 
 func zonesOfBlock(keys []string) []string {

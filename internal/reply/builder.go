@@ -21,6 +21,8 @@ const (
 	optSize    = 11
 	// extendedErrorHead is an extended error without its text.
 	extendedErrorHead = 6
+	// maxDatagram is the most that UDP carries over IPv4. The kernel refuses to send more.
+	maxDatagram = 65507
 	// maxTextString is the most that one string of a TXT record holds.
 	maxTextString = 255
 )
@@ -41,20 +43,42 @@ func newBuilder(m *dns.Msg, owner string, size int) Builder {
 	return Builder{Msg: m, owner: owner, size: size, remaining: size - headerSize - (len(owner) + 1) - questionTail}
 }
 
-// To starts the reply to a query.
+// To starts the reply to a query. CoreDNS later takes the reply's size and options from
+// the query, so what cannot be sent is taken out of that.
 func To(w dns.ResponseWriter, r *dns.Msg) Builder {
+	opt := r.IsEdns0()
+	if opt != nil && opt.UDPSize() > maxDatagram {
+		opt.SetUDPSize(maxDatagram)
+	}
 	b := newBuilder(new(dns.Msg).SetReply(r), r.Question[0].Name, (&request.Request{W: w, Req: r}).Size())
 	b.Authoritative, b.Compress = true, true
-	if opt := r.IsEdns0(); opt != nil {
+	if opt != nil {
 		b.edns = true
-		b.remaining -= optSize
-		for _, option := range opt.Option {
-			if edns.SupportedOption(option.Option()) {
-				b.remaining -= dns.Len(&dns.OPT{Hdr: dns.RR_Header{Name: "."}, Option: []dns.EDNS0{option}}) - optSize
-			}
-		}
+		b.remaining -= optSize + keepEchoes(opt, b.size/maxEchoShare)
+	}
+	if signature := r.IsTsig(); signature != nil {
+		b.remaining -= dns.Len(signature)
 	}
 	return b
+}
+
+// maxEchoShare keeps a query's options, such as its padding, from crowding out the records.
+const maxEchoShare = 4
+
+// keepEchoes drops the options that CoreDNS would echo beyond a limit, and returns the size of the rest.
+func keepEchoes(opt *dns.OPT, limit int) (size int) {
+	opt.Option = slices.DeleteFunc(opt.Option, func(option dns.EDNS0) bool {
+		if !edns.SupportedOption(option.Option()) {
+			return false
+		}
+		length := dns.Len(&dns.OPT{Hdr: dns.RR_Header{Name: "."}, Option: []dns.EDNS0{option}}) - optSize
+		if size+length > limit {
+			return true
+		}
+		size += length
+		return false
+	})
+	return size
 }
 
 // Largest starts a reply of the largest size that any client takes.
@@ -117,7 +141,7 @@ var extendedErrorCodes = [...]uint16{
 	view.Stale:    dns.ExtendedErrorCodeStaleAnswer,
 	view.NotReady: dns.ExtendedErrorCodeNotReady,
 	view.Expired:  dns.ExtendedErrorCodeNoReachableAuthority,
-	view.Denied:   dns.ExtendedErrorCodeProhibited,
+	view.Denied:   dns.ExtendedErrorCodeOther,
 	view.Refused:  dns.ExtendedErrorCodeProhibited,
 }
 
@@ -127,6 +151,9 @@ func (b *Builder) AddExtendedError(reason *view.Reason) {
 		return
 	}
 	extended := &dns.EDNS0_EDE{InfoCode: extendedErrorCodes[reason.Cause]}
+	if reason.Cause == view.Stale && b.Rcode == dns.RcodeNameError {
+		extended.InfoCode = dns.ExtendedErrorCodeStaleNXDOMAINAnswer
+	}
 	if b.remaining >= extendedErrorHead+len(reason.Text) {
 		extended.ExtraText = reason.Text
 	}

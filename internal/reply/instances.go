@@ -60,7 +60,7 @@ func (b *Builder) AddAddresses(addresses []catalog.Address, ttl uint32, limit in
 		count = min(count, limit)
 	}
 	if count*size > b.remaining {
-		count, b.Truncated = b.remaining/size, true
+		count, b.Truncated = max(b.remaining, 0)/size, true
 	}
 	b.remaining -= count * size
 

@@ -29,8 +29,8 @@ func (r route) place(member config.Member) catalog.Place {
 
 // demotes reports whether a set is used only if no tier has a better one: its cluster
 // is out of contact, or it holds only hostnames without an address.
-func (r route) demotes(found *candidate) bool {
-	return !r.KeepsAll && (found.Demoted || len(r.Tiers) > 1 && found.set.Addressless())
+func (v *View) demotes(r route, found *candidate, nested bool) bool {
+	return !r.KeepsAll && (found.Demoted || len(r.Tiers) > 1 && v.leadsNowhere(found.set, nested))
 }
 
 // findInstances answers from the first tier that has an instance. The query's type
@@ -64,7 +64,7 @@ func (v *View) findInstances(result *Result) {
 				result.existsButUnavailable = result.existsButUnavailable || found.existsButUnavailable
 				result.Reason = cmp.Or(result.Reason, found.Stale)
 				unknown = cmp.Or(unknown, found.Unusable)
-			case !route.demotes(&found):
+			case !v.demotes(route, &found, result.nested):
 				parts, stale = append(parts, part), cmp.Or(stale, found.Stale)
 			case needsFallback:
 				fallback, fallbackStale = append(fallback, part), cmp.Or(fallbackStale, found.Stale)

@@ -32,7 +32,11 @@ type Result struct {
 	CNAME    string
 	// UnknownTier is why a tier before the CNAME may have had instances.
 	UnknownTier *Reason
+	// Delegated is set if the Set lacks the addresses of aliases that somebody else answers.
+	Delegated bool
 
+	// nested is set for a look-up that is made to choose the tier of another.
+	nested bool
 	// existsButUnavailable is set if the name may have instances that cannot be given.
 	existsButUnavailable bool
 }
@@ -70,6 +74,9 @@ const (
 	Denied
 	Refused
 )
+
+// AliasDelegated is the reason of a Delegated result that lacks nothing else.
+var AliasDelegated = &Reason{Other, "the service's address is a name that is answered elsewhere, and did not resolve"}
 
 var (
 	namespaceDenied = &Reason{Denied, "Nomad does not let this server read the namespace"}

@@ -15,24 +15,87 @@ import (
 // owners returns the names that a transfer may hold, each once. It keeps no list of
 // them: what several clusters have is left to the first.
 func (p *Primary) owners(v *view.View, zone *names.Zone) iter.Seq[string] {
-	if zone.Style == names.Reverse {
-		return reverseNames(v, zone)
+	wheres := p.wheres(v)
+	lists := []iter.Seq[string]{reverseNames(v, zone)}
+	if zone.Style != names.Reverse {
+		lists = []iter.Seq[string]{addrNames(v, zone, p.TTL), serviceNames(v, zone, wheres)}
+	}
+	if p.NodeNames {
+		lists = append(lists, nodeNames(v, zone, wheres))
 	}
 	return func(yield func(string) bool) {
-		for endpoint := range endpoints(v, p.TTL) {
+		for _, list := range lists {
+			for name := range list {
+				if !yield(name) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func addrNames(v *view.View, zone *names.Zone, ttl uint32) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for endpoint := range endpoints(v, ttl) {
 			if name := zone.NameOf(endpoint); name != "" && !yield(name) {
 				return
 			}
 		}
-		wheres := p.wheres(v)
+	}
+}
+
+// serviceNames returns the names of each service, and the SRV targets that lie beside them.
+// A target that two services share comes twice, which a secondary ignores (RFC 5936).
+func serviceNames(v *view.View, zone *names.Zone, wheres []string) iter.Seq[string] {
+	return func(yield func(string) bool) {
 		for key := range services(v) {
-			for selector := range selectorsOf(v, key, wheres) {
+			targets := map[string]bool{}
+			for selector := range selectorsOf(v, key.Service, namespacesFor(v, zone, key), wheres) {
 				for _, name := range slices.Compact(slices.Sorted(zone.Spell(selector))) {
 					if !yield(name) {
 						return
 					}
+					addParentTargets(targets, v, zone, name)
 				}
 			}
+			for name := range targets {
+				if !yield(name) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// namespacesFor returns the namespaces that a service's turn covers. Those that a zone merges have one turn.
+func namespacesFor(v *view.View, zone *names.Zone, key registry.Key) (namespaces []string) {
+	if zone.Style != names.Consul || !zone.Namespaces.Includes(key.Namespace) {
+		return []string{key.Namespace}
+	}
+	for _, cluster := range v.Clusters {
+		for namespace := range cluster.NamespacesOf(key.Service) {
+			switch {
+			case !zone.Namespaces.Includes(namespace):
+			case namespace < key.Namespace:
+				return nil
+			default:
+				namespaces = append(namespaces, namespace)
+			}
+		}
+	}
+	return namespaces
+}
+
+func addParentTargets(targets map[string]bool, v *view.View, zone *names.Zone, owner string) {
+	suffix := names.AddrInfix + zone.TargetParent(owner)
+	if suffix == zone.AddrSuffix {
+		return
+	}
+	var result view.Result
+	v.Find(&result, zone, owner, false)
+	for i := 0; result.Set != nil && i < result.Set.Targets; i++ {
+		if member := result.Set.Members[i]; member.Host == nil {
+			targets[member.Target+suffix] = true
 		}
 	}
 }
@@ -84,25 +147,25 @@ func (p *Primary) wheres(v *view.View) []string {
 	})
 }
 
-// selectorsOf returns a service with each of its tags, in each <where>.
-func selectorsOf(v *view.View, key registry.Key, wheres []string) map[names.Selector]bool {
-	whole := names.Selector{Namespace: key.Namespace, Service: key.Service}
+// selectorsOf returns a service with each of its tags, in each <where>. The first namespace stands for all.
+func selectorsOf(v *view.View, service string, namespaces, wheres []string) map[names.Selector]bool {
 	selectors := map[names.Selector]bool{}
 	addIn := func(where string, tags []string) {
-		selector := whole
-		selector.Where = where
+		selector := names.Selector{Namespace: namespaces[0], Service: service, Where: where}
 		selectors[selector] = true
 		for _, selector.Tag = range tags {
 			selectors[selector] = true
 		}
 	}
 	for i, cluster := range v.Clusters {
-		for _, instance := range cluster.Instances(whole) {
-			for _, where := range wheres {
-				addIn(where, instance.Tags())
-			}
-			if i == config.HomeIndex && names.IsLabel(instance.Datacenter()) {
-				addIn(instance.Datacenter(), instance.Tags())
+		for _, namespace := range namespaces {
+			for _, instance := range cluster.Instances(names.Selector{Namespace: namespace, Service: service}) {
+				for _, where := range wheres {
+					addIn(where, instance.Tags())
+				}
+				if i == config.HomeIndex && names.IsLabel(instance.Datacenter()) {
+					addIn(instance.Datacenter(), instance.Tags())
+				}
 			}
 		}
 	}

@@ -43,6 +43,9 @@ func (p *Primary) Transfer(zone *names.Zone, since uint32) (<-chan []dns.RR, err
 	if unusable := v.Home().Unusable; unusable != nil {
 		return nil, errors.New(unusable.Text)
 	}
+	if unknown := v.Home().NodesUnknown(); unknown != nil && p.NodeNames {
+		return nil, errors.New(unknown.Text)
+	}
 	serial := p.Serial(v)
 	soa := func() []dns.RR { return []dns.RR{reply.SOA(zone, serial, p.TTL, p.NegativeTTL)} }
 	out := make(chan []dns.RR, 1)
@@ -106,7 +109,7 @@ func (p *Primary) recordsAt(v *view.View, zone *names.Zone, owner string) []dns.
 	v.Find(&result, zone, owner, false)
 	b := reply.Largest(owner)
 	switch {
-	case result.Presence != view.Present:
+	case result.Presence != view.Present, result.CNAME != "" && owner == zone.Name:
 	case result.CNAME != "":
 		b.AddCNAME(result.CNAME, p.TTL)
 	case result.Address.IsValid():

@@ -148,8 +148,8 @@ func ExtendedError(reply *dns.Msg) *dns.EDNS0_EDE {
 	return nil
 }
 
-// IsStale tells whether a reply has the extended error Stale Answer.
+// IsStale tells whether a reply has the extended error Stale Answer, or Stale NXDOMAIN Answer.
 func IsStale(reply *dns.Msg) bool {
 	ede := ExtendedError(reply)
-	return ede != nil && ede.InfoCode == dns.ExtendedErrorCodeStaleAnswer
+	return ede != nil && (ede.InfoCode == dns.ExtendedErrorCodeStaleAnswer || ede.InfoCode == dns.ExtendedErrorCodeStaleNXDOMAINAnswer)
 }

@@ -1,0 +1,148 @@
+package nomad
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/coredns/coredns/plugin/test"
+	"github.com/miekg/dns"
+
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+)
+
+func (h *harness) askFrom(client, name string, qtype uint16) *dns.Msg {
+	h.t.Helper()
+	return h.exchange(question(name, qtype, 1232), &wire{ResponseWriter: test.ResponseWriter{RemoteIP: client}})
+}
+
+func TestExplainIsOnlyForItsNetworks(t *testing.T) {
+	h := newHarness(t, "nomad", "explain 127.0.0.0/8 ::1")
+	for client, rcode := range map[string]int{"127.0.0.9": dns.RcodeSuccess, "::1": dns.RcodeSuccess, "10.0.0.1": dns.RcodeNameError, "::2": dns.RcodeNameError} {
+		for _, name := range []string{"_status.nomad", "_why.web.service.nomad"} {
+			if reply := h.askFrom(client, name, dns.TypeTXT); reply.Rcode != rcode || (len(reply.Answer) > 0) != (rcode == dns.RcodeSuccess) {
+				t.Errorf("%s from %s: %s", name, client, summary(reply))
+			}
+		}
+	}
+}
+
+func TestAllowRefusesOtherClientsWhateverTheName(t *testing.T) {
+	h := newHarness(t, "nomad", "allow 10.0.0.0/8", "allow 192.0.2.1", "fallthrough")
+	h.next = test.NextHandler(dns.RcodeYXRrset, nil)
+	h.put(0, service("web", at("10.0.0.1", 80)))
+	for _, client := range []string{"10.1.1.1", "::ffff:192.0.2.1"} {
+		if got := summary(h.askFrom(client, "web.service.nomad", dns.TypeA)); got != "10.0.0.1" {
+			t.Errorf("%s got %s", client, got)
+		}
+	}
+	for _, name := range []string{"web.service.nomad", "nope.service.nomad", "example.org"} {
+		reply := h.askFrom("192.0.2.2", name, dns.TypeA)
+		if extended := extendedErrorOf(reply); summary(reply) != "REFUSED" || extended == nil || extended.InfoCode != dns.ExtendedErrorCodeProhibited {
+			t.Errorf("%s:\n%v", name, reply)
+		}
+	}
+}
+
+func TestNodeNames(t *testing.T) {
+	h := newHarness(t, "nomad 10.0.0.0/8", "node_names")
+	h.put(0, service("web", at("10.0.0.1", 80)), service("node/web", at("10.0.0.9", 80)), service("alias", at("one.node.nomad", 80)))
+	h.expect(
+		"one.node.nomad A => SERVFAIL !Not Ready",
+		"alias.service.nomad A => SERVFAIL !Not Ready",
+		"2.0.0.10.in-addr.arpa PTR => SERVFAIL !Not Ready",
+		"nope.default.nomad A => NXDOMAIN",
+		"web.service.node.nomad A => 10.0.0.9",
+	)
+	node := func(id, name, address string) registry.Node {
+		return registry.Node{ID: id, Name: name, Datacenter: "dc1", Address: address}
+	}
+	h.putNodes(0, node("n1", "One", "10.0.0.1"), node("n2", "twin", "10.0.0.2"), node("n3", "twin", "10.0.0.3"),
+		node("n4", "n1", "10.0.0.4"), node("n5", "no name!", "10.0.0.5"), node("n6", "named", "host.example.test"))
+	h.expect(
+		"one.node.nomad A => 10.0.0.1",
+		"one.node.nomad SRV => NODATA",
+		"alias.service.nomad A => 10.0.0.1",
+		"1.0.0.10.in-addr.arpa PTR => one.node.nomad., web.service.default.nomad.",
+		"twin.node.nomad A => SERVFAIL !Other",
+		"2.0.0.10.in-addr.arpa PTR => n2.node.nomad.",
+		"n1.node.nomad A => 10.0.0.1",
+		"4.0.0.10.in-addr.arpa PTR => n4.node.nomad.",
+		"5.0.0.10.in-addr.arpa PTR => n5.node.nomad.",
+		"named.node.nomad A => SERVFAIL !Other",
+	)
+	h.putNodes(0, registry.Node{ID: "n2", Gone: true})
+	h.expect("twin.node.nomad A => 10.0.0.3", "n2.node.nomad A => NXDOMAIN", "2.0.0.10.in-addr.arpa PTR => NXDOMAIN")
+	if nodes := h.stores[0].Snapshot().Dump().Nodes; len(nodes) != 5 || nodes[0].Name != "One" {
+		t.Errorf("a reload would carry over %v", nodes)
+	}
+}
+
+func TestKeywordsExistOnlyWithTheirOption(t *testing.T) {
+	h := newHarness(t, "nomad")
+	h.put(0, service("node/web", at("10.0.0.1", 80)), service("virtual/web", at("10.0.0.2", 80)), service("addr", at("10.0.0.3", 80, "10-0-0-1-80")))
+	h.expect("web.node.nomad A => 10.0.0.1", "web.virtual.nomad A => 10.0.0.2", "10-0-0-1-80.addr.service.default.nomad A => 10.0.0.3")
+}
+
+// addressByNamespace gives the services of a namespace one address. The service "ports" has no name.
+type addressByNamespace map[string]string
+
+func (a addressByNamespace) Address(key registry.Key) (ip netip.Addr, problem string, nameless bool) {
+	if key.Service == "ports" {
+		return ip, "it has several ports", true
+	}
+	ip, _ = netip.ParseAddr(a[key.Namespace])
+	return ip, "the range is full", false
+}
+
+func (addressByNamespace) Explain(key registry.Key) []string {
+	return []string{"rule of " + key.Namespace}
+}
+
+func TestVirtualNames(t *testing.T) {
+	h := newHarness(t, "nomad", "virtual", "local_node "+someAlloc, "explain", "consul_zone consul *", "cluster eu {\n}")
+	h.putWebInTwoNamespaces()
+	h.put(0, service("shop/db", at("10.0.0.3", 80, failingTag)), service("ports", at("10.0.0.4", 80)), service("late/db2", at("10.0.0.5", 80)))
+	h.expect("web.virtual.nomad A => SERVFAIL !Not Ready")
+	h.live.SetVirtual(addressByNamespace{"default": "244.0.0.1", "shop": "244.0.0.2"})
+	h.setStatus(1, registry.Status{})
+	h.expect(
+		"web.virtual.nomad A => 244.0.0.1",
+		"web.virtual.shop.nomad A => 244.0.0.2",
+		"web.virtual.shop.nomad AAAA => NODATA",
+		"db.virtual.shop.nomad A => 244.0.0.2",
+		"db.virtual.default.nomad A => NXDOMAIN",
+		"example.org.virtual.default.nomad A => NXDOMAIN",
+		"ports.virtual.nomad A => NXDOMAIN !Other",
+		"db2.virtual.late.nomad A => SERVFAIL !Other",
+		"virtual.nomad A => NODATA",
+		"virtual.shop.nomad A => NODATA",
+		"virtual.nope.nomad A => NXDOMAIN",
+		"db.virtual.consul A => 244.0.0.2",
+		"web.virtual.consul A => SERVFAIL !Other",
+		"web.virtual.shop.ns.consul A => 244.0.0.2",
+		"virtual.consul A => NODATA",
+		`_why.db.virtual.shop.nomad TXT => "read as the virtual address of service=db namespace=shop", "result=NOERROR", "rule of shop"`,
+	)
+	if zone := h.transferWhile(func() {}); strings.Contains(zone, "virtual") {
+		t.Errorf("a secondary has no rules for these:\n%s", zone)
+	}
+}
+
+func TestWhyPointsOutNearMisses(t *testing.T) {
+	h := newHarness(t, "nomad", "explain")
+	h.put(0, service("shop/cart", at("10.0.0.1", 80)), service("db", at("10.0.0.2", 80, "primary")))
+	for name, want := range map[string]string{
+		"cart.service.nomad":       "cart exists in the namespace shop",
+		"crat.service.shop.nomad":  "a service with a close spelling exists: cart",
+		"carts.service.shop.nomad": "a service with a close spelling exists: cart",
+		"cart.service.shp.nomad":   "a namespace with a close spelling exists: shop",
+		"cart.service.blog.nomad":  "no service is registered in the namespace blog",
+		"primary.db.service.nomad": "db is a service, but was read as the namespace",
+	} {
+		if text := summary(h.ask("_why."+name, dns.TypeTXT)); !strings.Contains(text, want) {
+			t.Errorf("%s: no %q in %s", name, want, text)
+		}
+	}
+	h.expect(`_why.mail.service.shop.nomad TXT => "read as service=mail namespace=shop", "result=NXDOMAIN"`)
+}

@@ -1,0 +1,68 @@
+package nomad
+
+import (
+	"reflect"
+	"slices"
+
+	"github.com/coredns/caddy"
+	"github.com/coredns/coredns/core/dnsserver"
+	"github.com/coredns/coredns/plugin"
+
+	"github.com/corednsnomad/coredns-nomad/internal/config"
+)
+
+// nestZones finds the zones that are parts of another block's, and the other way round.
+// With another Nomad behind it, service.eu.example.com is no part of example.com.
+func (s *stanza) nestZones(others []*stanza) {
+	for _, other := range others {
+		if reflect.DeepEqual(s.Clusters[config.HomeIndex].Connection, other.Clusters[config.HomeIndex].Connection) {
+			s.NestIn(other.Zones)
+			other.NestIn(s.Zones)
+		}
+	}
+}
+
+// resolvesOtherNames reports whether the stanza's block, or another on its port, passes
+// queries to a resolver. Without RA in the reply, nslookup then discards our answer.
+func (s *stanza) resolvesOtherNames(c *caddy.Controller) bool {
+	return slices.ContainsFunc(serverConfigs(c), func(other *dnsserver.Config) bool {
+		sameHost := slices.ContainsFunc(other.ListenHosts, func(host string) bool { return slices.Contains(s.server.ListenHosts, host) })
+		return sameHost && other.Port == s.server.Port && (other.Handler("forward") != nil || other.Handler("grpc") != nil)
+	})
+}
+
+// serverConfigs returns the configuration for each key of each server block. CoreDNS
+// has no list of them, and makes a blank one for any that is not there. That is harmless
+// only once it has made its servers, so this is for start-up and not for setup.
+func serverConfigs(c *caddy.Controller) (all []*dnsserver.Config) {
+	at := *c
+	for at.ServerBlockIndex, at.ServerBlockKeyIndex = 0, 0; ; {
+		switch found := dnsserver.GetConfig(&at); {
+		case found.Zone != "":
+			all = append(all, found)
+			at.ServerBlockKeyIndex++
+		case at.ServerBlockKeyIndex > 0:
+			at.ServerBlockIndex, at.ServerBlockKeyIndex = at.ServerBlockIndex+1, 0
+		default:
+			return all
+		}
+	}
+}
+
+// warnIfUnreachable reports the two mistakes that keep queries from getting to us.
+func (s *stanza) warnIfUnreachable() {
+	if s.server.Handler("forward") != nil && slices.Index(dnsserver.Directives, "forward") < slices.Index(dnsserver.Directives, pluginName) {
+		log.Warning("This build runs forward before nomad, so a forward that covers Nomad's zones takes their queries. " +
+			"To fix, if this one does: move the nomad line in plugin.cfg to just after kubernetes, or give nomad a server block of its own")
+	}
+	if s.server.Handler("rewrite") != nil || s.server.Handler("autopath") != nil {
+		return // They bring names from outside the block's zones.
+	}
+	blockZones := plugin.OriginsFromArgsOrServerBlock(nil, s.keys)
+	for _, zone := range s.Zones {
+		if plugin.Zones(blockZones).Matches(zone.Name) == "" && !slices.ContainsFunc(blockZones, zone.Contains) {
+			log.Warningf("The zone %q is outside its server block, so this block gets no query for it. "+
+				"If it should: add it to the zones of the block, which are %q", zone.Name, blockZones)
+		}
+	}
+}
