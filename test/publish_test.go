@@ -169,6 +169,28 @@ func TestCopiesPublishAsOne(t *testing.T) {
 	change("10.0.0.6")
 }
 
+func TestOnlyHubsPublish(t *testing.T) {
+	t.Parallel()
+	nomad, primary := rig.StartNomad(t, rig.NomadOptions{}), rig.StartBINDPrimary(t, publishedZone)
+	group := startPeerGroup(t, nomad, 4, publishBlock(primary, "east"))
+	hubs, followers := group.awaitHubs(t, rig.Patience, group.copies)
+	follower := followers[0].CoreDNS
+	awaitPublishStatus(t, follower, "owner=east role=idle")
+	requests := follower.Metric(t, "coredns_nomad_publish_requests_total")
+
+	nomad.Run(t, publishingJob(publishing("www", "10.0.0.1")))
+	primary.Await(t, sharedName, dns.TypeA, "10.0.0.1")
+	awaitBeats(t, primary, "east", 2)
+	awaitWriter(t, hubs[0].CoreDNS, hubs[1].CoreDNS, hubs[2].CoreDNS)
+	follower.AwaitMetric(t, requests, "coredns_nomad_publish_requests_total")
+
+	for _, hub := range hubs {
+		hub.Kill(t)
+	}
+	nomad.Run(t, publishingJob(publishing("www", "10.0.0.2")))
+	primary.Await(t, sharedName, dns.TypeA, "10.0.0.2")
+}
+
 func TestPublishingLeavesOthersAlone(t *testing.T) {
 	t.Parallel()
 	const laterClaim = `"v=2" "owner=next" "set=10.9.9.9"`
