@@ -1,5 +1,5 @@
 # Health checks for large clusters: a few nodes poll, and coredns.nomad.hcl on
-# every node forwards to them. docs/system-job.md explains it.
+# every node forwards to them. docs/older-jobs.md explains it.
 #
 #   nomad node meta apply -node-id NODE dns_poller=true    (on two or three nodes)
 #   nomad acl policy apply -namespace default -job coredns-pollers coredns-pollers deploy/coredns.policy.hcl
@@ -50,24 +50,58 @@ variable "interval" {
   description = "How often each allocation's checks are read."
   type        = string
   default     = "5s"
+
+  validation {
+    condition     = var.interval != "" && regex_replace(var.interval, "^([0-9.]+(ms|s|m|h)?)+$", "") == ""
+    error_message = "Give a duration, such as 5s."
+  }
 }
 
 variable "rate" {
   description = "The most requests a second from each poller. It covers rate x interval allocations."
   type        = number
   default     = 200
+
+  validation {
+    condition     = var.rate >= 1 && var.rate <= 10000 && floor(var.rate) == var.rate
+    error_message = "Give a whole number from 1 to 10000."
+  }
 }
 
 variable "max_stale" {
   description = "When a poller that is cut off answers SERVFAIL, which sends nodes to the next. Use none if nodes do not watch, or an outage of the servers is one of DNS."
   type        = string
   default     = "1m"
+
+  validation {
+    condition     = var.max_stale != "" && regex_replace(var.max_stale, "^(none|([0-9.]+(ms|s|m|h)?)+)$", "") == ""
+    error_message = "Give a duration, such as 1m, or none."
+  }
 }
 
 variable "options" {
   description = "More lines for the plugin's block. Give the same as to coredns.nomad.hcl."
   type        = list(string)
   default     = []
+}
+
+locals {
+  # A variable's validation cannot look at another, so this fails with its message in the error.
+  image = var.driver == "docker" && var.image == "" ? file("The docker driver needs -var image") : var.image
+
+  # The plugin takes each of these once, so the same option in var.options replaces it.
+  defaults = {
+    "token"     = "token_file {$NOMAD_SECRETS_DIR}/nomad_token"
+    "state"     = "state {$NOMAD_ALLOC_DIR}/data/nomad.state"
+    "health"    = "health ${var.interval} ${var.rate}"
+    "max_stale" = var.max_stale == "none" ? "" : "max_stale ${var.max_stale}"
+
+    # For nodes that do not watch. A poller cannot know what is near them.
+    "locality near" = "locality near home"
+  }
+  outer_lines = split("\n", regex_replace(join("\n", var.options), "(?s)\\{\\s.*?\\s\\}", ""))
+  given       = [for line in local.outer_lines : regex_replace(regex_replace(lower(trimspace(line)), "\\s+", " "), "^(token|locality \\S+|\\S+).*", "$1")]
+  options     = concat([for option, line in local.defaults : line if !contains(local.given, option)], var.options)
 }
 
 # A system job on marked nodes, so that the pollers keep their addresses. To look
@@ -123,7 +157,7 @@ job "coredns-pollers" {
       }
 
       dynamic "config" {
-        for_each = var.driver == "docker" ? [var.image] : []
+        for_each = var.driver == "docker" ? [local.image] : []
         content {
           image        = config.value
           args         = ["-conf", "${NOMAD_TASK_DIR}/Corefile"]
@@ -140,7 +174,7 @@ job "coredns-pollers" {
 
         # Fewer collections for more memory, up to a limit below the task's.
         GOGC       = "400"
-        GOMEMLIMIT = "200MiB"
+        GOMEMLIMIT = "150MiB"
       }
 
       template {
@@ -158,13 +192,7 @@ job "coredns-pollers" {
               ready {$NOMAD_ADDR_ready}
               nomad {
                   address unix://{$NOMAD_SECRETS_DIR}/api.sock
-                  token_file {$NOMAD_SECRETS_DIR}/nomad_token
-                  state {$NOMAD_ALLOC_DIR}/data/nomad.state
-                  health ${var.interval} ${var.rate}
-                  ${var.max_stale == "none" ? "" : "max_stale ${var.max_stale}"}
-                  # For nodes that do not watch. A poller cannot know what is near them.
-                  locality near home
-                  ${join("\n        ", var.options)}
+                  ${join("\n        ", local.options)}
               }
           }
         COREFILE

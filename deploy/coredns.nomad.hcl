@@ -1,4 +1,5 @@
-# DNS for Nomad's services, on every node. docs/system-job.md explains it.
+# DNS for Nomad's services, on every node. docs/older-jobs.md explains it, and
+# how to move to system.nomad.hcl.
 #
 #   nomad acl policy apply -namespace default -job coredns coredns deploy/coredns.policy.hcl
 #   nomad job run -var 'upstreams=["10.0.0.2"]' deploy/coredns.nomad.hcl
@@ -50,7 +51,7 @@ variable "upstreams" {
   default     = []
 
   validation {
-    condition     = length([for address in var.upstreams : address if length(split("/", address)) > 1]) == 0
+    condition     = regex_replace(join(" ", var.upstreams), "[][0-9A-Fa-f.: ]|%\\S+", "") == ""
     error_message = "Give each as IP or IP:PORT. A node's resolv.conf may point back at this job, which would loop."
   }
 }
@@ -79,6 +80,26 @@ variable "options" {
   default     = []
 }
 
+locals {
+  # A variable's validation cannot look at another, so this fails with its message in the error.
+  image = var.driver == "docker" && var.image == "" ? file("The docker driver needs -var image") : var.image
+
+  # The plugin takes each of these once, so the same option in var.options replaces it.
+  defaults = {
+    "token"         = "token_file {$NOMAD_SECRETS_DIR}/nomad_token"
+    "state"         = "state {$NOMAD_ALLOC_DIR}/data/nomad.state"
+    "locality near" = "locality near node={$NODE_ID} {$NOMAD_DC} home"
+    "health"        = var.health ? "health" : ""
+  }
+  outer_lines = split("\n", regex_replace(join("\n", var.options), "(?s)\\{\\s.*?\\s\\}", ""))
+  given       = [for line in local.outer_lines : regex_replace(regex_replace(lower(trimspace(line)), "\\s+", " "), "^(token|locality \\S+|\\S+).*", "$1")]
+  options     = concat([for option, line in local.defaults : line if !contains(local.given, option)], var.options)
+
+  watch = var.watch || length(var.pollers) == 0
+  # The DNS query for the A record of coredns-ready.service.nomad.
+  ready_query = "/dns-query?dns=AAAAAAABAAAAAAAADWNvcmVkbnMtcmVhZHkHc2VydmljZQVub21hZAAAAQAB"
+}
+
 job "coredns" {
   type        = "system"
   datacenters = ["*"]
@@ -98,7 +119,8 @@ job "coredns" {
       }
       port "ready" {}
       port "metrics" {}
-      port "own" {} # The node's own records, behind the pollers.
+      port "own" {}    # The node's own records, behind the pollers.
+      port "silent" {} # For the check of a node that does not watch.
     }
 
     # Hands the state file to the allocation that replaces this one.
@@ -126,7 +148,7 @@ job "coredns" {
       }
 
       dynamic "config" {
-        for_each = var.driver == "docker" ? [var.image] : []
+        for_each = var.driver == "docker" ? [local.image] : []
         content {
           image        = config.value
           args         = ["-conf", "${NOMAD_TASK_DIR}/Corefile"]
@@ -142,11 +164,11 @@ job "coredns" {
         NODE_ID = "${node.unique.id}"
         BIND    = join(" ", var.bind)
         POLLERS = join(" ", var.pollers)
-        WATCH   = var.watch || length(var.pollers) == 0
+        WATCH   = local.watch
 
         # Fewer collections for more memory, up to a limit below the task's.
         GOGC       = "400"
-        GOMEMLIMIT = "200MiB"
+        GOMEMLIMIT = "150MiB"
       }
 
       # The template asks Nomad nothing. One that did would keep the task from
@@ -171,49 +193,80 @@ job "coredns" {
           {{ $watch := env "WATCH" | parseBool -}}
           {{ with $pollers := env "POLLERS" | split " " -}}
           {{ $first := sprig_mod (env "NODE_ID" | sprig_adler32sum) (len $pollers) -}}
-          nomad:${var.port} {
-              import listen
-          {{- if $watch }}
-              # Only this node knows what is near it.
-              forward near.nomad 127.0.0.1:{$NOMAD_PORT_own}
-          {{- end }}
+          (pollers) {
               # Nodes differ in the poller that they ask first. Their own records come last.
               forward . {{ range slice $pollers $first }}{{ . }} {{ end }}{{ range slice $pollers 0 $first }}{{ . }} {{ end }}{{ if $watch }}127.0.0.1:{$NOMAD_PORT_own} {{ end }}{
                   policy sequential
                   failover SERVFAIL REFUSED
                   read_timeout 500ms
                   max_fails 1
+                  max_concurrent 1000
+                  # Connecting to a poller that drops packets takes 30 s to fail.
+                  prefer_udp
               }
+          }
+
+          nomad:${var.port} {
+              import listen
           {{- if $watch }}
+              # Only this node knows what is near it.
+              forward near.nomad 127.0.0.1:{$NOMAD_PORT_own} {
+                  max_concurrent 1000
+              }
+          {{- end }}
+              import pollers
           }
 
           nomad:{$NOMAD_PORT_own} {
               bind 127.0.0.1
-          {{- end }}
           {{- else -}}
           nomad:${var.port} {
               import listen
           {{- end }}
-              ready {$NOMAD_ADDR_ready}
           {{- if $watch }}
+              ready {$NOMAD_ADDR_ready}
               nomad {
                   address unix://{$NOMAD_SECRETS_DIR}/api.sock
-                  token_file {$NOMAD_SECRETS_DIR}/nomad_token
-                  state {$NOMAD_ALLOC_DIR}/data/nomad.state
-                  locality near node={$NODE_ID} {$NOMAD_DC} home
-                  ${var.health ? "health" : ""}
                   ${length(var.upstreams) > 0 ? "resolvers ${join(" ", var.upstreams)}" : ""}
-                  ${join("\n        ", var.options)}
+                  ${join("\n        ", local.options)}
               }
-          {{- end }}
           }
+          {{- else }}
+              import pollers
+          }
+
+          # The node is ready if a poller answers. Nomad can ask only over HTTP, where even
+          # SERVFAIL is a success, so a failure goes on to a port that lets the check time out.
+          https://coredns-ready.service.nomad:{$NOMAD_PORT_ready} {
+              bind {$NOMAD_IP_ready}
+              forward . 127.0.0.1:{$NOMAD_PORT_own} {
+                  next SERVFAIL REFUSED
+                  read_timeout 5s
+                  max_concurrent 100
+              }
+              forward . 127.0.0.1:{$NOMAD_PORT_silent} {
+                  read_timeout 5s
+                  max_fails 0
+              }
+          }
+
+          .:{$NOMAD_PORT_silent} {
+              bind 127.0.0.1
+              acl {
+                  drop
+              }
+          }
+          {{- end }}
 
           %{if length(var.upstreams) > 0}
           .:${var.port} {
               import listen
               cache 30
               loop
-              forward . ${join(" ", var.upstreams)}
+              # Each query that waits for a silent upstream holds memory.
+              forward . ${join(" ", var.upstreams)} {
+                  max_concurrent 1000
+              }
           }
           %{endif}
         COREFILE
@@ -229,7 +282,7 @@ job "coredns" {
         check {
           type     = "http"
           port     = "ready"
-          path     = "/ready"
+          path     = local.watch ? "/ready" : local.ready_query
           interval = "3s"
           timeout  = "2s"
         }

@@ -88,6 +88,37 @@ func (s *site) alloc(t *testing.T, job string, node siteNode) *api.Allocation {
 	return running
 }
 
+// awaitUpdated waits for a node that runs the latest version of the job coredns.
+func (s *site) awaitUpdated(t *testing.T) siteNode {
+	t.Helper()
+	job, _, err := s.nomad.API().Jobs().Info("coredns", nil)
+	rig.Must(t, err)
+	var updated siteNode
+	rig.Eventually(t, func() error {
+		for _, updated = range s.nodes {
+			if *s.alloc(t, "coredns", updated).Job.Version == *job.Version {
+				return nil
+			}
+		}
+		return fmt.Errorf("no node runs version %d", *job.Version)
+	})
+	return updated
+}
+
+// awaitCheck waits until the check of the job coredns on a node has a status, and a text in its output.
+func (s *site) awaitCheck(t *testing.T, node siteNode, status, output string) {
+	t.Helper()
+	rig.Eventually(t, func() error {
+		checks, err := node.API().Allocations().Checks(s.alloc(t, "coredns", node).ID, nil)
+		for _, check := range checks {
+			if check.Status == status && strings.Contains(check.Output, output) {
+				return nil
+			}
+		}
+		return errors.Join(err, fmt.Errorf("want the status %s with %q on %s, got %v", status, output, node.Name, checks))
+	})
+}
+
 func (n siteNode) taskLog(alloc string) string {
 	return filepath.Join(n.Dir, "d/alloc", alloc, "alloc/logs/coredns.stdout.0")
 }
