@@ -43,6 +43,7 @@ test-e2e: tools build
 
 test-old-nomad: tools build
 	NOMAD_TOOL=nomad-1.3.14 go test $(E2E_FLAGS) -run '^TestCore' ./test
+	NOMAD_TOOL=nomad-1.7.7 go test $(E2E_FLAGS) -run '^TestSystemJob$$' ./test
 
 test-lab: root build
 	scripts/tool $(LAB_TOOLS)

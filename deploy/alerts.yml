@@ -15,6 +15,25 @@ groups:
           summary: "{{ $labels.instance }} has no usable data for cluster {{ $labels.cluster }}"
           description: Its names answer SERVFAIL. The log says why.
 
+      # A dead copy exports nothing, so the hubs tell of it.
+      - alert: NomadDNSNodeWithoutDNS
+        expr: max by (job, node) (coredns_nomad_peer_node_without_copy) == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Node {{ $labels.node }} has no working DNS"
+          description: Its copy is missing, or no hub hears from it. nomad node status with that ID shows the allocation.
+
+      - alert: NomadDNSFallback
+        expr: coredns_corefile_fallback == 1
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} could not start its Corefile, and serves another"
+          description: The start of its log has the mistake. Correct it and run the job again.
+
       - alert: NomadDNSStale
         expr: coredns_nomad_data_age_seconds > 120 and ignoring (state) coredns_nomad_cluster_state{state="stale"} == 1
         labels:
@@ -24,11 +43,16 @@ groups:
           description: It answers from the last known data. The log says why.
 
       # By the server block's zone: the plugin label names whichever plugin follows prometheus.
+      # The plugin counts its own replies too, for a block that has no prometheus.
       - alert: NomadDNSServfail
         expr: >-
           sum by (job, instance, zone) (rate(coredns_dns_responses_total{rcode="SERVFAIL"}[5m]))
           / sum by (job, instance, zone) (rate(coredns_dns_responses_total[5m])) > 0.05
           and on (job, instance) coredns_nomad_services
+          or label_replace(
+          sum by (job, instance) (rate(coredns_nomad_responses_total{rcode="SERVFAIL"}[5m]))
+          / sum by (job, instance) (rate(coredns_nomad_responses_total[5m])) > 0.05,
+          "zone", "nomad.", "", "")
         for: 10m
         labels:
           severity: warning
@@ -74,6 +98,16 @@ groups:
         annotations:
           summary: "Check results on {{ $labels.instance }} are up to {{ $value | humanizeDuration }} old"
           description: Failing instances stay in answers that long. Raise the health option's RATE, or use pollers.
+
+      # One dead node among those that a hub polls for stays below half.
+      - alert: NomadDNSChecksUnreadable
+        expr: coredns_nomad_health_unreadable_allocations > coredns_nomad_health_allocations / 2
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot read the checks of {{ $value }} allocations"
+          description: Their instances are served whatever their health. The log says why, often the token or the agent's address.
 
       - alert: NomadDNSHealthPollsFailing
         expr: rate(coredns_nomad_health_poll_failures_total[5m]) / rate(coredns_nomad_health_polls_total[5m]) > 0.25

@@ -28,6 +28,7 @@ func TestAlertRules(t *testing.T) {
 	const rules, cases = "deploy/alerts.yml", "test/testdata/alerts_test.yml"
 	for _, args := range [][]string{
 		{"check", "rules", rig.RepoPath(t, rules)},
+		{"check", "config", rig.RepoPath(t, "deploy/prometheus.yml")},
 		{"test", "rules", rig.RepoPath(t, cases)},
 	} {
 		if out, err := exec.Command(rig.Tool(t, "promtool"), args...).CombinedOutput(); err != nil {
@@ -105,6 +106,9 @@ func TestMetrics(t *testing.T) {
 		for _, selector := range repoFileMatches(t, "deploy/alerts.yml", `(coredns_\w+)(?:\{(.*?)\})?`) {
 			if strings.HasPrefix(selector[1], prefix+"virtual_") {
 				continue // They need a kernel to write to, so the lab checks them.
+			}
+			if selector[1] == prefix+"peer_node_without_copy" {
+				continue // It needs a dead copy, so the lab checks it.
 			}
 			exported := scrape[selector[1]]
 			if len(exported) == 0 {

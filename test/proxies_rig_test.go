@@ -11,7 +11,7 @@ import (
 
 // The addresses in the files under deploy.
 const (
-	sampleDNS          = "127.0.0.1:1053"
+	sampleDNS          = "127.0.0.1:53"
 	sampleFront        = "127.0.0.1:8080"
 	sampleVariablePass = "127.0.0.1:8081"
 	sampleFixedPort    = ":9000"

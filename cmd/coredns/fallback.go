@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -102,10 +103,10 @@ func restartWith(corefile string) error {
 // fatalListener hears of a plugin that is about to end the process, as loop does.
 type fatalListener func(error)
 
-func (l fatalListener) Fatal(plugin string, v ...any) { l.Fatalf(plugin, "%s", fmt.Sprint(v...)) }
+func (l fatalListener) Fatal(prefix string, v ...any) { l(errors.New(prefix + fmt.Sprint(v...))) }
 
-func (l fatalListener) Fatalf(plugin, format string, v ...any) {
-	l(fmt.Errorf("plugin/%s: %s", plugin, fmt.Sprintf(format, v...)))
+func (l fatalListener) Fatalf(prefix, format string, v ...any) {
+	l.Fatal(prefix, fmt.Sprintf(format, v...))
 }
 
 func (fatalListener) Name() string                    { return "fallback" }

@@ -22,7 +22,7 @@ func (l *Lab) RunDNS(t rig.T, variables ...string) {
 // lab's upstream and image. Each variable is NAME=VALUE.
 func (l *Lab) SubmitDNS(t rig.T, variables ...string) {
 	t.Helper()
-	l.SubmitDNSFrom(t, "deploy/coredns", variables...)
+	l.SubmitDNSFrom(t, "deploy/system", variables...)
 }
 
 // SubmitDNSFrom is SubmitDNS for the files STEM.policy.hcl and STEM.nomad.hcl.

@@ -35,6 +35,20 @@ cp --parents /etc/ssl/certs/ca-certificates.crt $context
 printf 'FROM scratch AS build\nCOPY . /\nFROM scratch%s' "$1" >$context/Dockerfile
 docker build --quiet --tag ` + DNSImage + ` $context`
 
+// This stands in for the public image of that name: Debian's server, with a new database at each start.
+const buildPostgresImage = `
+mkdir -p /var/lib/postgres-image/usr/lib /var/lib/postgres-image/usr/share /var/lib/postgres-image/etc
+cd /var/lib/postgres-image
+cp -a /var/lib/nomad/image/. .
+cp -a "$1/lib/postgresql" usr/lib/
+cp -a "$1/share/postgresql" usr/share/
+export LD_LIBRARY_PATH="$1/lib/$(uname -m)-linux-gnu"
+cp $(ldd usr/lib/postgresql/15/bin/initdb usr/lib/postgresql/15/bin/postgres | awk '/=>/ { print $3 }' | sort -u) lib/*-linux-gnu/
+echo postgres:x:999:999::/tmp:/bin/sh >etc/passwd
+chmod 1777 tmp
+tar -c . | docker import --change 'USER postgres' --change 'ENV PATH=/usr/lib/postgresql/15/bin:/bin PGDATA=/tmp/data' \
+	--change 'CMD initdb --no-sync && exec postgres -h 0.0.0.0 -k /tmp' - postgres:15`
+
 func (l *Lab) startDocker(t rig.T) {
 	t.Helper()
 	for i, node := range l.Nodes {
@@ -69,4 +83,12 @@ func (l *Lab) BuildDNSImage(t rig.T) {
 			node.Run(t, buildDNSImage, lastStage)
 		}
 	})
+}
+
+// BuildPostgresImage makes postgres:15 on the nodes.
+func (l *Lab) BuildPostgresImage(t rig.T) {
+	t.Helper()
+	for _, node := range l.Nodes {
+		node.Run(t, buildPostgresImage, toolDirectory(t, "lab-postgres"))
+	}
 }

@@ -261,3 +261,85 @@ tests:
             exp_annotations:
               summary: "east has foreign names in example.com.: 2"
               description: The metric coredns_nomad_publish_failed_name lists them, and the log says why.
+
+  - name: a node without a copy fires once, however many hubs tell, and an update of the job does not
+    interval: 1m
+    input_series:
+      - series: 'coredns_nomad_peer_node_without_copy{instance="a", node="dead", reason="silent"}'
+        values: 1 1 stale
+      - series: 'coredns_nomad_peer_node_without_copy{instance="a", node="dead", reason="unregistered"}'
+        values: _ _ 1x10
+      - series: 'coredns_nomad_peer_node_without_copy{instance="b", node="dead", reason="unregistered"}'
+        values: _ _ 1x10
+      - series: 'coredns_nomad_peer_node_without_copy{instance="a", node="updated", reason="unregistered"}'
+        values: 1 stale
+    alert_rule_test:
+      - alertname: NomadDNSNodeWithoutDNS
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {node: dead, severity: critical}
+            exp_annotations:
+              summary: "Node dead has no working DNS"
+              description: Its copy is missing, or no hub hears from it. nomad node status with that ID shows the allocation.
+
+  - name: a fallback that stays fires, one that is soon corrected does not
+    interval: 1m
+    input_series:
+      - series: 'coredns_corefile_fallback{instance="a"}'
+        values: 1x10
+      - series: 'coredns_corefile_fallback{instance="corrected"}'
+        values: 1 1 0x8
+    alert_rule_test:
+      - alertname: NomadDNSFallback
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations:
+              summary: "a could not start its Corefile, and serves another"
+              description: The start of its log has the mistake. Correct it and run the job again.
+
+  - name: checks that mostly cannot be read fire, those of one dead node do not
+    interval: 1m
+    input_series:
+      - series: 'coredns_nomad_health_allocations{instance="a", cluster="home"}'
+        values: 10x30
+      - series: 'coredns_nomad_health_unreadable_allocations{instance="a", cluster="home"}'
+        values: 10x30
+      - series: 'coredns_nomad_health_allocations{instance="hub", cluster="home"}'
+        values: 30x30
+      - series: 'coredns_nomad_health_unreadable_allocations{instance="hub", cluster="home"}'
+        values: 10x30
+    alert_rule_test:
+      - alertname: NomadDNSChecksUnreadable
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: a, cluster: home, severity: warning}
+            exp_annotations:
+              summary: "a cannot read the checks of 10 allocations"
+              description: Their instances are served whatever their health. The log says why, often the token or the agent's address.
+
+  - name: the plugin's own count of SERVFAIL fires, and once where prometheus counts it too
+    interval: 1m
+    input_series:
+      - series: 'coredns_nomad_services{instance="both", cluster="home"}'
+        values: 5x30
+      - series: 'coredns_dns_responses_total{instance="both", zone="nomad.", rcode="SERVFAIL"}'
+        values: 0+60x30
+      - series: 'coredns_nomad_responses_total{instance="both", rcode="SERVFAIL"}'
+        values: 0+60x30
+      - series: 'coredns_nomad_responses_total{instance="own", rcode="SERVFAIL"}'
+        values: 0+60x30
+      - series: 'coredns_nomad_responses_total{instance="well", rcode="NXDOMAIN"}'
+        values: 0+60x30
+    alert_rule_test:
+      - alertname: NomadDNSServfail
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: both, zone: nomad., severity: warning}
+            exp_annotations:
+              summary: "both answers 100% of the queries in zone nomad. with SERVFAIL"
+              description: dig shows the reason as an extended error. It is often a namespace that the token cannot read.
+          - exp_labels: {instance: own, zone: nomad., severity: warning}
+            exp_annotations:
+              summary: "own answers 100% of the queries in zone nomad. with SERVFAIL"
+              description: dig shows the reason as an extended error. It is often a namespace that the token cannot read.

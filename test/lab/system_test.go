@@ -1,0 +1,168 @@
+//go:build lab
+
+package lab_test
+
+import (
+	"fmt"
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/miekg/dns"
+
+	"github.com/corednsnomad/coredns-nomad/test/lab"
+	"github.com/corednsnomad/coredns-nomad/test/rig"
+)
+
+const systemJobPage = "docs/system-job.md"
+
+// setUpNodes does what the manual says, which is written for the first node.
+func setUpNodes(t *testing.T, l *lab.Lab) {
+	t.Helper()
+	for i, node := range l.Nodes {
+		forNode := strings.NewReplacer(l.Nodes[0].IP, node.IP, l.Nodes[1].IP, l.Nodes[1-i].IP)
+		node.WriteFile(t, "/etc/resolv.conf", forNode.Replace(block(t, systemJobPage, "txt", "nameserver")))
+	}
+	// The other node keeps the lab's daemon.json, which has no search domain or options to hide those of resolv.conf.
+	first := l.Nodes[0]
+	first.WriteFile(t, "/etc/docker/daemon.json", block(t, systemJobPage, "json", "dns-search"))
+	first.Docker.Stop(t)
+	first.Docker.Start(t)
+	first.WaitForDocker(t)
+}
+
+// lookUpForever prints a line for each look-up of a short name and of an outside one, by glibc.
+const lookUpForever = `trap exit TERM; while :; do for name in db ` + lab.OutsideName + `; do
+	if getent ahostsv4 $name >/dev/null; then echo found; else echo FAILED $name; fi; done; sleep 0.1; done`
+
+// database is the service db on the first node. It passes its check while it has /alloc/index.html.
+func database(l *lab.Lab, namespace string) lab.Job {
+	return lab.Job{
+		ID: "db", Namespace: namespace, Node: l.Nodes[0], Config: `ports = ["http"]`,
+		Script: `echo ` + namespace + ` >/alloc/index.html; httpd -p 80 -h /alloc; ` + lab.Idle,
+		Group: `network {
+			port "http" { to = 80 }
+		}
+		service {
+			provider = "nomad"
+			name     = "db"
+			port     = "http"
+			check {
+				type     = "http"
+				path     = "/index.html"
+				interval = "1s"
+				timeout  = "5s"
+			}
+		}`,
+	}
+}
+
+func TestSystemJobAsTheManualSaysIt(t *testing.T) {
+	t.Parallel()
+	l := lab.Start(t, lab.Options{})
+	first, second := l.Nodes[0], l.Nodes[1]
+	l.Server.Run(t, block(t, systemJobPage, "sh", "acl policy apply"))
+	setUpNodes(t, l)
+
+	const bridge = `network { mode = "bridge" }`
+	clients := []lab.Job{
+		{ID: "host", Driver: "raw_exec", Node: first, Script: lookUpForever},
+		{ID: "docker", Node: first, Script: lookUpForever},
+		{ID: "docker-bridge", Node: second, Script: lookUpForever, Group: bridge},
+		{ID: "exec-bridge", Driver: "exec", Node: second, Script: lookUpForever, Group: bridge},
+	}
+	l.Run(t, database(l, "default"))
+	for _, node := range l.Nodes {
+		node.Await(t, "db.service.nomad", dns.TypeA, first.IP)
+	}
+	l.Run(t, clients...)
+
+	t.Run("no look-up fails while the job goes through every driver", func(t *testing.T) {
+		for _, driver := range []string{"docker", "raw_exec", "exec"} {
+			l.RunDNS(t, "driver="+driver)
+			for _, node := range l.Nodes {
+				if log := l.Log(l.Alloc(t, lab.DNSJob(node)).ID); !strings.Contains(log, "from the state file") {
+					t.Errorf("with %s, %s did not inherit the state:\n%s", driver, node.Name, log)
+				}
+			}
+		}
+		for _, client := range clients {
+			log := l.Log(l.Alloc(t, client).ID)
+			found, failed := strings.Count(log, "found"), strings.Count(log, "FAILED")
+			t.Logf("%s: %d look-ups, %d failed", client.ID, found+failed, failed)
+			if failed > 0 || found < 20 {
+				t.Errorf("%s: %d look-ups succeeded and %d failed", client.ID, found, failed)
+			}
+		}
+	})
+	for _, client := range clients {
+		l.Stop(t, client)
+	}
+
+	t.Run("a group's dns block gives it its own namespace", func(t *testing.T) {
+		shop := database(l, "shop")
+		shop.Node = second
+		app := lab.Job{ID: "app", Namespace: "shop", Node: first, Script: lab.Idle,
+			Group: "network {\nmode = \"bridge\"\n" + block(t, systemJobPage, "hcl", "searches") + "}"}
+		l.Run(t, shop, app)
+		awaitOutput(t, second.IP, func() (string, error) { return l.Exec(t, app, "getent hosts db") })
+	})
+
+	t.Run("systemd-resolved", func(t *testing.T) {
+		first.WriteFile(t, "/etc/systemd/resolved.conf.d/nomad.conf", block(t, systemJobPage, "ini", "[Resolve]"))
+		first.WriteFile(t, "/etc/systemd/resolved.conf.d/lab.conf", "[Resolve]\nFallbackDNS=\nLLMNR=no\nMulticastDNS=no\n")
+		first.Run(t, `id systemd-resolve || useradd --system systemd-resolve; mkdir -p /run/systemd; systemd-id128 new >/etc/machine-id`)
+		first.Start(t, "env", "SYSTEMD_LOG_TARGET=console", "/usr/lib/systemd/systemd-resolved")
+		for name, want := range map[string]string{"db.service.nomad": first.IP, lab.OutsideName: lab.OutsideIP} {
+			awaitOutput(t, want, func() (string, error) { return first.Try(`dig @127.0.0.53 +short "$1"`, name) })
+		}
+	})
+
+	t.Run("nslookup takes the first server's answer", func(t *testing.T) {
+		if out := first.Run(t, "nslookup db.service.nomad"); strings.Contains(out, "recursion not available") {
+			t.Error(out)
+		}
+	})
+
+	t.Run("explains itself to loopback only", func(t *testing.T) {
+		awaitOutput(t, "current", func() (string, error) { return first.Try("dig @127.0.0.1 +short TXT _status.nomad") })
+		if out := l.Gateway.Run(t, `dig "@$1" +short TXT _status.nomad`, first.IP); out != "" {
+			t.Errorf("another machine got %q", out)
+		}
+	})
+
+	t.Run("answers link-local and shared addresses, and refuses public ones", func(t *testing.T) {
+		for source, want := range map[string]string{"169.254.1.1": "NOERROR", "100.64.0.1": "NOERROR", "198.51.100.1": "REFUSED"} {
+			l.Gateway.Run(t, `ip address add "$1/32" dev switch`, source)
+			for _, name := range []string{"db.service.nomad", lab.OutsideName} {
+				if out := l.Gateway.Run(t, `dig -b "$1" "@$2" "$3"`, source, first.IP, name); !strings.Contains(out, "status: "+want) {
+					t.Errorf("%s from %s: want %s, got\n%s", name, source, want, out)
+				}
+			}
+		}
+	})
+
+	t.Run("deploy/haproxy.cfg fits it", func(t *testing.T) {
+		second.WriteFile(t, "/etc/haproxy.cfg", rig.Sample(t, "deploy/haproxy.cfg", "_web._tcp", "_db._tcp"))
+		second.Start(t, "haproxy", "-db", "-f", "/etc/haproxy.cfg")
+		awaitOutput(t, "default", func() (string, error) { return second.Try("busybox wget -qO- http://127.0.0.1:8080/") })
+	})
+
+	t.Run("a flood for a silent upstream does not end nomad.", func(t *testing.T) { floodSilentUpstream(t, l, first) })
+
+	t.Run("Prometheus sees both nodes, and a dead copy from the one that is left", func(t *testing.T) {
+		first.Start(t, "prometheus", "--config.file", rig.RepoPath(t, "deploy/prometheus.yml"),
+			"--storage.tsdb.path", "/var/lib/metrics", "--web.listen-address", net.JoinHostPort(first.IP, "9090"))
+		query := func(expression string) func() (string, error) {
+			return func() (string, error) {
+				return first.Try(`promtool query instant "http://$1:9090" "$2"`, first.IP, expression)
+			}
+		}
+		for _, node := range l.Nodes {
+			awaitOutput(t, "=> 1", query(fmt.Sprintf(`coredns_nomad_cluster_state{instance=%q, state="current"}`, node.IP)))
+		}
+		const alert = `ALERTS{alertname="NomadDNSNodeWithoutDNS"}`
+		l.Server.Run(t, `nomad alloc signal -s SIGSTOP "$1"`, l.Alloc(t, lab.DNSJob(second)).ID)
+		awaitOutput(t, second.NodeID, query(alert))
+	})
+}
