@@ -172,7 +172,7 @@ func (s *Store) write(change func()) {
 	snapshot.indexes, snapshot.nodeIndexes = s.next.clone(), s.next.cloneNodes()
 	s.current.Store(&snapshot)
 	for sub := range s.subscribers {
-		sub.notify(s.changed)
+		sub.notify(s, s.changed)
 	}
 	for _, derived := range s.outdated {
 		derived.retire()

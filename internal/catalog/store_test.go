@@ -164,13 +164,13 @@ func TestSubscriberGetsEachChangedServiceOnce(t *testing.T) {
 	sub := Subscribe(store)
 	store.put(serviceAt("Web", "10.0.0.1"))
 	store.put(serviceAt("web", "10.0.0.2"))
-	if keys := sub.Take(); len(sub.Changed) != 1 || !slices.Equal(keys, []registry.Key{serviceAt("web").Key}) {
+	if _, keys := sub.Take(); len(sub.Changed) != 1 || !slices.Equal(keys, []registry.Key{serviceAt("web").Key}) {
 		t.Errorf("%d signals, keys %v", len(sub.Changed), keys)
 	}
 	<-sub.Changed
 	sub.Close()
 	store.put(serviceAt("after", "10.0.0.1"))
-	if keys := sub.Take(); len(sub.Changed)+len(keys) != 0 {
+	if _, keys := sub.Take(); len(sub.Changed)+len(keys) != 0 {
 		t.Errorf("after Close: %d signals, keys %v", len(sub.Changed), keys)
 	}
 }

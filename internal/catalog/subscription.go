@@ -15,29 +15,31 @@ type Subscription struct {
 	Changed chan struct{}
 	stores  []*Store
 
-	mu   sync.Mutex
-	keys map[registry.Key]struct{}
+	mu        sync.Mutex
+	snapshots []*Snapshot // by store
+	keys      map[registry.Key]struct{}
 }
 
 // Subscribe tells of all snapshots that are published after it returns, until Close.
 func Subscribe(stores ...*Store) *Subscription {
-	sub := &Subscription{Changed: make(chan struct{}, 1), stores: stores, keys: map[registry.Key]struct{}{}}
-	for _, store := range stores {
+	sub := &Subscription{Changed: make(chan struct{}, 1), stores: stores, snapshots: make([]*Snapshot, len(stores)), keys: map[registry.Key]struct{}{}}
+	for i, store := range stores {
 		store.mu.Lock()
 		store.subscribers[sub] = struct{}{}
+		sub.snapshots[i] = store.Snapshot()
 		store.mu.Unlock()
 	}
 	return sub
 }
 
-// Take returns the lower-case keys of the services that have changed since the last
-// call. A snapshot that is read afterwards has all of those changes.
-func (sub *Subscription) Take() []registry.Key {
+// Take returns the latest snapshot of each store, and the lower-case keys of exactly the
+// services that have changed in them since the last call.
+func (sub *Subscription) Take() ([]*Snapshot, []registry.Key) {
 	sub.mu.Lock()
 	defer sub.mu.Unlock()
 	taken := sub.keys
 	sub.keys = map[registry.Key]struct{}{}
-	return slices.Collect(maps.Keys(taken))
+	return slices.Clone(sub.snapshots), slices.Collect(maps.Keys(taken))
 }
 
 // Close ends the subscription.
@@ -49,9 +51,14 @@ func (sub *Subscription) Close() {
 	}
 }
 
-func (sub *Subscription) notify(keys []registry.Key) {
+func (sub *Subscription) notify(store *Store, keys []registry.Key) {
 	sub.mu.Lock()
 	defer sub.mu.Unlock()
+	for i := range sub.stores {
+		if sub.stores[i] == store {
+			sub.snapshots[i] = store.Snapshot()
+		}
+	}
 	for _, key := range keys {
 		sub.keys[key] = struct{}{}
 	}

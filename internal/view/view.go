@@ -57,7 +57,11 @@ func NewLive(stanza *config.Config, stores []*catalog.Store) *Live {
 func (l *Live) Current() *View {
 	v := l.latest.Load()
 	if v == nil || !l.isCurrent(v) {
-		v = l.newView()
+		snapshots := make([]*catalog.Snapshot, len(l.stores))
+		for i, store := range l.stores {
+			snapshots[i] = store.Snapshot()
+		}
+		v = l.newView(snapshots)
 		l.latest.Store(v) // If an older one wins a race, the next caller replaces it.
 	}
 	return v
@@ -72,10 +76,10 @@ func (l *Live) isCurrent(v *View) bool {
 	return v.validUntil.IsZero() || time.Now().Before(v.validUntil)
 }
 
-func (l *Live) newView() *View {
+func (l *Live) newView(snapshots []*catalog.Snapshot) *View {
 	v := &View{Clusters: make([]Cluster, len(l.stores)), config: l.config, virtual: &l.virtual, at: time.Now()}
-	for i, store := range l.stores {
-		v.Clusters[i].Snapshot = store.Snapshot()
+	for i, snapshot := range snapshots {
+		v.Clusters[i].Snapshot = snapshot
 		v.Clusters[i].Freshness = v.clusterFreshness(i)
 		v.validUntil = registry.Earlier(v.validUntil, v.nextTransition(i))
 	}
@@ -84,14 +88,19 @@ func (l *Live) newView() *View {
 
 // Changes yields the current view, and then another after each change, until ctx ends.
 // Changes that come while the loop's body runs are merged. The keys, in lower case, are
-// of the services that changed in any cluster. There are none for the first view, nor
-// if only a status changed, or only time has passed.
+// of the services in any cluster that differ from the view before. There are none if only
+// a status changed, or only time has passed. For the first view, list all instead.
 func (l *Live) Changes(ctx context.Context) iter.Seq2[*View, []registry.Key] {
 	return func(yield func(*View, []registry.Key) bool) {
 		subscription := catalog.Subscribe(l.stores...)
 		defer subscription.Close()
-		var changed []registry.Key
-		for v := l.Current(); yield(v, changed); v = l.Current() {
+		for {
+			l.Current() // Lets go of an old view that no query has replaced.
+			snapshots, changed := subscription.Take()
+			v := l.newView(snapshots)
+			if !yield(v, changed) {
+				return
+			}
 			var outdated <-chan time.Time
 			if !v.validUntil.IsZero() {
 				outdated = time.After(time.Until(v.validUntil))
@@ -102,7 +111,6 @@ func (l *Live) Changes(ctx context.Context) iter.Seq2[*View, []registry.Key] {
 			case <-ctx.Done():
 				return
 			}
-			changed = subscription.Take()
 		}
 	}
 }

@@ -84,3 +84,29 @@ func TestChangesComeFromTheStoreAndFromTime(t *testing.T) {
 		}
 	})
 }
+
+// A reader that saw "loaded" before the services that loaded it would take them for absent.
+func TestChangesNameEveryServiceThatTheirViewHas(t *testing.T) {
+	const services = 3000
+	live, store := newLive(t)
+	named, started := map[registry.Key]bool{}, false
+	for v, changed := range live.Changes(t.Context()) {
+		if !started {
+			started = true
+			go func() {
+				for i := range services {
+					store.Update(registry.Update{Services: []registry.Service{serviceIn(fmt.Sprint("n", i))}}, false)
+				}
+			}()
+		}
+		for _, key := range changed {
+			named[key] = true
+		}
+		if has := v.Home().Counts.Services; has != len(named) {
+			t.Fatalf("the view has %d services, and %d were named", has, len(named))
+		}
+		if len(named) == services {
+			return
+		}
+	}
+}
