@@ -2,9 +2,11 @@ package nomad
 
 import (
 	"context"
+	"net/netip"
 	"sync"
 	"time"
 
+	"github.com/corednsnomad/coredns-nomad/internal/bridges"
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
@@ -95,7 +97,9 @@ func startCluster(settings clusterSettings, from seed) (*cluster, error) {
 		c.start(func(ctx context.Context) { source.Run(ctx, c.publish) })
 	}
 	c.start(c.hostnames.Run)
-	c.start(c.watchBridges)
+	if settings.localNode.ID != "" {
+		c.start(c.followBridges)
+	}
 	if c.health != nil {
 		c.start(c.health.run)
 	}
@@ -135,6 +139,16 @@ func newCluster(settings clusterSettings, client *nomadapi.Client) (*cluster, er
 	return c, nil
 }
 
+func (c *cluster) setBridges(subnets []netip.Prefix) {
+	c.store.SetBridges(catalog.Bridges{Node: c.settings.localNode.ID, Subnets: subnets})
+}
+
+func (c *cluster) followBridges(ctx context.Context) {
+	bridges.Follow(ctx, c.setBridges, func(err error) {
+		clusterLog(c.settings.Name).Warningf("Cannot follow this node's container bridges, so other nodes' bridge addresses may be served: %v", err)
+	})
+}
+
 // savedDataDelay is how long a silent Nomad may keep the state file's data from clients.
 const savedDataDelay = time.Second
 
@@ -150,7 +164,10 @@ func (c *cluster) restore(from seed) registry.Dump {
 			c.health.Inherit(old.health.Monitor)
 		}
 	}
-	c.readBridges()
+	if c.settings.localNode.ID != "" {
+		subnets, _ := bridges.Subnets() // followBridges reports an error.
+		c.setBridges(subnets)
+	}
 	// Start-up waits for our own sync, lest a name that the predecessor learns meanwhile vanish.
 	wasSynced := dump.Status.Synced
 	dump.Status.Synced = false

@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/mdlayher/netlink"
 )
@@ -47,9 +48,26 @@ func Subnets() ([]netip.Prefix, error) {
 	return subnets, nil
 }
 
-// Watch calls set with the Subnets now and whenever they may have changed, until
-// ctx ends. Nomad makes its bridge only when the first allocation needs it.
-func Watch(ctx context.Context, set func([]netip.Prefix)) error {
+// Follow calls set with the Subnets now and whenever they may have changed, until ctx
+// ends. It tries again each minute after an error, and reports the first.
+func Follow(ctx context.Context, set func([]netip.Prefix), report func(error)) {
+	for first := true; ctx.Err() == nil; first = false {
+		err := watch(ctx, set)
+		if err == nil {
+			return
+		}
+		if first {
+			report(err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(time.Minute):
+		}
+	}
+}
+
+// watch listens to the kernel, since Nomad makes its bridge only when the first allocation needs it.
+func watch(ctx context.Context, set func([]netip.Prefix)) error {
 	if runtime.GOOS != "linux" {
 		return nil // No other system has these bridges.
 	}
