@@ -55,7 +55,7 @@ func (b *bench) compare() {
 	}
 	services := newServices("svc", b.services, instancesEach)
 	// Each removal needs a service of its own.
-	const registries = 4
+	const registries = 5
 	probes := newServices("probe", registries*b.trials, 2)
 	nomad := rig.StartNomad(b, rig.NomadOptions{HCL: compareNomadConfig})
 	nomad.Run(b, job("bench", slices.Concat(services, probes)))
@@ -71,12 +71,12 @@ func (b *bench) compare() {
 	cached.caches = true
 	consul := &contestant{name: "Consul 1.7.3", workload: workload{consulForm, services}, server: agent.server, remover: agent.remover}
 	ceiling := &contestant{name: "Ceiling (fixed answer)", workload: ceilingWorkload(w), server: b.buildCeiling(ours.server, w.name(services[0])).start(b)}
-
+	shipped := &contestant{name: "The shipped job", workload: w, server: b.startSystemJob(nomad, w), remover: b.nomadRemover(nomad)}
 	nsd := &contestant{name: "NSD (a zone file)", workload: w, server: b.startNSD(w)}
 
-	all := []*contestant{ours, nsd, ceiling, cached, consul, stock}
+	all := []*contestant{shipped, ours, nsd, ceiling, cached, consul, stock}
 	interleave(b.rounds, all, func(c *contestant) { b.contest(c, nomad) })
-	for i, c := range [registries]*contestant{ours, stock, cached, consul} {
+	for i, c := range [registries]*contestant{shipped, ours, stock, cached, consul} {
 		c.change = b.timeChanges(c, probes[i*b.trials:][:b.trials])
 	}
 
