@@ -106,9 +106,13 @@ job "coredns" {
   node_pool   = "all"
   priority    = 90 # Above the jobs that depend on it, so that they never preempt it.
 
+  # A node that is not ready holds the deployment, and does not fail it: Nomad 1.11
+  # makes no further deployment of a system job after one has failed.
   update {
-    max_parallel     = 1
-    min_healthy_time = "2s"
+    max_parallel      = 1
+    min_healthy_time  = "2s"
+    healthy_deadline  = "8760h"
+    progress_deadline = "8761h"
   }
 
   group "coredns" {

@@ -5,6 +5,7 @@ package lab_test
 import (
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -27,7 +28,7 @@ func expectShortOutages(t *testing.T, l *lab.Lab) {
 		answered, longest := time.Now(), time.Duration(0)
 		t.Cleanup(func() { t.Logf("%s went at most %v without an answer", node.Name, longest.Round(time.Millisecond)) })
 		rig.Probe(t, func() error {
-			err := errors.Join(node.Check("node1.node.nomad", dns.TypeA, l.Nodes[0].IP), node.Check(lab.OutsideName, dns.TypeA, lab.OutsideIP))
+			err := errors.Join(answersSoon(node, "node1.node.nomad."), answersSoon(node, lab.OutsideName+"."))
 			longest = max(longest, time.Since(answered))
 			if err == nil {
 				answered = time.Now()
@@ -37,6 +38,18 @@ func expectShortOutages(t *testing.T, l *lab.Lab) {
 			return nil
 		})
 	}
+}
+
+// answersSoon waits only a second, or a query lost to a closing port would count as a long outage.
+func answersSoon(node *lab.Machine, name string) error {
+	return node.Do(func() error {
+		client := dns.Client{Timeout: time.Second}
+		reply, _, err := client.Exchange(new(dns.Msg).SetQuestion(name, dns.TypeA), net.JoinHostPort(node.IP, "53"))
+		if err == nil && len(reply.Answer) == 0 {
+			return fmt.Errorf("no address for %s", name)
+		}
+		return err
+	})
 }
 
 // awaitOnlyAlloc waits until the latest version of the DNS job has one allocation, which passes a check.

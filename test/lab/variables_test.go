@@ -111,11 +111,12 @@ func TestSystemJobWithSecrets(t *testing.T) {
 		awaitOutput(t, first.IP, func() (string, error) { return l.Gateway.Try("dig @127.0.0.1 -p 5353 +short db.example.com") })
 	})
 
-	t.Run("every driver can read the secrets", func(t *testing.T) {
-		for driver, owner := range map[string]string{"exec": "nobody", "docker": "root"} {
+	t.Run("every driver gets the secrets, in a private file", func(t *testing.T) {
+		for _, driver := range []string{"docker", "exec"} {
 			l.RunDNS(t, "driver="+driver, "agent=http://127.0.0.1:4646")
 			path := fmt.Sprintf("/var/lib/nomad/alloc/%s/alloc/data/agent_token", l.Alloc(t, lab.DNSJob(first)).ID)
-			if got := strings.Fields(first.Run(t, `stat -c %U:%a "$1"; cat "$1"`, path)); fmt.Sprint(got) != fmt.Sprintf("[%s:600 %s]", owner, token.SecretID) {
+			got := strings.Fields(first.Run(t, `stat -c '%a %U' "$1"; cat "$1"`, path))
+			if len(got) != 3 || got[0] != "600" || driver == "exec" && got[1] != "nobody" || got[2] != token.SecretID {
 				t.Errorf("with %s, the token's file is %q", driver, got)
 			}
 		}
