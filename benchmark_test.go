@@ -72,6 +72,27 @@ func BenchmarkServeDNS(b *testing.B) {
 	}
 }
 
+// BenchmarkMergedNamespaces asks for a service that two namespaces have, among more and more that do not.
+func BenchmarkMergedNamespaces(b *testing.B) {
+	for _, namespaces := range []int{10, 10_000} {
+		h, w := newHarness(b, "nomad", "consul_zone consul *"), &discard{}
+		all := []registry.Service{service("web", at("10.0.0.1", 80)), service("shop/web", at("10.0.0.2", 80))}
+		for i := range namespaces {
+			all = append(all, service(fmt.Sprintf("tenant-%d/svc-%[1]d", i), at(ipv4(i+3), 80)))
+		}
+		h.put(0, all...)
+		for _, name := range []string{"web", "svc-7", "nope"} {
+			b.Run(fmt.Sprintf("%s/among_%d", name, namespaces), func(b *testing.B) {
+				query := question(name+".service.consul", dns.TypeA, 0)
+				b.ReportAllocs()
+				for b.Loop() {
+					_, _ = h.ServeDNS(context.Background(), w, query)
+				}
+			})
+		}
+	}
+}
+
 // withFrames calls serve below so many frames of 256 bytes.
 //
 //go:noinline

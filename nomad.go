@@ -45,7 +45,7 @@ func (*handler) Name() string { return pluginName }
 // about 2 KiB of frames it is copied again, which costs more than the look-up. That is
 // why large values go by pointer from here down. BenchmarkServeDNSOnNewStack shows it.
 func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
-	if len(h.Allow) > 0 && !h.Allow.Contains(reply.Client(w)) {
+	if len(h.Allow) > 0 && !comesFrom(w, h.Allow) {
 		return h.refuseClient(ctx, w, r)
 	}
 	question := &r.Question[0]
@@ -62,7 +62,7 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 
 	q := query{w: w, request: r, zone: zone, name: name, view: h.live.Current()}
 	q.view.Find(&q.result, zone, name, question.Qtype == dns.TypeA || question.Qtype == dns.TypeAAAA || question.Qtype == dns.TypeANY)
-	if q.result.Name.IsExplanation() && !h.ExplainTo.Contains(reply.Client(w)) {
+	if q.result.Name.IsExplanation() && !comesFrom(w, h.ExplainTo) {
 		q.view.HideExplanation(&q.result, zone, name)
 	}
 	if q.result.Presence == view.Absent && h.next != nil && h.Fall.Through(name) {
@@ -75,6 +75,13 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	h.queries.Count(ctx, q.view.KnownNamespace(&q.result), b.Msg)
 	// Any other code would make the server write a second reply.
 	return dns.RcodeSuccess, w.WriteMsg(b.Msg)
+}
+
+// comesFrom is not inlined, to keep its addresses out of the frame of ServeDNS.
+//
+//go:noinline
+func comesFrom(w dns.ResponseWriter, networks config.Networks) bool {
+	return networks.Contains(reply.Client(w))
 }
 
 var clientNotAllowed = &view.Reason{Cause: view.Refused, Text: "the client is not in an allowed network"}

@@ -270,15 +270,18 @@ func TestClientsCannotInventMetricLabels(t *testing.T) {
 }
 
 func FuzzServeDNS(f *testing.F) {
-	h := newHarness(f, "nomad service.stock 10.0.0.0/8 2001:db8::/32", "explain", "consul_zone consul", "cluster eu {\n}",
+	h := newHarness(f, "nomad service.stock service.shop.nomad 10.0.0.0/8 2001:db8::/32", "explain", "consul_zone consul *",
+		"node_names", "srv_targets parent", "virtual", "local_node "+someAlloc, "cluster eu {\n}",
 		"locality near node=n1 dc1:2,eu:1 {service}.{namespace}.example.org.")
 	h.put(0, service("web", many(40, ipv4, "a.b")...), service("self", at("self.service.nomad", 1), at("\\\"\x00é", 1)))
 	h.put(1, service("web", many(40, ipv6)...))
+	h.putNodes(0, registry.Node{ID: "n1", Name: "a.b", Datacenter: "dc1", Address: "10.0.0.1"})
 	long := strings.Repeat(strings.Repeat("a", 59)+".", 4)
 	for _, name := range []string{
 		"web.service.default.near.nomad", "x.service.y.near.nomad", `\000\..\255.nomad`, long + "a.b.c.d.nomad", "_why.self.service.nomad",
 		"_why._why.web.service.default.*.nomad", "_why.nomad", "_status.nomad", "_._.consul", "_web._tcp.shop.job.default.nomad",
 		"aaaaaaaa.alloc.default.*.nomad", "1.0.0.10.in-addr.arpa", "10-0-0-1-20001.addr.service.stock", "ns.addr.consul", "nomad",
+		"_why.a.b.node.nomad", "_why.web.virtual.consul", "_web._tcp.default.ns.eu.peer.consul", "0a000001.addr.dc1.consul", "addr.service.shop.nomad",
 	} {
 		for _, qtype := range []uint16{dns.TypeA, dns.TypeSRV, dns.TypeTXT, dns.TypeANY} {
 			packed, err := question(name, qtype, 600).Pack()

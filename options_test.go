@@ -129,6 +129,14 @@ func TestVirtualNames(t *testing.T) {
 	}
 }
 
+func TestWhyDoesNotGuessWhatOthersAnswer(t *testing.T) {
+	h := newHarness(t, "nomad", "explain", "consul_zone consul", "fallthrough consul")
+	h.put(0, service("moved", at("old.service.consul", 80)))
+	if text := summary(h.ask("_why.moved.service.nomad", dns.TypeTXT)); !strings.Contains(text, "answered elsewhere: old.service.consul.") {
+		t.Error(text)
+	}
+}
+
 func TestWhyPointsOutNearMisses(t *testing.T) {
 	h := newHarness(t, "nomad", "explain")
 	h.put(0, service("shop/cart", at("10.0.0.1", 80)), service("db", at("10.0.0.2", 80, "primary")))

@@ -33,6 +33,8 @@ func (v *View) Why(zone *names.Zone, subject string) []string {
 	v.Find(&result, zone, subject, true)
 	outcome := "result=" + [...]string{Present: "NOERROR", Absent: "NXDOMAIN", Unknown: "SERVFAIL"}[result.Presence]
 	switch {
+	case result.Delegated && result.Presence == Unknown:
+		outcome, result.Reason = "result depends on names that are answered elsewhere: "+PlainText(strings.Join(v.DelegatedAliases(result.Set), " "), 500), nil
 	case result.CNAME != "":
 		outcome += " cname=" + result.CNAME
 	case result.Presence == Present && result.Name.Kind == names.Nothing:
