@@ -194,3 +194,44 @@ func awaitSameIndex(t *testing.T, g *peerGroup, copies []*peerCopy) {
 		awaitExplanation(t, c.CoreDNS, "_status.nomad", nil, fmt.Sprintf(" index=%d ", meta.LastIndex))
 	}
 }
+
+func TestPeersShareEveryCluster(t *testing.T) {
+	t.Parallel()
+	nomad, east := rig.StartNomad(t, rig.NomadOptions{}), rig.StartNomad(t, rig.NomadOptions{Region: "east"})
+	east.Run(t, webAt("10.2.0.1"))
+	g := startPeerGroup(t, nomad, 4, "cluster east {\n address "+east.URL()+"\n}")
+	_, followers := g.awaitHubs(t, rig.Patience, g.copies)
+	follower := followers[0]
+	follower.Await(t, webIn("east"), dns.TypeA, "10.2.0.1")
+	before := follower.nomadRequests(t, "cluster=east", "result=ok")
+	east.Run(t, webAt("10.2.0.2"))
+	follower.Await(t, webIn("east"), dns.TypeA, "10.2.0.2")
+	if requests := follower.nomadRequests(t, "cluster=east", "result=ok") - before; requests > 0 {
+		t.Errorf("the follower made %v requests to the other cluster", requests)
+	}
+
+	east.Kill(t)
+	awaitClusterState(t, follower.CoreDNS, "east", "stale")
+	expectStaleAnswer(t, follower.CoreDNS, webIn("east"), "10.2.0.2")
+	g.expectChangeReaches(t, g.copies)
+	awaitClusterState(t, follower.CoreDNS, "home", "current")
+}
+
+func TestPeersInTwoServerBlocks(t *testing.T) {
+	t.Parallel()
+	second := func(zone string) string {
+		return fmt.Sprintf("%s:%d {\nbind 127.0.0.1\nnomad {\naddress {{.Nomad}}\npeers dns {\nlisten {{.Listen}}\n%s\n}\n}\n}\n", zone, rig.Port(t), keyFileLine)
+	}
+	c := newPeerGroup(t, rig.StartNomad(t, rig.NomadOptions{}), 1, peersCorefile(keyFileLine)+second("other")).copies[0]
+	rig.WriteFile(t, c.Dir, "keys", peerSecret)
+	if log := c.StartAndFail(t); !strings.Contains(log, "another block listens for peers at "+c.listen.String()) {
+		t.Errorf("got the log:\n%s", log)
+	}
+
+	c.SetCorefile(t, peersCorefile(keyFileLine)+second("nomad"))
+	c.Start(t)
+	c.Await(t, steadyName, dns.TypeA, steadyAddress)
+	if sockets := peerSockets(t, c); len(sockets) != 1 {
+		t.Errorf("two blocks with equal settings have the sockets %v, want one listener", sockets)
+	}
+}

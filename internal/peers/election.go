@@ -11,6 +11,8 @@ import (
 const (
 	// standbys is how many copies after the hubs stand ready to replace one that is cut off from Nomad.
 	standbys = 8
+	// unrankedSpread is over how many places the copies spread that do not know their rank.
+	unrankedSpread = 200
 	// recoveryTime is longer than the watch's longest back-off. A hub that still fails so long
 	// after Nomad answered another copy has a trouble of its own.
 	recoveryTime = 5 * time.Second
@@ -22,7 +24,9 @@ const (
 	// It then stays down for restDelay.
 	troubleDelay = 8 * time.Second
 	restDelay    = 30 * time.Second
-	// maxEmptyDelay bounds the wait of a copy that has no data to answer from meanwhile.
+	// rankGap lets at most 50 copies a second turn to Nomad.
+	rankGap = 20 * time.Millisecond
+	// maxEmptyDelay bounds the rest of the wait, for a copy that has no data to answer from meanwhile.
 	maxEmptyDelay = 3 * time.Second
 )
 
@@ -47,6 +51,9 @@ func (d *directory) position(hubs []*wire.Hub) position {
 	if !isRegistered {
 		// Nobody would find it, so it watches Nomad only for want of any hub.
 		p.rank, p.needed = p.copies+p.hubs, 1
+		if p.copies >= sampleSize {
+			p.rank += int(hash(d.self) % unrankedSpread) // It may be one of many that the sample left out.
+		}
 	}
 	for _, h := range hubs {
 		if h.GetAddress() == d.self {
@@ -69,11 +76,13 @@ func (d *directory) position(hubs []*wire.Hub) position {
 }
 
 // delay is how long the copy leaves a vacancy to those above it. The logarithm gives each of the next
-// few time to be seen as a hub. The linear term lets at most 50 copies a second turn to Nomad.
+// few time to be seen as a hub.
 func (p position) delay() time.Duration {
-	place := float64(max(p.rank-p.hubs+1, 0))
-	return time.Duration((1.5*math.Log2(1+place) + 0.02*place) * float64(time.Second))
+	return time.Duration(1.5*math.Log2(1+float64(p.place()))*float64(time.Second)) + time.Duration(p.place())*rankGap
 }
+
+// place is 0 for a copy that should be a hub, and counts on from there.
+func (p position) place() int { return max(p.rank-p.hubs+1, 0) }
 
 // election decides when the copy starts and stops watching Nomad. It belongs to Run.
 type election struct {
@@ -87,7 +96,7 @@ type election struct {
 func (e *election) shouldWatch(p position, hasData bool, reachesNomad func() bool) bool {
 	delay := p.delay()
 	if !hasData && p.above == 0 {
-		delay = min(delay, maxEmptyDelay)
+		delay = min(delay, maxEmptyDelay+time.Duration(p.place())*rankGap)
 	}
 	if !e.vacancy.held(p.workingAbove < p.needed, time.Duration(e.stretch*float64(delay))) {
 		e.reachable = stopwatch{}

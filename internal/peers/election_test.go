@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
@@ -107,24 +108,27 @@ func TestEachSideOfAPartitionHasHubsUntilItHeals(t *testing.T) {
 	})
 }
 
-func TestCopiesThatReachNoPeerTurnToNomadOneByOne(t *testing.T) {
+func TestCopiesThatReachNoPeerWatchNomadUntilTheyDo(t *testing.T) {
 	running(t, 24, func(w *world) {
 		for i, h := range w.hosts {
 			w.network.move(h.ip, i)
 		}
-		for last, second := 3, 0; second < 30; second++ {
-			time.Sleep(time.Second)
-			started := w.watchesStarted()
-			if started-last > 14 {
-				w.t.Errorf("%d of 24 copies turned to Nomad in one second", started-last)
-			}
-			last = started
-		}
+		time.Sleep(30 * time.Second)
 		w.set("web", 3)
 		w.within(time.Second, w.areCurrent(w.hosts))
 		if covering := w.covering("a node without a copy"); len(covering) > 3 {
 			w.t.Errorf("%v poll other nodes, want only the first 3", covering)
 		}
+
+		w.network.heal()
+		w.within(20*time.Second, func() error {
+			for _, h := range w.hosts {
+				if status := h.group.Status(); status.Hubs > 1+3+standbys+randomPeers+3 {
+					w.t.Fatalf("%s has linked to nearly all: %v", h, status)
+				}
+			}
+			return w.isSettled()
+		})
 	})
 }
 
@@ -186,6 +190,29 @@ func TestCopiesThatTheirOwnSelectionLeavesOut(t *testing.T) {
 			w.t.Errorf("a follower has %v, want only api", services)
 		}
 	})
+}
+
+func TestCopiesTurnToNomadInTheOrderOfTheirRank(t *testing.T) {
+	for _, hasData := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			elections := make([]election, 1000)
+			for i := range elections {
+				elections[i].stretch = 1
+			}
+			for second := range 20 {
+				watching := 0
+				for rank := range elections {
+					if elections[rank].shouldWatch(position{rank: rank, hubs: 3, needed: 3}, hasData, nil) {
+						watching = rank + 1
+					}
+				}
+				if watching < 3+second/2 || watching > 3+50*max(second-3, 0)+second {
+					t.Errorf("after %d s without a hub, %d of 1,000 copies watch Nomad; they have data: %t", second, watching, hasData)
+				}
+				time.Sleep(time.Second)
+			}
+		})
+	}
 }
 
 func TestTheNumberOfHubs(t *testing.T) {

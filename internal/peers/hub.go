@@ -20,6 +20,8 @@ const (
 	maxSnapshots = 16
 	// unrecordedGap is how often a hub samples the copies, if its record set leaves them out.
 	unrecordedGap = 10 * time.Second
+	// secretsPeriod is how often a hub reads key_variable. Its followers learn of a change from it.
+	secretsPeriod = 15 * time.Second
 )
 
 // hub is a copy for as long as it watches Nomad, whether or not anybody follows it.
@@ -30,8 +32,8 @@ type hub struct {
 	began     time.Time
 	backlog   *backlog
 	snapshots chan struct{}
-	// synced is set once this hub's own watch has read all of the home cluster.
-	synced atomic.Bool
+	// state is a wire.Hub_State. It goes by this hub's own watch, and not by the status that it started from.
+	state atomic.Int32
 	// wake makes it act before the next tick.
 	wake chan struct{}
 
@@ -85,12 +87,23 @@ func (h *hub) watch(ctx context.Context, c *cluster) {
 	wasSynced := seed.Status.Synced
 	seed.Status.Synced, seed.Status.Problem = false, ""
 	c.Watch(seed).Run(ctx, func(update registry.Update) {
-		if c == h.home() && update.Status.Synced {
-			h.synced.Store(true)
+		if c == h.home() {
+			h.state.Store(int32(stateOf(update.Status)))
 		}
 		update.Status.Synced = update.Status.Synced || wasSynced
 		c.publish(update, func() { h.announce(c, update) })
 	})
+}
+
+func stateOf(status registry.Status) wire.Hub_State {
+	switch {
+	case status.Problem != "":
+		return wire.Hub_TROUBLED
+	case status.Synced && isCurrent(status):
+		return wire.Hub_CURRENT
+	default:
+		return wire.Hub_LOADING
+	}
 }
 
 // announce is called with the cluster's lock held, before the update is applied.
@@ -135,22 +148,13 @@ func (h *hub) supervise(ctx context.Context, loops *sync.WaitGroup) {
 	}
 }
 
-// secretsPeriod is how often a hub reads key_variable. Its followers learn of a change from it.
-const secretsPeriod = 15 * time.Second
-
 // describeSelf says how well this hub follows Nomad.
 func (h *hub) describeSelf() *wire.Hub {
-	self := &wire.Hub{Address: h.self.GetAddress()}
+	self := &wire.Hub{Address: h.self.GetAddress(), State: wire.Hub_State(h.state.Load())}
 	for _, c := range h.clusters {
 		if !isCurrent(c.status()) {
 			self.StaleClusters++
 		}
-	}
-	switch home := h.home().status(); {
-	case home.Problem != "" && home.Problem != noHubProblem:
-		self.State = wire.Hub_TROUBLED
-	case h.synced.Load() && isCurrent(home):
-		self.State = wire.Hub_CURRENT
 	}
 	return self
 }

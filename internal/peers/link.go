@@ -160,7 +160,7 @@ func (l *link) run(ctx context.Context) error {
 	defer conn.close()
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	silence := time.AfterFunc(connectLimit, func() { cancel(errSilent) })
+	silence := time.AfterFunc(silenceLimit, func() { cancel(errSilent) })
 	defer silence.Stop()
 
 	feed, err := wire.Follow(ctx, conn.ClientConn)

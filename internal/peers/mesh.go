@@ -2,7 +2,6 @@ package peers
 
 import (
 	"context"
-	"maps"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
@@ -35,10 +34,11 @@ func (m *mesh) want(hubs []*wire.Hub) {
 	}
 }
 
-// addressesToLink returns whom to call now. While too few hubs outrank this one, that includes
-// the copies that outrank it: this is how the two sides of a partition find each other again.
+// addressesToLink returns whom to call now: the other hubs, and the copies that outrank this
+// one, which is how the two sides of a partition find each other again.
 func (h *hub) addressesToLink(place position) []string {
-	if h.secrets.IDs() == "" {
+	// After a fault every copy may be a hub, and they must not all link to each other.
+	if h.secrets.IDs() == "" || place.workingAbove >= place.needed {
 		return nil
 	}
 	ranking, _ := h.directory.rankings()
@@ -47,22 +47,48 @@ func (h *hub) addressesToLink(place position) []string {
 	m := &h.mesh
 	if time.Since(m.searchedAt) >= linkGap {
 		m.searchedAt = time.Now()
-		for roster := range maps.Values(m.rosters) {
+		for s := range h.sessions {
+			if s.audience == otherHubs && s.peer.GetAddress() != "" {
+				m.named[s.peer.GetAddress()] = true
+			}
+		}
+		for _, roster := range m.rosters {
 			m.want(roster)
 		}
-		if place.currentAbove < place.needed {
-			for _, above := range pick(ranking.members[:min(place.rank, len(ranking.members))], place.hubs) {
+		for _, above := range pick(ranking.members[:min(place.rank, len(ranking.members))], place.hubs) {
+			if !m.busy[above.address] {
 				m.named[above.address] = true
 			}
 		}
 	}
-	var addresses []string
-	for address := range m.named {
-		if !m.busy[address] && address != h.self.GetAddress() {
-			m.busy[address] = true
-			addresses = append(addresses, address)
-			delete(m.named, address)
+	return m.takeNamed(h.self.GetAddress(), place.hubs+standbys, func(address string) bool {
+		rank, isRanked := ranking.ranks[address]
+		return isRanked && rank < place.rank
+	})
+}
+
+// takeNamed returns the named addresses to call, and marks them as busy. Of those that
+// do not outrank this hub, at most maxBelow are busy at a time.
+func (m *mesh) takeNamed(self string, maxBelow int, outranks func(address string) bool) (addresses []string) {
+	below := 0
+	for address := range m.busy {
+		if !outranks(address) {
+			below++
 		}
+	}
+	for address := range m.named {
+		if m.busy[address] {
+			continue
+		}
+		delete(m.named, address)
+		if address == self || !outranks(address) && below >= maxBelow {
+			continue
+		}
+		if !outranks(address) {
+			below++
+		}
+		m.busy[address] = true
+		addresses = append(addresses, address)
 	}
 	return addresses
 }

@@ -4,8 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"testing"
 	"time"
+
+	"github.com/corednsnomad/coredns-nomad/internal/nomadtest"
 )
 
 func TestWithTheServersDownFollowersAreAsStaleAsTheirHubs(t *testing.T) {
@@ -158,5 +161,26 @@ func TestANodesOwnReportCountsForMoreThanAHubs(t *testing.T) {
 		}
 		last.kill()
 		w.within(2*time.Second, w.allKnow(last.node, "failing"))
+	})
+}
+
+func TestAStandbyThatIsSlowToLoadStaysAHub(t *testing.T) {
+	running(t, 5, func(w *world) {
+		standby := w.hosts[3]
+		standby.agent.Intercept(func(r *http.Request) http.Handler {
+			if nomadtest.Endpoint(r) == "list" && !r.URL.Query().Has("index") {
+				time.Sleep(3 * time.Second)
+			}
+			return nil
+		})
+		for _, h := range w.hosts[:3] {
+			h.agent.SetDown(true)
+		}
+		w.hosts[4].agent.SetDown(true)
+		w.set("web", 3)
+		w.within(30*time.Second, w.areCurrent(w.hosts))
+		if started := w.watchesStarted(); started != 4 {
+			w.t.Errorf("%d watches were started, want 4", started)
+		}
 	})
 }

@@ -100,7 +100,7 @@ func (h *hub) takeReport(report *wire.Report, from *wire.Copy) error {
 func (h *hub) consider(key reportKey, next *heldReport) {
 	held := h.reports[key]
 	if held != nil {
-		isSameAuthor := string(held.report.GetBy()) == string(next.report.GetBy())
+		isSameAuthor := len(held.report.GetBy()) > 0 && string(held.report.GetBy()) == string(next.report.GetBy())
 		overtaken := time.Duration(held.report.GetMade() - next.report.GetMade())
 		if isSameAuthor && overtaken > 0 && overtaken < reorderLimit {
 			return

@@ -19,7 +19,7 @@ import (
 const (
 	maxSessions = 20000
 	// maxBehind and maxLag are how far a follower may fall behind. All followers share the bytes.
-	maxBehind = 32 << 20
+	maxBehind = 16 << 20
 	maxLag    = 15 * time.Second
 	// upstreamRate and upstreamBurst limit the bytes from one peer. No message counts for less than minMessageCost.
 	upstreamRate   = 1 << 20

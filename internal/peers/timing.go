@@ -11,7 +11,7 @@ const (
 	// pingPeriod and silenceLimit notice a frozen peer, after three pings.
 	pingPeriod   = 2 * time.Second
 	silenceLimit = 6 * time.Second
-	// connectLimit is for connecting, the handshake and the first reply.
+	// connectLimit is for connecting with the handshake, and for a whole call of Describe.
 	connectLimit = 3 * time.Second
 )
 

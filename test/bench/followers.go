@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"regexp"
 	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/peers"
 	"github.com/corednsnomad/coredns-nomad/internal/peers/secret"
@@ -43,6 +46,7 @@ func (b *bench) startRealCopy(nomad taskAPI, options ...string) realCopy {
 func (b *bench) followers() {
 	b.scoped((*bench).timeFollower)
 	b.scoped((*bench).timeCrowd)
+	b.scoped((*bench).weighFollower)
 }
 
 // timeFollower compares three real copies: one that stands alone, a hub, and its follower.
@@ -220,4 +224,41 @@ func (b *bench) residentMemory(pid int) float64 {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	rig.Must(b, err)
 	return 1024 * number(string(residentLine.FindSubmatch(status)[1]))
+}
+
+// weighFollower compares the memory of three copies with the large record set, in the job's settings.
+// The follower has then read a second snapshot, of the data that it already held.
+func (b *bench) weighFollower() {
+	services := newServices("svc", b.services*scaleFactor, scaleInstances)
+	cluster, url := b.startFakeNomad(services)
+	first := rig.Ports(b, 2)
+	cluster.Set(peersService.Namespace, peersService.Service, registry.Registration{Address: "127.0.0.1", Port: first})
+	keys := rig.WriteFile(b, rig.Dir(b), "keys", benchSecret)
+	start := func(options ...string) inspectedServer {
+		profiler := rig.Loopback(rig.Port(b))
+		settings := coreDNS{block: []string{"pprof " + profiler, nomadStanza(url, options...)}, env: []string{"GOGC=400", "GOMEMLIMIT=200MiB"}}
+		return inspectedServer{settings.start(b), profiler}
+	}
+	peer := func(port int) inspectedServer {
+		return start(fmt.Sprintf("peers %s {\nlisten %s\nkey_file %s\n}", peersService.Service, rig.Loopback(port), keys))
+	}
+	alone, hub := start(), peer(first)
+	follower := peer(first + 1)
+
+	// A secret that is replaced outright ends the connection.
+	follower.ClearLog()
+	rig.WriteFile(b, filepath.Dir(keys), "keys", benchSecret+"-2")
+	follower.WaitForLog(b, "Following the hub")
+	cluster.Set("default", "last", registry.Registration{Address: "192.0.2.1", Port: 80})
+	rig.DNSAt(follower.address).Await(b, "last.service.nomad", dns.TypeA, "192.0.2.1")
+
+	copies := []inspectedServer{alone, hub, follower}
+	var peak, live []series
+	for _, c := range copies {
+		peak, live = append(peak, series{b.peakMemory(c.PID())}), append(live, series{c.liveHeap(b) / (1 << 20)})
+	}
+	b.table(fmt.Sprintf("Memory with %s registrations, from a fake Nomad", figure(float64(len(services)*scaleInstances))),
+		[]string{"Figure", "Target", "Standing alone", "Hub", "Follower"},
+		[]string{"Live heap, MiB", "", live[0].String(), live[1].String(), live[2].String()},
+		atMost(256).row("Peak memory, MiB", peak...))
 }
