@@ -162,3 +162,30 @@ groups:
         annotations:
           summary: "{{ $labels.owner }} has {{ $labels.state }} names in {{ $labels.zone }}: {{ $value }}"
           description: The metric coredns_nomad_publish_failed_name lists them, and the log says why.
+
+      - alert: NomadDNSPeerWithoutHub
+        expr: sum without (role) (coredns_nomad_peer_role{role=~"alone|searching"}) > 0 and coredns_nomad_peer_copies > 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} is in touch with none of its peers"
+          description: It watches Nomad itself, and gets no verdicts from other nodes. Check the secret, and that the peers' ports are open.
+
+      - alert: NomadDNSPeerLagging
+        expr: coredns_nomad_peer_lag_seconds * ignoring (hub) group_left (hub) coredns_nomad_peer_hub_info > 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} is {{ $value | humanizeDuration }} behind its hub at {{ $labels.hub }}"
+          description: Changes show that late. Check the CPU of both, and the network between them.
+
+      - alert: NomadDNSPeersDropped
+        expr: sum by (job, reason) (rate(coredns_nomad_peer_dropped_total[5m])) > 0
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: "Copies keep dropping their peers for the reason {{ $labels.reason }}"
+          description: The log names the peer and the fault. An update that is under way can cause version and selection.

@@ -343,3 +343,63 @@ tests:
             exp_annotations:
               summary: "own answers 100% of the queries in zone nomad. with SERVFAIL"
               description: dig shows the reason as an extended error. It is often a namespace that the token cannot read.
+
+  - name: a copy that is alone fires, unless it is the only one
+    interval: 1m
+    input_series:
+      - series: 'coredns_nomad_peer_role{instance="a", cluster="home", role="alone"}'
+        values: 0 0 1x20
+      - series: 'coredns_nomad_peer_role{instance="a", cluster="home", role="searching"}'
+        values: 1 1 0x20
+      - series: 'coredns_nomad_peer_copies{instance="a", cluster="home"}'
+        values: 12x20
+      - series: 'coredns_nomad_peer_role{instance="b", cluster="home", role="alone"}'
+        values: 1x20
+      - series: 'coredns_nomad_peer_copies{instance="b", cluster="home"}'
+        values: 1x20
+    alert_rule_test:
+      - {alertname: NomadDNSPeerWithoutHub, eval_time: 9m, exp_alerts: []}
+      - alertname: NomadDNSPeerWithoutHub
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: a, cluster: home, severity: warning}
+            exp_annotations:
+              summary: a is in touch with none of its peers
+              description: It watches Nomad itself, and gets no verdicts from other nodes. Check the secret, and that the peers' ports are open.
+
+  - name: a follower that lags fires, and names its hub
+    interval: 1m
+    input_series:
+      - series: 'coredns_nomad_peer_lag_seconds{instance="a", cluster="home"}'
+        values: 3x10
+      - series: 'coredns_nomad_peer_hub_info{instance="a", cluster="home", hub="192.0.2.1:5380"}'
+        values: 1x10
+      - series: 'coredns_nomad_peer_lag_seconds{instance="b", cluster="home"}'
+        values: 0.002x10
+      - series: 'coredns_nomad_peer_hub_info{instance="b", cluster="home", hub="192.0.2.1:5380"}'
+        values: 1x10
+    alert_rule_test:
+      - {alertname: NomadDNSPeerLagging, eval_time: 4m, exp_alerts: []}
+      - alertname: NomadDNSPeerLagging
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {instance: a, cluster: home, hub: "192.0.2.1:5380", severity: warning}
+            exp_annotations:
+              summary: a is 3s behind its hub at 192.0.2.1:5380
+              description: Changes show that late. Check the CPU of both, and the network between them.
+
+  - name: peers that are dropped again and again fire, one does not
+    interval: 1m
+    input_series:
+      - series: 'coredns_nomad_peer_dropped_total{instance="a", cluster="home", reason="secret"}'
+        values: 0+60x40
+      - series: 'coredns_nomad_peer_dropped_total{instance="a", cluster="home", reason="silent"}'
+        values: 0 1x40
+    alert_rule_test:
+      - alertname: NomadDNSPeersDropped
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {reason: secret, severity: info}
+            exp_annotations:
+              summary: Copies keep dropping their peers for the reason secret
+              description: The log names the peer and the fault. An update that is under way can cause version and selection.
