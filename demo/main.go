@@ -1,6 +1,6 @@
 // Command demo is what "make demo" runs: a Nomad dev agent with sample jobs,
-// and CoreDNS serving them, all on loopback. It is also the jobs' web server,
-// and a stand-in for dig.
+// and copies of CoreDNS that serve them as peers, all on loopback. It is also
+// the jobs' web server, and a stand-in for dig.
 package main
 
 import (

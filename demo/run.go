@@ -23,7 +23,7 @@ type demo struct {
 	*stage
 	self, nomad, coredns string // programs
 	nomadURL             string
-	dnsPort              string
+	dnsPorts             []string // of the copies that run
 }
 
 // run plays the demo until interrupted is done.
@@ -68,12 +68,15 @@ func (d *demo) play(ctx context.Context) error {
 		return err
 	}
 	for _, step := range tour {
-		reply, err := ask(ctx, "127.0.0.1:"+d.dnsPort, step.name, step.qtype)
+		reply, err := ask(ctx, "127.0.0.1:"+d.dnsPorts[0], step.name, step.qtype)
 		if err != nil {
 			return err
 		}
 		fmt.Printf("\n%s: %s %s\n", step.caption, step.name, step.qtype)
 		printReply(reply)
+	}
+	if err := d.showPeers(ctx); err != nil {
+		return err
 	}
 	d.suggest()
 	<-ctx.Done()
@@ -81,12 +84,15 @@ func (d *demo) play(ctx context.Context) error {
 }
 
 func (d *demo) startServers(ctx context.Context) error {
-	ports, err := freePorts(4)
+	ports, err := freePorts(3 + copies)
 	if err != nil {
 		return err
 	}
-	d.nomadURL, d.dnsPort = fmt.Sprintf("http://127.0.0.1:%d", ports[0]), strconv.Itoa(ports[3])
-	d.env = append(d.env, "NOMAD_ADDR="+d.nomadURL, "DNS_PORT="+d.dnsPort)
+	d.nomadURL = fmt.Sprintf("http://127.0.0.1:%d", ports[0])
+	for _, port := range ports[3:] {
+		d.dnsPorts = append(d.dnsPorts, strconv.Itoa(port))
+	}
+	d.env = append(d.env, "NOMAD_ADDR="+d.nomadURL)
 	portsFile := filepath.Join(d.dir, "ports.hcl")
 	config := fmt.Appendf(nil, "ports {\n  http = %d\n  rpc = %d\n  serf = %d\n}\n", ports[0], ports[1], ports[2])
 	if err := os.WriteFile(portsFile, config, 0o600); err != nil {
@@ -107,14 +113,15 @@ func (d *demo) startServers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	fmt.Printf("Starting CoreDNS at 127.0.0.1:%s.\n", d.dnsPort)
-	return d.start("coredns", d.coredns, "-conf", "Corefile")
+	list := strings.Join(d.dnsPorts, ", ")
+	fmt.Printf("Running %d copies of CoreDNS on 127.0.0.1, ports %s.\n", copies, list)
+	return d.run(ctx, d.nomad, "job", "run", "-detach", "-var", "program="+d.coredns, "-var", "ports=["+list+"]", "dns.nomad.hcl")
 }
 
 // settled returns nil once every instance is registered and has been checked.
 func (d *demo) settled(ctx context.Context) error {
 	for service, failing := range map[string]int{"db": 0, "web": 1} {
-		reply, err := ask(ctx, "127.0.0.1:"+d.dnsPort, "_why."+service+".service.nomad", "TXT")
+		reply, err := ask(ctx, "127.0.0.1:"+d.dnsPorts[0], "_why."+service+".service.nomad", "TXT")
 		if err != nil {
 			return err
 		}
@@ -128,9 +135,9 @@ func (d *demo) settled(ctx context.Context) error {
 // suggest prints commands to paste. They name the agent by flag, not by
 // variable, so none can reach another cluster or linger in the user's shell.
 func (d *demo) suggest() {
-	query := "dig @127.0.0.1 -p " + d.dnsPort + " +noall +answer"
+	query := "dig @127.0.0.1 -p " + d.dnsPorts[0] + " +noall +answer"
 	if _, err := exec.LookPath("dig"); err != nil {
-		query = shellQuote(d.self) + " ask 127.0.0.1:" + d.dnsPort
+		query = shellQuote(d.self) + " ask 127.0.0.1:" + d.dnsPorts[0]
 	}
 	fmt.Printf(`
 Try these in another terminal, and watch the answers change:

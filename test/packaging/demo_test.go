@@ -155,7 +155,10 @@ func TestDemo(t *testing.T) {
 			output := d.await(t, "Press Ctrl-C")
 			wantText(t, output, "db.service.nomad. 5 IN A 127.0.0.1", "primary.db.service.default.nomad. 5 IN SRV",
 				"_why.web.service.nomad.", "withheld: a check is failing", test.client)
-			wantText(t, strings.Join(d.processes(), "\n"), "agent -dev", "-conf Corefile", "demo serve")
+			before, after, _ := strings.Cut(output, "Stopping the hub")
+			wantText(t, before, "role=hub", "followers=2", "role=follower")
+			wantText(t, after, "role=hub", "followers=1", "role=follower")
+			wantText(t, strings.Join(d.processes(), "\n"), "agent -dev", "-conf local/Corefile", "demo serve")
 			followSuggestions(t, test.path, suggestions(output))
 			d.interrupt(t)
 			d.wantNothingLeft(t)
