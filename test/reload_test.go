@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -114,22 +116,18 @@ func (r *reloading) expectWhole(t *testing.T) {
 // checkNothingLeaks goes by the rule that, at rest, no two of the plugin's goroutines
 // have the same origin, and that one watch and its poller hold ten connections at most.
 func (r *reloading) checkNothingLeaks() error {
-	const module, maxConnections = "github.com/corednsnomad/coredns-nomad", 10
+	const maxConnections = 10
 	dump, err := rig.Get("http://" + r.pprof + "/debug/pprof/goroutine?debug=2")
 	if err != nil {
 		return err
 	}
 	origins := map[string]bool{}
 	for stack := range strings.SplitSeq(dump, "\n\n") {
-		stack, _, _ = strings.Cut(stack, "\ncreated by ")
-		if outermost := strings.LastIndex(stack, "\n"+module); outermost >= 0 {
-			line, _, _ := strings.Cut(stack[outermost+1:], "\n")
-			origin := line[:strings.LastIndex(line, "(")]
-			if origins[origin] {
-				return fmt.Errorf("two goroutines run %s:\n%s", origin, dump)
-			}
-			origins[origin] = true
+		origin := originOf(stack)
+		if origin != "" && origins[origin] {
+			return fmt.Errorf("two goroutines run %s:\n%s", origin, dump)
 		}
+		origins[origin] = true
 	}
 	if !strings.Contains(dump, "watch.(*Watcher).Run") {
 		return fmt.Errorf("no goroutine watches Nomad:\n%s", dump)
@@ -138,6 +136,20 @@ func (r *reloading) checkNothingLeaks() error {
 		return fmt.Errorf("%d connections to Nomad are open", open)
 	}
 	return nil
+}
+
+var pluginFrame = regexp.MustCompile(`(?m)^github\.com/corednsnomad/coredns-nomad\S*\(`)
+
+// originOf returns the plugin's outermost frames in a goroutine's stack, down to the first
+// that is no closure: one closure starts loops of several kinds.
+func originOf(stack string) (origin string) {
+	for _, frame := range slices.Backward(pluginFrame.FindAllString(stack, -1)) {
+		origin += frame
+		if !strings.Contains(frame, ".func") {
+			break
+		}
+	}
+	return origin
 }
 
 // The subtests run in order, on two servers that are reloaded in different ways.
