@@ -57,7 +57,15 @@ var loaded = registry.Status{Loaded: true, Synced: true, Index: 7}
 
 func newHarness(t testing.TB, zones string, options ...string) *harness {
 	t.Helper()
-	parsed, err := config.Parse(caddy.NewTestController("dns", fmt.Sprintf("nomad %s {\n%s\n}", zones, strings.Join(options, "\n"))))
+	return newHarnessIn(t, "", zones, options...)
+}
+
+// newHarnessIn puts the stanza into a server block with these keys.
+func newHarnessIn(t testing.TB, keys, zones string, options ...string) *harness {
+	t.Helper()
+	c := caddy.NewTestController("dns", fmt.Sprintf("nomad %s {\n%s\n}", zones, strings.Join(options, "\n")))
+	c.ServerBlockKeys = strings.Fields(keys)
+	parsed, err := config.Parse(c)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,7 +1,6 @@
 package nomad
 
 import (
-	"reflect"
 	"slices"
 
 	"github.com/coredns/caddy"
@@ -9,17 +8,24 @@ import (
 	"github.com/coredns/coredns/plugin"
 
 	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/state"
 )
 
 // nestZones finds the zones that are parts of another block's, and the other way round.
 // With another Nomad behind it, service.eu.example.com is no part of example.com.
 func (s *stanza) nestZones(others []*stanza) {
 	for _, other := range others {
-		if reflect.DeepEqual(s.Clusters[config.HomeIndex].Connection, other.Clusters[config.HomeIndex].Connection) {
+		if s.homeNomad().Same(other.homeNomad()) {
 			s.NestIn(other.Zones)
 			other.NestIn(s.Zones)
 		}
 	}
+}
+
+// homeNomad leaves out the token and the selection, in which a tenant's block differs from the rest.
+func (s *stanza) homeNomad() state.Origin {
+	return state.NewOrigin(s.Clusters[config.HomeIndex].Connection, registry.Selection{})
 }
 
 // resolvesOtherNames reports whether the stanza's block, or another on its port, passes

@@ -83,6 +83,15 @@ func TestClientsThatSeePartOfTheZone(t *testing.T) {
 		expectQuietLog(t, server)
 	})
 
+	t.Run("only a zone that no query can reach is warned of", func(t *testing.T) {
+		server := serve(t, block("nomad", "", "", "consul_zone consul"))
+		server.WaitForLog(t, `The zone "consul." is outside its server block`)
+		server.Expect(t, "web.service.consul", dns.TypeA, "REFUSED")
+		if lines := server.LogLines("[WARNING]"); len(lines) != 1 {
+			t.Errorf("got the warnings %q", lines)
+		}
+	})
+
 	t.Run("a secondary for a sub-zone", func(t *testing.T) {
 		const zone, target = "service.shop.nomad", "10-0-0-2-81.addr.service.shop.nomad"
 		server := serve(t, block(".", "transfer "+zone+" {\nto *\n}", "nomad "+zone))

@@ -129,7 +129,7 @@ func (s *stanza) finishZones(args, blockKeys []string) error {
 func (c *Config) NestIn(others names.Zones) {
 	for i := range c.Zones {
 		zone := &c.Zones[i]
-		if other := others.Match(zone.Name); other != nil && other.Style == names.Native {
+		if other := others.Above(zone.Name); other != nil && other.Style == names.Native {
 			parent := *other
 			parent.DefaultNamespace, parent.Nodes, parent.Virtual, parent.ParentTargets = zone.DefaultNamespace, zone.Nodes, zone.Virtual, zone.ParentTargets
 			zone.NestIfPart(&parent)

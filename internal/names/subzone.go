@@ -39,8 +39,10 @@ func (z *Zone) mayNestIn(parent *Zone) bool {
 
 // NestIfPart is Nest for a zone that is plainly a part of the other, such as
 // service.shop.nomad. One such as eu.nomad may well be meant as a zone of its own.
+// A sub-zone moves only to a nearer parent, so the order of the calls does not matter.
 func (z *Zone) NestIfPart(parent *Zone) bool {
-	return !z.nested && parent.Contains(z.Name) && z.holdsKeywordBelow(parent) && z.Nest(parent)
+	nearer := !z.nested || len(parent.suffix) > len(z.suffix)
+	return nearer && parent.Contains(z.Name) && z.holdsKeywordBelow(parent) && z.Nest(parent)
 }
 
 func (z *Zone) holdsKeywordBelow(parent *Zone) bool {
@@ -58,9 +60,14 @@ func (zones Zones) Nest() {
 	}
 	slices.SortFunc(byLength, func(a, b *Zone) int { return len(a.Name) - len(b.Name) })
 	for _, zone := range byLength {
-		_, above := cutFirst(zone.Name)
-		if parent := zones.Match(above); parent != nil {
+		if parent := zones.Above(zone.Name); parent != nil {
 			zone.Nest(parent)
 		}
 	}
+}
+
+// Above returns the nearest zone that contains a name and has its apex elsewhere, or nil.
+func (zones Zones) Above(name string) *Zone {
+	_, parent := cutFirst(name)
+	return zones.Match(parent)
 }
