@@ -95,6 +95,18 @@ func TestWhatIsUnknownIsNeverNXDOMAIN(t *testing.T) {
 	)
 }
 
+// A resolver that minimises its queries asks for these first, and takes NXDOMAIN for all below them.
+func TestAncestorsOfADeniedNamespaceAreUnknown(t *testing.T) {
+	h := newHarness(t, "nomad", "consul_zone consul shop")
+	h.setStatus(0, registry.Status{Loaded: true, Scope: registry.Scope{Denied: []string{"default"}}})
+	for _, name := range []string{"service.nomad", "default.nomad", "dc2.nomad", "dc.consul", "ns.consul", "dc2.dc.consul"} {
+		h.expect(name + " A => SERVFAIL !Other")
+	}
+	h.expect("service.shop.nomad A => NXDOMAIN", "web.shop.nomad A => NXDOMAIN", "service.consul A => NXDOMAIN")
+	h.put(0, service("shop/web", at("10.0.0.1", 80)))
+	h.expect("service.nomad A => NODATA", "dc1.nomad A => NODATA", "dc2.nomad A => SERVFAIL !Other")
+}
+
 func TestOneStaleServiceHurtsOnlyItself(t *testing.T) {
 	h := newHarness(t, "nomad", "max_stale 1h")
 	recent, old := service("recent", at("10.0.0.1", 80)), service("old", at("10.0.0.2", 80))

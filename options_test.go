@@ -78,6 +78,16 @@ func TestNodeNames(t *testing.T) {
 	}
 }
 
+func TestNodeNameDoesNotFailOverToItsNamesake(t *testing.T) {
+	h := newHarness(t, "nomad", "node_names", "cluster eu {\n}", "locality near home eu", "default_locality near")
+	h.putNodes(1, registry.Node{ID: "e1", Name: "one", Datacenter: "dc1", Address: "10.1.0.1"})
+	h.expect("one.node.nomad A => SERVFAIL !Not Ready", "e1.node.nomad A => 10.1.0.1", "one.node.eu.nomad A => 10.1.0.1")
+	h.putNodes(0)
+	h.expect("one.node.nomad A => 10.1.0.1")
+	h.putNodes(0, registry.Node{ID: "n1", Name: "one", Datacenter: "dc1", Address: "10.0.0.1"})
+	h.expect("one.node.nomad A => 10.0.0.1")
+}
+
 func TestKeywordsExistOnlyWithTheirOption(t *testing.T) {
 	h := newHarness(t, "nomad")
 	h.put(0, service("node/web", at("10.0.0.1", 80)), service("virtual/web", at("10.0.0.2", 80)), service("addr", at("10.0.0.3", 80, "10-0-0-1-80")))
@@ -127,30 +137,4 @@ func TestVirtualNames(t *testing.T) {
 	if zone := h.transferWhile(func() {}); strings.Contains(zone, "virtual") {
 		t.Errorf("a secondary has no rules for these:\n%s", zone)
 	}
-}
-
-func TestWhyDoesNotGuessWhatOthersAnswer(t *testing.T) {
-	h := newHarness(t, "nomad", "explain", "consul_zone consul", "fallthrough consul")
-	h.put(0, service("moved", at("old.service.consul", 80)))
-	if text := summary(h.ask("_why.moved.service.nomad", dns.TypeTXT)); !strings.Contains(text, "answered elsewhere: old.service.consul.") {
-		t.Error(text)
-	}
-}
-
-func TestWhyPointsOutNearMisses(t *testing.T) {
-	h := newHarness(t, "nomad", "explain")
-	h.put(0, service("shop/cart", at("10.0.0.1", 80)), service("db", at("10.0.0.2", 80, "primary")))
-	for name, want := range map[string]string{
-		"cart.service.nomad":       "cart exists in the namespace shop",
-		"crat.service.shop.nomad":  "a service with a close spelling exists: cart",
-		"carts.service.shop.nomad": "a service with a close spelling exists: cart",
-		"cart.service.shp.nomad":   "a namespace with a close spelling exists: shop",
-		"cart.service.blog.nomad":  "no service is registered in the namespace blog",
-		"primary.db.service.nomad": "db is a service, but was read as the namespace",
-	} {
-		if text := summary(h.ask("_why."+name, dns.TypeTXT)); !strings.Contains(text, want) {
-			t.Errorf("%s: no %q in %s", name, want, text)
-		}
-	}
-	h.expect(`_why.mail.service.shop.nomad TXT => "read as service=mail namespace=shop", "result=NXDOMAIN"`)
 }

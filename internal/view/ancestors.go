@@ -81,7 +81,7 @@ func (c *Cluster) has(selector *names.Selector, place catalog.Place, checkScope 
 			unknown = serviceUnread
 		}
 	}
-	if checkScope && selector.Namespace != "" && !c.covers(selector) {
+	if checkScope && !c.covers(selector) {
 		return false, namespaceDenied
 	}
 	return false, unknown

@@ -15,12 +15,14 @@ func (c *Cluster) NodesUnknown() *Reason {
 	return c.Unusable
 }
 
-// findNode answers from the first tier that has a node of the name.
+// findNode answers from the first tier that has a node of the name. Unlike instances,
+// nodes of one name cannot stand in for each other, so only an ID passes a tier that is unknown.
 func (v *View) findNode(result *Result) {
 	var unknown *Reason
 	route := v.route(result.Name.Where)
 	for _, tier := range route.Tiers {
 		var found *catalog.Node
+		unknownBefore := unknown
 		for _, member := range tier {
 			cluster := &v.Clusters[member.Cluster]
 			if reason := cluster.NodesUnknown(); reason != nil {
@@ -38,6 +40,9 @@ func (v *View) findNode(result *Result) {
 		}
 		switch {
 		case found == nil:
+		case unknownBefore != nil && found.ID != result.Name.ID:
+			result.unavailable(unknownBefore)
+			return
 		case found.IP.IsValid():
 			result.Address = found.IP
 			return
