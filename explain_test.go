@@ -58,3 +58,50 @@ func TestExplainWorksWithoutData(t *testing.T) {
 		"_status.nomad A => NODATA",
 	)
 }
+
+func TestWhyDoesNotGuessWhatOthersAnswer(t *testing.T) {
+	h := newHarness(t, "nomad", "explain", "consul_zone consul", "fallthrough consul")
+	h.put(0, service("moved", at("old.service.consul", 80)))
+	if text := summary(h.ask("_why.moved.service.nomad", dns.TypeTXT)); !strings.Contains(text, "answered elsewhere: old.service.consul.") {
+		t.Error(text)
+	}
+	h.expect(
+		`_why.old.service.consul TXT => "read as service=old namespace=default", "result=NXDOMAIN here, so the query falls through"`,
+		`_why.old.service.nomad TXT => "read as service=old namespace=default", "result=NXDOMAIN"`,
+	)
+}
+
+func TestWhyPointsOutNearMisses(t *testing.T) {
+	h := newHarness(t, "nomad", "explain")
+	h.put(0, service("shop/cart", at("10.0.0.1", 80)), service("db", at("10.0.0.2", 80, "primary")))
+	for name, want := range map[string]string{
+		"cart.service.nomad":       "cart exists in the namespace shop",
+		"crat.service.shop.nomad":  "a service with a close spelling exists: cart",
+		"carts.service.shop.nomad": "a service with a close spelling exists: cart",
+		"cart.service.shp.nomad":   "a namespace with a close spelling exists: shop",
+		"cart.service.blog.nomad":  "no service is registered in the namespace blog",
+		"primary.db.service.nomad": "db is a service, but was read as the namespace",
+	} {
+		if text := summary(h.ask("_why."+name, dns.TypeTXT)); !strings.Contains(text, want) {
+			t.Errorf("%s: no %q in %s", name, want, text)
+		}
+	}
+	h.expect(`_why.mail.service.shop.nomad TXT => "read as service=mail namespace=shop", "result=NXDOMAIN"`)
+}
+
+func TestWhyBlamesTheOptionThatHidesAService(t *testing.T) {
+	const none = "no service is registered"
+	for _, row := range []struct{ option, name, want, not string }{
+		{"namespaces default", "cart.service.shop.nomad", "the option namespaces leaves out shop", none},
+		{"namespaces default", "cart.service.nomad", none, "leaves out"},
+		{"namespaces Shop", "cart.service.shop.nomad", none, "leaves out"},
+		{"namespaces default\ncluster eu {\n}", "cart.service.shop.eu.nomad", none, "leaves out"},
+		{"namespaces default\nconsul_zone consul *", "cart.service.consul", "NXDOMAIN", "leaves out"},
+		{`filter "Port == 80"`, "cart.service.shop.nomad", "the option filter may leave it out", none},
+	} {
+		text := summary(newHarness(t, "nomad", "explain", row.option).ask("_why."+row.name, dns.TypeTXT))
+		if !strings.Contains(text, row.want) || strings.Contains(text, row.not) {
+			t.Errorf("%s with %q: want %q and not %q in %s", row.name, row.option, row.want, row.not, text)
+		}
+	}
+}

@@ -35,6 +35,8 @@ func (v *View) Why(zone *names.Zone, subject string) []string {
 	switch {
 	case result.Delegated && result.Presence == Unknown:
 		outcome, result.Reason = "result depends on names that are answered elsewhere: "+PlainText(strings.Join(v.DelegatedAliases(result.Set), " "), 500), nil
+	case result.Presence == Absent && v.config.Fall.Through(subject):
+		outcome += " here, so the query falls through"
 	case result.CNAME != "":
 		outcome += " cname=" + result.CNAME
 	case result.Presence == Present && result.Name.Kind == names.Nothing:

@@ -33,10 +33,14 @@ func (v *View) nearMisses(name *names.Name) (hints []string) {
 		add(selector.Service+" exists in the namespace %s", v.namespacesOf(selector.Service), names.IsLabel)
 		add("a service with a close spelling exists: %s", slips(selector.Service), func(service string) bool { return v.hasService(&selector, service) })
 	}
+	leftOut := v.leftOutByOption(&selector)
+	if leftOut != "" {
+		hints = append(hints, leftOut)
+	}
 	if selector.Merged || v.hasNamespace(selector.Namespace) {
 		return hints
 	}
-	if v.Home().Unusable == nil && v.Home().covers(&selector) {
+	if leftOut == "" && v.Home().Unusable == nil && v.Home().covers(&selector) {
 		hints = append(hints, "no service is registered in the namespace "+selector.Namespace)
 	}
 	add("a namespace with a close spelling exists: %s", slips(selector.Namespace), v.hasNamespace)
@@ -45,6 +49,26 @@ func (v *View) nearMisses(name *names.Name) (hints []string) {
 		return v.hasService(&names.Selector{Namespace: string(names.AllNamespaces), Merged: true}, service)
 	})
 	return hints
+}
+
+// leftOutByOption says which option may keep a registration of the selector from us, or returns "".
+func (v *View) leftOutByOption(selector *names.Selector) string {
+	members := slices.Concat(v.route(selector.Where).Tiers...)
+	selected, filtered := false, false
+	for _, member := range members {
+		selection := v.config.Clusters[member.Cluster].Selection
+		same := func(namespace string) bool { return names.Fold(namespace) == selector.Namespace }
+		if selector.Merged || len(selection.Namespaces) == 0 || slices.ContainsFunc(selection.Namespaces, same) {
+			selected, filtered = true, filtered || selection.Filter != ""
+		}
+	}
+	switch {
+	case filtered:
+		return "the option filter may leave it out"
+	case !selected && len(members) > 0:
+		return "the option namespaces leaves out " + selector.Namespace
+	}
+	return ""
 }
 
 // hasService reports whether a service is in any of the selector's namespaces.
