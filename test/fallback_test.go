@@ -33,6 +33,8 @@ func TestCheckReadsACorefileWithoutRunningIt(t *testing.T) {
 		"with CRLF":       {strings.ReplaceAll(block("ttl 30"), "\n", "\r\n"), "is valid", true},
 		"a typo":          {block("tll 30"), "Corefile:5", false},
 		"one block twice": {block("") + block(""), "already defined", false},
+		"only a comment":  {"# none yet\n", "no server block", false},
+		"with CR alone":   {strings.ReplaceAll("# DNS\n"+block(""), "\n", "\r"), "no server block", false},
 		"no such file":    {"", "no such file", false},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -58,7 +60,8 @@ func TestFallbackCorefiles(t *testing.T) {
 			port, rig.Loopback(port+1), address, more)
 	}
 	p := rig.NewProcess(t, rig.RepoPath(t, "bin/coredns"), "-conf", "Corefile")
-	p.Env = []string{"COREDNS_LAST_GOOD=good", "COREDNS_LAST_RESORT=plain"}
+	p.Env = []string{"COREDNS_LAST_GOOD=good", "COREDNS_LAST_RESORT=missing:plain:outside"}
+	rig.WriteFile(t, p.Dir, "outside", corefile("192.0.2.9", "fallback"))
 	rig.WriteFile(t, p.Dir, "plain", corefile("192.0.2.1", "fallback"))
 	start := func(t *testing.T, content string) {
 		t.Helper()
@@ -82,7 +85,8 @@ func TestFallbackCorefiles(t *testing.T) {
 	})
 
 	t.Run("one that works is ready, and kept", func(t *testing.T) {
-		start(t, corefile("192.0.2.3", ""))
+		// Only the directive is marked, and not a zone that starts like it.
+		start(t, corefile("192.0.2.3", "")+fmt.Sprintf("ready.test:%d {\n bind 127.0.0.1\n}\n", port))
 		p.WaitUntil(t, func() error {
 			_, missing := os.Stat(filepath.Join(p.Dir, "good"))
 			_, notReady := rig.Get(ready)
@@ -111,11 +115,36 @@ func TestFallbackCorefiles(t *testing.T) {
 		expectFallback(t, "192.0.2.1", "tpyo")
 	})
 
-	t.Run("with all broken, it exits", func(t *testing.T) {
+	t.Run("each last resort in turn", func(t *testing.T) {
 		rig.WriteFile(t, p.Dir, "plain", ". {\n tpyo\n}")
+		start(t, corefile("192.0.2.5", "tpyo"))
+		expectFallback(t, "192.0.2.9", "tpyo")
+	})
+
+	t.Run("with all broken, it exits", func(t *testing.T) {
+		rig.WriteFile(t, p.Dir, "outside", ". {\n tpyo\n}")
 		start(t, corefile("192.0.2.6", "tpyo"))
 		if status := p.Wait(t); status != 1 {
 			t.Errorf("got the status %d, want 1", status)
 		}
 	})
+}
+
+// A command in nomad alloc exec has the task's variables.
+func TestFlagsMeanTheSameWithAFallback(t *testing.T) {
+	t.Parallel()
+	for flags, want := range map[string]string{
+		"-version":         "coredns-nomad-",
+		"-plugins":         "nomad",
+		"Corefile":         "extra command line arguments",
+		"-log-format json": `"level":"ERROR"`,
+		"-log-format xml":  "expected text or json",
+	} {
+		// No Corefile can be read, so whatever goes wrong, nothing listens.
+		cmd := exec.Command(rig.RepoPath(t, "bin/coredns"), append([]string{"-conf", "missing"}, strings.Fields(flags)...)...)
+		cmd.Dir, cmd.Env = t.TempDir(), append(rig.CleanEnv(), "COREDNS_LAST_GOOD=good")
+		if out, _ := cmd.CombinedOutput(); !strings.Contains(string(out), want) {
+			t.Errorf("%s: got %q, want %q", flags, out, want)
+		}
+	}
 }

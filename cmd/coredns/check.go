@@ -1,10 +1,12 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 
 	"github.com/coredns/caddy"
+	"github.com/coredns/caddy/caddyfile"
 	"github.com/coredns/coredns/core/dnsserver"
 )
 
@@ -17,6 +19,9 @@ func exitOnceChecked() {
 		if _, err := blocks.MakeServers(); err != nil {
 			return err
 		}
+		if err := checkNotEmpty(caddy.Instances()[0].Caddyfile()); err != nil {
+			return err
+		}
 		fmt.Println("The Corefile is valid.")
 		os.Exit(0)
 		return nil
@@ -26,4 +31,13 @@ func exitOnceChecked() {
 		content, err := os.ReadFile(caddy.DefaultConfigFile)
 		return caddy.CaddyfileInput{Contents: content, Filepath: caddy.DefaultConfigFile, ServerTypeName: serverType}, err
 	}))
+}
+
+// checkNotEmpty refuses a Corefile for which CoreDNS would silently take its built-in one.
+func checkNotEmpty(corefile caddy.Input) error {
+	blocks, err := caddyfile.Parse(corefile.Path(), bytes.NewReader(corefile.Body()), nil)
+	if err == nil && len(blocks) == 0 {
+		return fmt.Errorf("%s has no server block: expected at least one, in lines that end in LF or CRLF", corefile.Path())
+	}
+	return err
 }

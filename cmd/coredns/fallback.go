@@ -2,15 +2,17 @@ package main
 
 import (
 	"errors"
-	"flag"
 	"fmt"
 	"log"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/coredns/caddy"
+	"github.com/coredns/coredns/core/dnsserver"
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 )
 
@@ -30,7 +32,8 @@ const probation = 2 * time.Second
 // fallbackFiles are the Corefiles to serve when the given one cannot be. Nomad stops
 // a node's DNS before it starts the next version, so a mistake would leave none.
 type fallbackFiles struct {
-	// lastGood is kept by this program. lastResort is for when that is missing or fails too.
+	// lastGood is kept by this program. lastResort is for when that is missing or
+	// fails too, and may list several files, as PATH does.
 	lastGood, lastResort string
 }
 
@@ -41,8 +44,10 @@ func fallbacksFromEnvironment() fallbackFiles {
 // run stands in for coremain.Run, which exits on the errors that this must survive.
 func (f fallbackFiles) run() {
 	caddy.TrapSignals()
-	clog.SetOutput(os.Stdout)
 	log.SetFlags(0)
+	if err := clog.Configure(flagValue("log-format"), os.Stdout); err != nil {
+		clog.Fatal(err)
+	}
 	if err := clog.RegisterListener(fatalListener(fallBack)); err != nil {
 		clog.Fatal(err)
 	}
@@ -55,7 +60,9 @@ func (f fallbackFiles) run() {
 	if err != nil {
 		fallBack(err)
 	}
-	fmt.Printf("%s-%s\n", caddy.AppName, caddy.AppVersion)
+	if !dnsserver.Quiet {
+		log.Printf("%s-%s", caddy.AppName, caddy.AppVersion)
+	}
 	time.AfterFunc(probation, func() {
 		if err := f.remember(corefile.Body()); err != nil {
 			clog.Warningf("Cannot keep this Corefile as the last good one: %v", err)
@@ -78,13 +85,16 @@ func (f fallbackFiles) remember(corefile []byte) error {
 // fallBack replaces this process with one that serves the next Corefile, or exits if none is
 // left. A failed start leaves listeners and plugins behind, which only a new process is free of.
 func fallBack(cause error) {
-	clog.Errorf("Cannot serve %s: %v", flag.Lookup("conf").Value, cause)
-	for _, variable := range []string{lastGoodVariable, lastResortVariable} {
-		next := os.Getenv(variable)
-		_ = os.Unsetenv(variable) // so that each is tried once
+	clog.Errorf("Cannot serve %s: %v", flagValue("conf"), cause)
+	f := fallbacksFromEnvironment()
+	files := append([]string{f.lastGood}, filepath.SplitList(f.lastResort)...)
+	for i, next := range files {
 		if _, err := os.Stat(next); err != nil {
 			continue
 		}
+		// The next process gets only the files after its own, so that each is tried once.
+		_ = os.Unsetenv(lastGoodVariable)
+		_ = os.Setenv(lastResortVariable, strings.Join(files[i+1:], string(filepath.ListSeparator)))
 		clog.Warningf("Serving %s in its place, and reporting not ready. To fix: correct the mistake above, and run the job again", next)
 		clog.Error(restartWith(next))
 	}

@@ -25,12 +25,20 @@ func main() {
 	case *check:
 		exitOnceChecked()
 		coremain.Run()
-	case fallbacks != (fallbackFiles{}):
+	case fallbacks != (fallbackFiles{}) && !onlyPrints():
 		fallbacks.run()
 	default:
 		coremain.Run()
 	}
 }
+
+// onlyPrints reports whether CoreDNS answers the command line with a message, and starts no server.
+func onlyPrints() bool {
+	return flagValue("version") == "true" || flagValue("plugins") == "true" || flag.NArg() > 0
+}
+
+// flagValue returns one of CoreDNS's flags, whose variables it keeps to itself.
+func flagValue(name string) string { return flag.Lookup(name).Value.String() }
 
 // nomadAfterKubernetes moves nomad from upstream's last place, where forward
 // would take its queries.

@@ -29,7 +29,7 @@ func init() {
 	})
 }
 
-var readyLine = regexp.MustCompile(`(?m)^[ \t]*ready\b`)
+var readyLine = regexp.MustCompile(`(?m)^[ \t]*ready\s`)
 
 // markAsFallback adds the directive to each server block that reports its readiness.
 func markAsFallback(corefile []byte) []byte {
