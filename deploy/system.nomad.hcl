@@ -81,7 +81,7 @@ variable "upstreams" {
   default     = []
 
   validation {
-    condition     = regex_replace(join("", var.upstreams), "[][0-9A-Fa-f.:]", "") == ""
+    condition     = can([for upstream in var.upstreams : cidrhost("${regex_replace(upstream, "^(?:([\\d.]+)|\\[(.+)\\]):\\d+$", "$1$2")}/32", 0)])
     error_message = "Give each as IP or IP:PORT. A node's resolv.conf may point back at this job, which would loop."
   }
 }
@@ -108,12 +108,22 @@ variable "consul_domain" {
   description = "Also serve Consul's names in this domain, usually consul, with all namespaces merged."
   type        = string
   default     = ""
+
+  validation {
+    condition     = regex_replace(var.consul_domain, "^([\\w-]+\\.?)+$", "") == ""
+    error_message = "Give one DNS name, such as consul."
+  }
 }
 
 variable "consul_agent" {
   description = "The DNS port of Consul's agent, as IP:PORT. It gets the names in consul_domain that Nomad lacks."
   type        = string
   default     = ""
+
+  validation {
+    condition     = var.consul_agent == "" || can(cidrhost("${regex_replace(var.consul_agent, "^(?:([\\d.]+)|\\[(.+)\\]):\\d+$|.+", "$1$2")}/32", 0))
+    error_message = "Give it as IP:PORT, such as 127.0.0.1:8600."
+  }
 }
 
 variable "hosts" {
@@ -153,10 +163,11 @@ variable "options" {
 
 locals {
   # A variable's validation cannot look at another, so these fail with their message in the error.
+  # No other local may use them, or Nomad would sometimes show only that one's error.
   image    = var.driver == "docker" && var.image == "" ? file("The docker driver needs -var image") : var.image
   checksum = var.artifact != "" && var.checksum == "" ? file("An artifact needs -var checksum") : var.checksum
   artifact = var.artifact != "" && var.driver == "docker" ? file("The docker driver takes an image, and no artifact") : var.artifact
-  consul   = var.consul_agent != "" && var.consul_domain == "" ? file("A consul_agent needs -var consul_domain") : var.consul_domain
+  consul   = var.consul_agent != "" && var.consul_domain == "" ? file("A consul_agent needs -var consul_domain") : var.consul_agent
 
   # An archive from make dist unpacks to a directory of its own name.
   download = regex_replace(basename(split("?", var.artifact)[0]), "\\.tar\\.gz$", "/coredns")
@@ -168,24 +179,33 @@ locals {
 
   # The same option in var.options replaces one of these.
   defaults = {
+    "token_file"    = "{$NOMAD_SECRETS_DIR}/nomad_token"
+    "state"         = "{$NOMAD_ALLOC_DIR}/data/nomad.state"
     "locality near" = "node={$NODE_ID} {$NOMAD_DC} home"
     "explain"       = "127.0.0.0/8 ::1/128"
     "health"        = var.health ? "" : null
     "resolvers"     = length(var.upstreams) > 0 ? join(" ", var.upstreams) : null
   }
-  given = flatten([for words in local.options : [lower(words[0]), lower(join(" ", chunklist(words, 2)[0]))]])
+  given = flatten([for words in local.options : [regex_replace(lower(words[0]), "^token$", "token_file"), lower(join(" ", chunklist(words, 2)[0]))]])
+
+  # These may appear once, and cannot be replaced.
+  fixed   = compact(["node_names", "peers", "local_node", var.virtual ? "virtual" : "", var.consul_agent != "" ? "fallthrough" : ""])
+  clashes = [for option in local.fixed : file("The job sets ${option} itself, so leave it out of options") if contains(local.given, option)]
 
   # If Corefile fails and the node has served no other, it serves Corefile.plain.
   # That has none of the options, but for those that decide what a name means.
+  # If one of those is the mistake, Corefile.outside still resolves all but Nomad's names.
   meaning = ["default_namespace", "namespaces", "filter", "region", "consul_zone"]
   corefiles = {
-    "Corefile"       = { full = true, replaced = local.given, options = var.options }
-    "Corefile.plain" = { full = false, replaced = [], options = [for words in local.options : join(" ", words) if contains(local.meaning, lower(words[0]))] }
+    "Corefile"         = { nomad = true, full = true, replaced = local.given, options = var.options }
+    "Corefile.plain"   = { nomad = true, full = false, replaced = [], options = [for words in local.options : join(" ", words) if contains(local.meaning, lower(words[0]))] }
+    "Corefile.outside" = { nomad = false, full = false, replaced = [], options = [] }
   }
 
-  consul_zones = [for words in local.options : words[1] if lower(words[0]) == "consul_zone"]
-  zones        = distinct(compact(concat(["nomad", local.consul], local.consul_zones)))
-  host_names   = [for name in keys(var.hosts) : "${lower(trimsuffix(name, "."))}."]
+  consul_domain = lower(trimsuffix(var.consul_domain, "."))
+  consul_zones  = [for words in local.options : lower(trimsuffix(words[1], ".")) if lower(words[0]) == "consul_zone"]
+  zones         = distinct(compact(concat(["nomad", local.consul_domain], local.consul_zones)))
+  host_names    = [for name in keys(var.hosts) : "${lower(trimsuffix(name, "."))}."]
 
   secrets = compact([var.agent != "" ? "agent_token" : "", length(var.publish) > 0 ? "publish_key" : ""])
 }
@@ -280,7 +300,7 @@ job "coredns" {
         BIND    = join(" ", var.bind)
 
         COREDNS_LAST_GOOD   = "${NOMAD_ALLOC_DIR}/data/Corefile.good"
-        COREDNS_LAST_RESORT = "${NOMAD_TASK_DIR}/Corefile.plain"
+        COREDNS_LAST_RESORT = "${NOMAD_TASK_DIR}/Corefile.plain:${NOMAD_TASK_DIR}/Corefile.outside"
 
         # Fewer collections for more memory, up to a limit below the task's.
         GOGC       = "400"
@@ -317,11 +337,10 @@ job "coredns" {
                 ready {$NOMAD_ADDR_ready}
                 ${file.value.full ? "" : "fallback"}
 
+                %{if file.value.nomad}
                 nomad nomad {
                     allow ${join(" ", var.allow)}
                     address unix://{$NOMAD_SECRETS_DIR}/api.sock
-                    token_file {$NOMAD_SECRETS_DIR}/nomad_token
-                    state {$NOMAD_ALLOC_DIR}/data/nomad.state
                     node_names
 
                     peers coredns-peer {
@@ -340,8 +359,8 @@ job "coredns" {
                     local_node {$NODE_ID}
                     %{endif}
 
-                    ${local.consul != "" ? "consul_zone ${local.consul} *" : ""}
-                    ${var.consul_agent != "" ? "fallthrough ${local.consul}" : ""}
+                    ${local.consul_domain == "" || contains(local.consul_zones, local.consul_domain) ? "" : "consul_zone ${local.consul_domain} *"}
+                    ${var.consul_agent != "" ? "fallthrough ${local.consul_domain}" : ""}
                     ${var.virtual && file.value.full ? "virtual ${var.virtual_range}" : ""}
 
                     %{for zone, lines in file.value.full ? var.publish : {}}
@@ -358,9 +377,10 @@ job "coredns" {
                 }
 
                 %{if var.consul_agent != ""}
-                forward ${local.consul} ${var.consul_agent} {
+                forward ${local.consul_domain} ${local.consul} {
                     max_concurrent 1000
                 }
+                %{endif}
                 %{endif}
             }
 

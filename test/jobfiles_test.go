@@ -82,6 +82,14 @@ func TestJobFilesRefuseWhatCouldNotStart(t *testing.T) {
 		{"system", "artifact=http://10.0.0.2/coredns", "needs -var checksum"},
 		{"system", "artifact=http://10.0.0.2/coredns checksum=sha256:0 driver=docker image=dns:1", "no artifact"},
 		{"system", "consul_agent=127.0.0.1:8600", "needs -var consul_domain"},
+		{"system", `upstreams=["10.0.0"]`, "IP or IP:PORT"},
+		{"system", `upstreams=["10.0.0.2:"]`, "IP or IP:PORT"},
+		{"system", "consul_domain=consul consul_agent=localhost:8600", "as IP:PORT"},
+		{"system", "consul_domain=consul consul_agent=127.0.0.1", "as IP:PORT"},
+		{"system", "consul_domain=consul,dc1", "one DNS name"},
+		{"system", `options=["node_names"]`, "The job sets node_names itself"},
+		{"system", `options=["Virtual"] virtual=true`, "The job sets virtual itself"},
+		{"system", `options=["fallthrough"] consul_domain=consul consul_agent=[::1]:8600`, "The job sets fallthrough itself"},
 	} {
 		for job := range strings.FieldsSeq(test.jobs) {
 			if _, refusal := parseJob(t, job, strings.Fields(test.variables)...); !strings.Contains(refusal, test.want) {
@@ -103,6 +111,10 @@ func TestAnOptionReplacesTheJobsOwn(t *testing.T) {
 		{"coredns", `"\tSTATE /var/lib/dns.state"`, "nomad.state", 0},
 		{"coredns", `"locality near home"`, "locality near", 1},
 		{"coredns", `"locality nearby home"`, "locality near ", 1},
+		{"system", `"state /var/lib/dns.state"`, "nomad.state", 0},
+		{"system", `"token secret"`, "token_file", 0},
+		{"system", `"token_file /run/token"`, "token_file", 1},
+		{"system", `"cluster eu {", "token secret", "}"`, "token_file", 1},
 		{"system", `"explain"`, "explain", 1},
 		{"system", `"Health 1s"`, "health", 0},
 		{"system", `"cluster eu {\nhealth\n}"`, "health", 2},
@@ -111,6 +123,18 @@ func TestAnOptionReplacesTheJobsOwn(t *testing.T) {
 		corefile := *mustParseJob(t, test.job, "options=["+test.options+"]").Templates[0].EmbeddedTmpl
 		if got := strings.Count(corefile, test.word); got != test.want {
 			t.Errorf("%s with %s has %q %d times, want %d:\n%s", test.job, test.options, test.word, got, test.want, corefile)
+		}
+	}
+}
+
+func TestSystemJobServesAConsulDomainOnceHoweverItIsWritten(t *testing.T) {
+	t.Parallel()
+	task := mustParseJob(t, "system", "consul_domain=Consul.", `options=["consul_zone consul shop"]`,
+		`upstreams=["10.0.0.2", "10.0.0.3:5353", "fd00::1", "[fd00::1]:53"]`)
+	for _, template := range task.Templates {
+		corefile := strings.ToLower(*template.EmbeddedTmpl)
+		if !strings.Contains(corefile, "nomad:53 consul:53 {") || strings.Contains(corefile, "*\n") || strings.Count(corefile, "consul_zone") > 1 {
+			t.Errorf("%s:\n%s", *template.DestPath, corefile)
 		}
 	}
 }

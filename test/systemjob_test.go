@@ -46,6 +46,13 @@ func TestSystemJob(t *testing.T) {
 		rig.Job{ID: "web", Services: []rig.Service{{Name: "web", Address: "10.0.0.1", Port: 80}}},
 		rig.Job{ID: "web", Namespace: "shop", Services: []rig.Service{{Name: "web", Address: "10.0.0.2", Port: 80}}})
 
+	t.Run("a first version that spoils the meaning of names serves only the others", func(t *testing.T) {
+		run("namespaces shop,blog")
+		node.Await(t, "printer.example.test", dns.TypeA, "192.0.2.9")
+		node.Expect(t, "web.service.nomad", dns.TypeA, rig.ServFail)
+		awaitCheck(t, "failure", "fallback")
+	})
+
 	t.Run("a first version with a bad option serves the names as it meant them", func(t *testing.T) {
 		run("default_namespace shop", "tll 7")
 		node.Await(t, "web.service.nomad", dns.TypeA, "10.0.0.2")

@@ -119,7 +119,7 @@ func TestSystemJobAsTheManualSaysIt(t *testing.T) {
 	})
 
 	t.Run("nslookup takes the first server's answer", func(t *testing.T) {
-		if out := first.Run(t, "nslookup db.service.nomad"); strings.Contains(out, "recursion not available") {
+		if out := first.Run(t, "nslookup db.service.nomad"); !strings.Contains(out, "Address: "+first.IP+"\n") || strings.Contains(out, "recursion not available") {
 			t.Error(out)
 		}
 	})
