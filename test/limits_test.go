@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -17,7 +16,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
-// serveFromFake starts CoreDNS with the memory limit of the shipped jobs.
+// serveFromFake starts CoreDNS with the shipped job's settings for Go.
 func serveFromFake(t rig.T, cluster *nomadtest.Cluster, options ...string) *rig.CoreDNS {
 	t.Helper()
 	agent := cluster.NewAgent()
@@ -25,7 +24,7 @@ func serveFromFake(t rig.T, cluster *nomadtest.Cluster, options ...string) *rig.
 	url, err := agent.Listen()
 	rig.Must(t, err)
 	corefile := strings.Replace(rig.Corefile(append(options, "startup_timeout 100ms")...), "{{.Nomad}}", url, 1)
-	return rig.StartCoreDNS(t, rig.CoreDNSOptions{Env: []string{"GOMEMLIMIT=200MiB"}, Corefile: corefile})
+	return rig.StartCoreDNS(t, rig.CoreDNSOptions{Env: rig.JobEnvironment(t), Corefile: corefile})
 }
 
 func setHugeTags(cluster *nomadtest.Cluster) {
@@ -49,9 +48,6 @@ func TestHugeTagsOfOneTenantKeepNobodyFromLoading(t *testing.T) {
 // BenchmarkLimits reports the peak of resident memory and the CPU time of a whole
 // process, at the largest inputs. Run it with -benchtime 1x.
 func BenchmarkLimits(b *testing.B) {
-	for _, services := range []int{5_000, 50_000} {
-		b.Run(fmt.Sprint("registrations=", 2*services), func(b *testing.B) { benchmarkStarts(b, services) })
-	}
 	b.Run("four services of 30000 at once", func(b *testing.B) { benchmarkLargeServices(b, 30_000) })
 	b.Run("four services of 80000 at once", func(b *testing.B) { benchmarkLargeServices(b, 80_000) })
 	b.Run("four tags of 8.5 MiB", func(b *testing.B) {
@@ -59,38 +55,14 @@ func BenchmarkLimits(b *testing.B) {
 		setHugeTags(cluster)
 		server := serveFromFake(b, cluster)
 		server.WaitForReady(b)
-		reportUsage(b, server, "")
+		reportUsage(b, server)
 	})
 	b.Run("state file of 200 MiB of junk", func(b *testing.B) {
 		path := rig.WriteFile(b, rig.Dir(b), "state", strings.Repeat("junk", 50<<20))
 		server := serveFromFake(b, nomadtest.NewCluster(), "state "+path)
 		server.WaitForLog(b, "not a state file")
-		reportUsage(b, server, "")
+		reportUsage(b, server)
 	})
-}
-
-// benchmarkStarts starts from nothing, and then again from the state file.
-func benchmarkStarts(b *testing.B, services int) {
-	cluster, path := nomadtest.NewCluster(), filepath.Join(rig.Dir(b), "state")
-	cluster.Fill(services, 2)
-	server := serveFromFake(b, cluster, "state "+path)
-	awaitSave := func() {
-		rig.Within(b, 10*time.Minute, func() error {
-			if len(server.LogLines("Loaded", "services at index")) == 0 {
-				return fmt.Errorf("it has not loaded:\n%s", server.Log())
-			}
-			_, err := os.Stat(path)
-			return err
-		})
-	}
-	awaitSave()
-	reportUsage(b, server, "first-")
-	server.Stop(b)
-	server.ClearLog()
-	server.Start(b)
-	rig.Must(b, os.Remove(path))
-	awaitSave()
-	reportUsage(b, server, "restart-")
 }
 
 func benchmarkLargeServices(b *testing.B, instances int) {
@@ -110,16 +82,16 @@ func benchmarkLargeServices(b *testing.B, instances int) {
 		server.Await(b, "last.service.nomad", dns.TypeA, last)
 		time.Sleep(10 * time.Second) // The window in which the peak is measured.
 	}
-	reportUsage(b, server, "")
+	reportUsage(b, server)
 }
 
-func reportUsage(b *testing.B, server *rig.CoreDNS, prefix string) {
+func reportUsage(b *testing.B, server *rig.CoreDNS) {
 	b.Helper()
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", server.PID()))
 	rig.Must(b, err)
 	peak, err := strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)
 	rig.Must(b, err)
-	b.ReportMetric(peak/1024, prefix+"peak-MiB")
-	b.ReportMetric(server.Metric(b, "process_cpu_seconds_total"), prefix+"CPU-s")
+	b.ReportMetric(peak/1024, "peak-MiB")
+	b.ReportMetric(server.Metric(b, "process_cpu_seconds_total"), "CPU-s")
 	b.ReportMetric(0, "ns/op")
 }

@@ -114,8 +114,8 @@ func TestOnlyACompleteReplyIsAccepted(t *testing.T) {
 
 func TestTargetsJudgeTheMedian(t *testing.T) {
 	got := atMost(1.1).row("CPU", series{1, 1.05, 2}, series{1, 1.2, 1.24})
-	got = append(got, atLeast(20000).row("speed", series{23456}, series{999.9})...)
-	const want = "CPU|1.1 or less|1.05 ±24% met|1.20 ±5% MISSED|speed|20000 or more|23,500 met|1,000 MISSED"
+	got = append(got, atMost(20000).row("bytes", series{23456}, series{999.9})...)
+	const want = "CPU|1.1 or less|1.05 ±24% met|1.20 ±5% MISSED|bytes|20000 or less|23,500 MISSED|1,000 met"
 	if strings.Join(got, "|") != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

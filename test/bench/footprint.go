@@ -1,11 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"time"
 
 	"github.com/miekg/dns"
@@ -58,20 +56,7 @@ func (b *bench) startFakeNomadWith(services ...registry.Service) (*nomadtest.Clu
 	return cluster, url
 }
 
-var collectorSetting = regexp.MustCompile(`(GOGC|GOMEMLIMIT) *= "(\w+)"`)
-
-// jobEnvironment returns the garbage collector's settings in the shipped job, unless ours has others.
-func (b *bench) jobEnvironment() (env []string) {
-	job, err := os.ReadFile(rig.RepoPath(b, "deploy/coredns.nomad.hcl"))
-	rig.Must(b, err)
-	for _, match := range collectorSetting.FindAllStringSubmatch(string(job), -1) {
-		env = append(env, match[1]+"="+cmp.Or(os.Getenv(match[1]), match[2]))
-	}
-	if len(env) != 2 {
-		b.Fatalf("the job sets %q, expected GOGC and GOMEMLIMIT", env)
-	}
-	return env
-}
+func (b *bench) jobEnvironment() []string { return rig.JobEnvironment(b) }
 
 // footprint runs the binary as the shipped job does, on a registry and on one of ten times its size.
 func (b *bench) footprint() {

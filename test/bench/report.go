@@ -60,40 +60,21 @@ func figure(value float64) string {
 	return text
 }
 
-// target is a bound on the median of a figure.
-type target struct {
-	bound   float64
-	atLeast bool
-}
+// atMost is a bound on the median of a figure.
+type atMost float64
 
-func atMost(bound float64) target  { return target{bound, false} }
-func atLeast(bound float64) target { return target{bound, true} }
-
-// row is a table's row that holds figures against the target.
-func (t target) row(what string, figures ...series) []string {
-	row := []string{what, fmt.Sprint(t.bound, " or less")}
-	if t.atLeast {
-		row[1] = fmt.Sprint(t.bound, " or more")
-	}
+// row is a table's row that holds figures against the bound.
+func (bound atMost) row(what string, figures ...series) []string {
+	row := []string{what, fmt.Sprint(float64(bound), " or less")}
 	for _, s := range figures {
 		verdict := " met"
-		if median := s.median(); t.atLeast && median < t.bound || !t.atLeast && median > t.bound {
+		if s.median() > float64(bound) {
 			verdict = " MISSED"
 		}
 		row = append(row, s.String()+verdict)
 	}
 	return row
 }
-
-// ratios divides one figure of two measurements, for each query type.
-func ratios(of func(speed) series, a, b byType[speed]) (all []series) {
-	for i := range a {
-		all = append(all, of(a[i]).over(of(b[i])))
-	}
-	return all
-}
-
-func cpuOf(s speed) series { return s.cpu }
 
 // table prints Markdown that also reads well in a terminal. The first row is the heading.
 func (b *bench) table(title string, rows ...[]string) {
