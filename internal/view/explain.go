@@ -1,11 +1,9 @@
 package view
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
 	"github.com/corednsnomad/coredns-nomad/internal/config"
@@ -15,17 +13,6 @@ import (
 
 // maxExplained keeps a _why answer within one TCP message.
 const maxExplained = 100
-
-// Status returns the lines of a _status answer.
-func (v *View) Status() []string {
-	lines := make([]string, len(v.Clusters))
-	for i, cluster := range v.Clusters {
-		status := &cluster.Status
-		lines[i] = fmt.Sprintf("cluster=%s state=%s index=%d age=%s services=%d last_error=%s", v.config.Clusters[i].Name,
-			cluster.State(), status.Index, status.Age().Round(time.Second), cluster.Counts.Services, cmp.Or(PlainText(status.LastError, 400), "none"))
-	}
-	return lines
-}
 
 // Why returns the lines of a _why answer. They show no tags or check output.
 func (v *View) Why(zone *names.Zone, subject string) []string {
