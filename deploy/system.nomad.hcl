@@ -132,7 +132,7 @@ variable "hosts" {
   default     = {}
 
   validation {
-    condition     = can([for ip in var.hosts : cidrhost("${ip}/32", 0)]) && regex_replace(join("", keys(var.hosts)), "[\\w.-]", "") == ""
+    condition     = can([for ip in var.hosts : cidrhost("${ip}/32", 0)]) && join("", [for name in keys(var.hosts) : regex_replace("${name} ", "^([\\w-]{1,63}\\.)*[\\w-]{1,63}\\.? $", "")]) == ""
     error_message = "Map each DNS name to one IP address."
   }
 }

@@ -79,6 +79,8 @@ func TestJobFilesRefuseWhatCouldNotStart(t *testing.T) {
 		{"system", `allow=["10.0.0.0/33"]`, "IP/BITS"},
 		{"system", `hosts={"db.example.com"="10.0.0"}`, "one IP address"},
 		{"system", `hosts={"db'example"="10.0.0.1"}`, "DNS name"},
+		{"system", `hosts={"db..example"="10.0.0.1"}`, "DNS name"},
+		{"system", `hosts={""="10.0.0.1"}`, "DNS name"},
 		{"system", "artifact=http://10.0.0.2/coredns", "needs -var checksum"},
 		{"system", "artifact=http://10.0.0.2/coredns checksum=sha256:0 driver=docker image=dns:1", "no artifact"},
 		{"system", "consul_agent=127.0.0.1:8600", "needs -var consul_domain"},

@@ -22,7 +22,7 @@ func TestSystemJob(t *testing.T) {
 		options = append(options, "resolvers "+rig.Loopback(rig.Port(t)))
 		// The rig's nodes have the address 127.0.0.1, so the default of bind holds it twice.
 		nomad.CLI(t, "job", "run", "-detach", "-var", "binary="+rig.RepoPath(t, "bin/coredns"), "-var", fmt.Sprint("port=", port),
-			"-var", `allow=["127.0.0.1"]`, "-var", `hosts={"Printer.Example.Test"="192.0.2.9"}`,
+			"-var", `allow=["127.0.0.1"]`, "-var", `hosts={"Printer.Example.Test"="192.0.2.9", "Twice.test"="192.0.2.10", "twice.test."="192.0.2.11"}`,
 			"-var", `options=["`+strings.Join(options, `", "`)+`"]`, rig.RepoPath(t, "deploy/system.nomad.hcl"))
 	}
 	awaitCheck := func(t *testing.T, status, output string) (allocID string) {
@@ -66,6 +66,7 @@ func TestSystemJob(t *testing.T) {
 		node.Await(t, "web.service.consul", dns.TypeA, "10.0.0.2")
 		node.Await(t, "server1.node.nomad", dns.TypeA, "127.0.0.1")
 		node.Expect(t, "printer.example.test", dns.TypeA, "192.0.2.9")
+		node.Expect(t, "twice.test", dns.TypeA, "192.0.2.10", "192.0.2.11")
 		node.Expect(t, "example.test", dns.TypeA, "REFUSED")
 		for _, name := range []string{"web.service.nomad", "web.service.consul", "printer.example.test"} {
 			expectStrangerRefused(t, node.Addr, name)

@@ -108,6 +108,20 @@ func TestSystemJobAsTheManualSaysIt(t *testing.T) {
 		awaitOutput(t, second.IP, func() (string, error) { return l.Exec(t, app, "getent hosts db") })
 	})
 
+	t.Run("a check that fails on one node shows on the other, with the reason", func(t *testing.T) {
+		page := "/var/lib/nomad/alloc/" + l.Alloc(t, database(l, "default")).ID + "/alloc/index.html"
+		first.Run(t, `mv "$1" "$1.away"`, page)
+		second.Await(t, "db.service.nomad", dns.TypeA, rig.NXDomain)
+		why := second.Run(t, "dig @127.0.0.1 +tcp +short TXT _why.db.service.nomad")
+		if why = strings.ReplaceAll(why, `" "`, ""); !strings.Contains(why, "says node "+first.NodeID[:8]) || !strings.Contains(why, "'db' check") {
+			t.Errorf("want the node and the check, got %s", why)
+		}
+		first.Run(t, `mv "$1.away" "$1"`, page)
+		for _, node := range l.Nodes {
+			node.Await(t, "db.service.nomad", dns.TypeA, first.IP)
+		}
+	})
+
 	t.Run("systemd-resolved", func(t *testing.T) {
 		first.WriteFile(t, "/etc/systemd/resolved.conf.d/nomad.conf", block(t, systemJobPage, "ini", "[Resolve]"))
 		first.WriteFile(t, "/etc/systemd/resolved.conf.d/lab.conf", "[Resolve]\nFallbackDNS=\nLLMNR=no\nMulticastDNS=no\n")
