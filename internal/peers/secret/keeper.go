@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	random "math/rand/v2"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -21,6 +20,8 @@ const (
 	variableGap = 2 * time.Second
 	// maxRetry is the longest pause while the variable cannot be read.
 	maxRetry = time.Minute
+	// copyPeriod is how often the file is compared with the variable as it was last read.
+	copyPeriod = time.Minute
 )
 
 // Variable is the Nomad variable that holds the secrets.
@@ -45,9 +46,9 @@ type Keeper struct {
 	reread  chan struct{}
 	loaded  chan struct{}
 
-	// secrets and failing belong to Run.
-	secrets []string
-	failing bool
+	// The rest belongs to Run.
+	secrets              []string
+	failing, copyFailing bool
 }
 
 // NewKeeper returns a keeper that has the file's secrets, if there are any.
@@ -95,10 +96,7 @@ func (k *Keeper) followVariable(ctx context.Context) {
 		k.note(err, "let the token read key_variable, and write it if it does not exist")
 		if err == nil {
 			pause = variableGap
-			select {
-			case <-k.reread:
-			case <-ctx.Done():
-			}
+			k.keepCopyUntilReread(ctx)
 		}
 		// The jitter spreads the reads of all the copies that learn of a rotation at once.
 		if !sleep(ctx, pause/2+random.N(pause)) {
@@ -128,9 +126,6 @@ func (k *Keeper) readVariable(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("key_variable: %w", err)
 	}
-	if k.options.File != "" && !slices.Equal(secrets, k.secrets) {
-		k.writeCopy(secrets)
-	}
 	return k.use(secrets)
 }
 
@@ -143,16 +138,32 @@ func (k *Keeper) proposal() string {
 	return rand.Text() + rand.Text()
 }
 
-func (k *Keeper) writeCopy(secrets []string) {
-	draft := k.options.File + ".new"
-	err := os.WriteFile(draft, []byte(strings.Join(secrets, "\n")+"\n"), 0o600)
-	if err == nil {
-		err = os.Rename(draft, k.options.File)
+func (k *Keeper) keepCopyUntilReread(ctx context.Context) {
+	for {
+		k.renewCopy()
+		select {
+		case <-k.reread:
+			return
+		case <-ctx.Done():
+			return
+		case <-time.After(copyPeriod):
+		}
 	}
-	if err != nil {
+}
+
+func (k *Keeper) renewCopy() {
+	if k.options.File == "" {
+		return
+	}
+	held, err := ReadFile(k.options.File)
+	if !slices.Equal(held, k.secrets) {
+		err = writeFile(k.options.File, k.secrets)
+	}
+	if err != nil && !k.copyFailing {
 		k.options.Log.Warningf("Cannot copy key_variable to key_file: %v. A start while Nomad's servers are down "+
 			"will find no peer. To fix: check the folder's permissions and free space", err)
 	}
+	k.copyFailing = err != nil
 }
 
 func (k *Keeper) use(secrets []string) error {

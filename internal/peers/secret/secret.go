@@ -3,6 +3,7 @@
 package secret
 
 import (
+	"cmp"
 	"crypto/ed25519"
 	"crypto/hkdf"
 	"crypto/sha256"
@@ -12,6 +13,8 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -56,6 +59,22 @@ func ReadFile(path string) ([]string, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return secrets, nil
+}
+
+// writeFile replaces the file in one step, by one that only its owner can read. It
+// syncs first, since the file is needed most after a power cut.
+func writeFile(path string, secrets []string) error {
+	draft, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(draft.Name())
+	_, err = draft.WriteString(strings.Join(secrets, "\n") + "\n")
+	err = cmp.Or(err, draft.Sync(), draft.Close())
+	if err != nil {
+		return err
+	}
+	return os.Rename(draft.Name(), path)
 }
 
 // key is what one secret gives. Every copy derives the same.
