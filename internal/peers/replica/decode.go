@@ -22,6 +22,8 @@ type Decoder struct {
 	interner *registry.Interner
 	// following is set once a snapshot has come, which all other changes build on.
 	following bool
+	// keepingNodes is set while the replica has nodes, and the hub has shown none.
+	keepingNodes bool
 
 	// The rest is the change under way.
 	update registry.Update
@@ -43,6 +45,9 @@ type part struct {
 func (r *Replica) NewDecoder(interner *registry.Interner) *Decoder {
 	return &Decoder{replica: r, interner: interner}
 }
+
+// KeepNodes leaves the replica its nodes until the hub has loaded some. Call it before Add.
+func (d *Decoder) KeepNodes() { d.keepingNodes = true }
 
 // Add takes in a chunk. With the last of a change it returns the update, which the caller
 // must apply. After an error the decoder is of no further use.
@@ -68,14 +73,25 @@ func (d *Decoder) Add(chunk *wire.Change) (update registry.Update, complete bool
 	if chunk.GetStatus() == nil {
 		return update, false, nil
 	}
+	return d.finishChange(decodeStatus(chunk.GetStatus())), true, nil
+}
+
+func (d *Decoder) finishChange(status registry.Status) registry.Update {
 	d.finishService()
 	if !d.following {
-		d.removeUnlisted()
+		d.removeUnlistedServices()
 	}
-	update = d.update
-	update.Status = decodeStatus(chunk.GetStatus())
-	*d = Decoder{replica: d.replica, interner: d.interner, following: true}
-	return update, true, nil
+	keepsNodes := d.keepingNodes && !status.NodesLoaded
+	switch {
+	case keepsNodes:
+		d.update.Nodes, status.NodesLoaded = nil, true
+	case !d.following || d.keepingNodes: // A hub's first nodes come in one change.
+		d.removeUnlistedNodes()
+	}
+	update := d.update
+	update.Status = status
+	*d = Decoder{replica: d.replica, interner: d.interner, following: true, keepingNodes: keepsNodes}
+	return update
 }
 
 func (d *Decoder) addService(encoded *wire.Service) error {
@@ -90,7 +106,7 @@ func (d *Decoder) addService(encoded *wire.Service) error {
 	}
 	p := d.part
 	for _, registration := range encoded.GetSet() {
-		if len(p.Registrations) > 0 && p.Registrations[len(p.Registrations)-1].ID >= string(registration.GetId()) {
+		if len(p.Registrations) > 0 && p.Registrations[len(p.Registrations)-1].ID > string(registration.GetId()) {
 			return fmt.Errorf("the registrations of %.80q are out of order", key.Service)
 		}
 		p.Registrations = append(p.Registrations, d.decodeRegistration(registration))
@@ -116,16 +132,15 @@ func (d *Decoder) finishService() {
 	d.update.Services = append(d.update.Services, service)
 }
 
-// merge returns held with the registrations of set put in, and those of removed taken out.
+// merge returns held without the IDs in removed, and with set in place of all that have its IDs.
 func merge(held, set []registry.Registration, removed []string) []registry.Registration {
 	slices.Sort(removed)
 	merged := make([]registry.Registration, 0, len(held)+len(set))
 	for _, registration := range held {
-		isReplaced := false
-		for len(set) > 0 && set[0].ID <= registration.ID {
-			isReplaced = set[0].ID == registration.ID
+		for len(set) > 0 && set[0].ID < registration.ID {
 			merged, set = append(merged, set[0]), set[1:]
 		}
+		isReplaced := len(set) > 0 && set[0].ID == registration.ID
 		_, isRemoved := slices.BinarySearch(removed, registration.ID)
 		if !isReplaced && !isRemoved {
 			merged = append(merged, registration)
@@ -145,12 +160,15 @@ func (d *Decoder) addNode(encoded *wire.Node) {
 	}
 }
 
-func (d *Decoder) removeUnlisted() {
+func (d *Decoder) removeUnlistedServices() {
 	for key := range d.replica.services {
 		if !d.services[key] {
 			d.update.Services = append(d.update.Services, registry.Service{Key: key})
 		}
 	}
+}
+
+func (d *Decoder) removeUnlistedNodes() {
 	for id := range d.replica.nodes {
 		if !d.nodes[id] {
 			d.update.Nodes = append(d.update.Nodes, registry.Node{ID: id, Gone: true})

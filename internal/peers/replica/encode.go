@@ -2,6 +2,7 @@ package replica
 
 import (
 	"iter"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -64,27 +65,41 @@ func (e *encoder) encode(update registry.Update, before map[registry.Key]registr
 func (e *encoder) addService(service registry.Service, before []registry.Registration) {
 	e.flushIfFull()
 	part := e.startService(service)
-	for after := service.Registrations; len(before) > 0 || len(after) > 0; {
+	makeRoom := func() {
 		if e.flushIfFull() {
 			part = e.startService(service)
 		}
+	}
+	for after := service.Registrations; len(before) > 0 || len(after) > 0; {
 		if len(after) == 0 || len(before) > 0 && before[0].ID < after[0].ID {
+			makeRoom()
 			part.Removed = append(part.Removed, []byte(before[0].ID))
 			e.size += len(before[0].ID)
 			before = before[1:]
 			continue
 		}
-		isKnown := len(before) > 0 && before[0].ID == after[0].ID
-		if !isKnown || !before[0].Equal(after[0]) {
-			encoded := encodeRegistration(&after[0])
+		var was, is []registry.Registration
+		was, before = cutID(before, after[0].ID)
+		is, after = cutID(after, after[0].ID)
+		if slices.EqualFunc(was, is, registry.Registration.Equal) {
+			continue
+		}
+		for i := range is {
+			makeRoom()
+			encoded := encodeRegistration(&is[i])
 			part.Set = append(part.Set, encoded)
 			e.size += proto.Size(encoded)
 		}
-		if isKnown {
-			before = before[1:]
-		}
-		after = after[1:]
 	}
+}
+
+// cutID splits off the leading registrations with that ID. There can be several, since long IDs are cut short.
+func cutID(list []registry.Registration, id string) (matching, rest []registry.Registration) {
+	count := 0
+	for count < len(list) && list[count].ID == id {
+		count++
+	}
+	return list[:count], list[count:]
 }
 
 func (e *encoder) startService(service registry.Service) *wire.Service {

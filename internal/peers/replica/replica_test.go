@@ -117,6 +117,29 @@ func TestAFollowerStaysEqualThroughRandomChangesAndSnapshots(t *testing.T) {
 	}
 }
 
+// Long IDs are cut when they are read from Nomad, which can make two the same.
+func TestRegistrationsWithTheSameIDArePassedOn(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	next := func() registry.Update {
+		service := registry.Service{Key: registry.Key{Namespace: "default", Service: "web"}}
+		for _, id := range []string{"a", "b", "c"} {
+			for range random.IntN(4) {
+				service.Registrations = append(service.Registrations, registry.Registration{ID: id, Port: random.IntN(2)})
+			}
+		}
+		return registry.Update{Services: []registry.Service{service}, Status: registry.Status{Loaded: true}}
+	}
+	hub, follower := New(registry.Dump(next())), New(registry.Dump{})
+	decoder := follower.NewDecoder(registry.NewInterner())
+	feed(t, follower, decoder, Snapshot("home", hub.Dump()))
+	for range 200 {
+		update := next()
+		feed(t, follower, decoder, hub.Diff("home", update))
+		hub.Apply(update)
+		expectEqual(t, follower, hub)
+	}
+}
+
 func largeDump() registry.Dump {
 	service := registry.Service{Key: registry.Key{Namespace: "default", Service: "dns"}}
 	for i := range 10000 {
