@@ -19,6 +19,8 @@ type cluster struct {
 	Cluster
 	// applied is told of each update.
 	applied func(*replica.Replica)
+	// warnOfReport logs the first report that is too large.
+	warnOfReport sync.Once
 
 	// publishing keeps the calls of Publish in order, and guards staleTimer. It is taken before mu.
 	publishing sync.Mutex

@@ -172,7 +172,7 @@ func (v *variable) Create(_ context.Context, text string) (string, error) {
 	return v.text, nil
 }
 
-// checker stands for health. Its reports have one verdict, whose reason a story sets.
+// checker stands for health. Its reports start with one verdict, whose reason a story sets.
 type checker struct {
 	node string
 
@@ -182,6 +182,8 @@ type checker struct {
 	received  map[string]string
 	covers    func(node string) bool
 	connected bool
+	// others are the rest of the verdicts in each report.
+	others []registry.Verdict
 }
 
 func newChecker(node string) *checker {
@@ -196,15 +198,22 @@ func (c *checker) report(node, reason string) {
 	c.changed = make(chan struct{})
 }
 
+func (c *checker) setOthers(verdicts []registry.Verdict) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.others = verdicts
+}
+
 func (c *checker) Reports(ctx context.Context) iter.Seq[registry.Report] {
 	return func(yield func(registry.Report) bool) {
 		for sent := map[string]string{}; ctx.Err() == nil; {
 			c.mu.Lock()
-			made, changed := maps.Clone(c.made), c.changed
+			made, changed, others := maps.Clone(c.made), c.changed, c.others
 			c.mu.Unlock()
 			for node, reason := range made {
 				last, wasSent := sent[node]
-				if (!wasSent || last != reason) && !yield(registry.Report{Node: node, By: c.node, Verdicts: []registry.Verdict{{ID: "x", Reason: reason}}}) {
+				verdicts := append([]registry.Verdict{{ID: "x", Reason: reason}}, others...)
+				if (!wasSent || last != reason) && !yield(registry.Report{Node: node, By: c.node, Verdicts: verdicts}) {
 					return
 				}
 			}

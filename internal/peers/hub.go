@@ -55,10 +55,10 @@ func (g *Group) lead(ctx context.Context) {
 	h := &hub{
 		Group: g, done: ctx.Done(), began: time.Now(), backlog: newBacklog(),
 		snapshots: make(chan struct{}, maxSnapshots), wake: make(chan struct{}, 1),
-		sessions: map[*session]bool{}, mesh: newMesh(), presence: newPresence(), reports: map[reportKey]*heldReport{},
+		sessions: map[*session]bool{}, mesh: newMesh(), presence: newPresence(g.self), reports: map[reportKey]*heldReport{},
 	}
 	g.election.restart()
-	g.options.Log.Infof("Watching Nomad, as the copy of rank %d", g.directory.position(nil).rank+1)
+	g.logWatching()
 	for _, c := range g.clusters {
 		loops.Go(func() { h.watch(ctx, c) })
 	}
@@ -78,6 +78,19 @@ func (g *Group) lead(ctx context.Context) {
 		c.Checker.Cover(nil)
 		c.Checker.SetConnected(false)
 	})
+}
+
+func (g *Group) logWatching() {
+	ranking, _ := g.directory.rankings()
+	switch address := g.self.GetAddress(); {
+	case ranking.has(address):
+		g.options.Log.Infof("Watching Nomad, as the copy of rank %d", ranking.ranks[address]+1)
+	case address == "":
+		g.options.Log.Infof("Watching Nomad, for want of a hub")
+	default:
+		g.options.Log.Infof("Watching Nomad, for want of a hub. No instance of %q is registered at %s so far, "+
+			"and other copies find this one only once that is so", g.options.Service.Service, address)
+	}
 }
 
 func (h *hub) watch(ctx context.Context, c *cluster) {

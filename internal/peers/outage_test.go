@@ -3,12 +3,13 @@ package peers
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/nomadtest"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
 func TestWithTheServersDownFollowersAreAsStaleAsTheirHubs(t *testing.T) {
@@ -27,6 +28,26 @@ func TestWithTheServersDownFollowersAreAsStaleAsTheirHubs(t *testing.T) {
 		if started := w.watchesStarted(); started != 3 {
 			w.t.Errorf("%d watches were started, want the first 3 only", started)
 		}
+	})
+}
+
+func TestAFollowerIsStaleAtJustTheMomentsThatItsHubIs(t *testing.T) {
+	running(t, 8, func(w *world) {
+		agree := func() error {
+			for _, follower := range w.hosts[3:] {
+				followed := slices.IndexFunc(w.hosts, func(h *host) bool { return h.address() == follower.group.Status().Hub })
+				if followed < 0 || isCurrent(follower.dump().Status) != isCurrent(w.hosts[followed].dump().Status) {
+					return fmt.Errorf("%s has %v and %+v, unlike its hub", follower, follower.group.Status(), follower.dump().Status)
+				}
+			}
+			return nil
+		}
+		w.setServersDown(true)
+		w.throughout(30*time.Second, agree)
+		w.within(0, w.areStale(w.hosts))
+		w.setServersDown(false)
+		w.throughout(30*time.Second, agree)
+		w.within(0, w.isSettled)
 	})
 }
 
@@ -126,41 +147,31 @@ func TestAFollowerWithoutAHubIsStaleFromWhenItLastHeard(t *testing.T) {
 	})
 }
 
-func TestANodeWithoutACopyIsCoveredByOneHub(t *testing.T) {
-	running(t, 8, func(w *world) {
-		gone, silent, hub := w.hosts[6], w.hosts[7], w.hosts[0]
-		silent.checker.report(silent.node, "failing")
-		w.set("web", 8)
-		w.within(0, w.allKnow(silent.node, "failing"))
-		gone.kill()
-		gone.registered = false
-		w.register()
-		w.network.move(silent.ip, 1)
-		silent.kill()
-		w.within(silenceLimit+coverGrace+time.Second, w.isCovered, w.allKnow(silent.node, "failing"))
-
-		want := map[string]Absence{gone.node: Unregistered, silent.node: Unheard}
-		if got := hub.group.NodesWithoutCopy(); !maps.Equal(got, want) {
-			w.t.Errorf("a hub misses %v, want %v", got, want)
+func TestAFollowerKeepsItsNodesUntilItsHubHasAny(t *testing.T) {
+	story(t, 4, func(w *world) {
+		stays, goes := registry.Node{ID: "stays", Name: "a", Address: "10.0.0.1"}, registry.Node{ID: "goes", Name: "b", Address: "10.0.0.2"}
+		w.nomad.SetNode(stays)
+		for _, h := range w.hosts {
+			h.selection.Nodes = true
+			h.agent.Intercept(nomadtest.Under("/v1/nodes", nomadtest.Fail(http.StatusInternalServerError, "not now")))
 		}
-		w.covering(silent.node)[0].checker.report(silent.node, "pending")
-		w.within(0, w.allKnow(silent.node, "pending"))
-
-		gone.start() // It is told of the verdicts that were reached before.
-		w.within(2*time.Second, w.allKnow(silent.node, "pending"), w.isCovered)
-	})
-}
-
-func TestANodesOwnReportCountsForMoreThanAHubs(t *testing.T) {
-	running(t, 5, func(w *world) {
-		last, follower := w.hosts[4], w.hosts[3]
-		w.hosts[0].checker.report(last.node, "failing")
-		time.Sleep(5 * time.Second)
-		if reason, _, _ := follower.checker.state(last.node); reason != "" {
-			w.t.Errorf("got %q, want the node's own verdict", reason)
+		follower := w.hosts[3]
+		follower.saved = registry.Dump{Nodes: []registry.Node{stays, goes}, Status: registry.Status{Loaded: true, NodesLoaded: true}}
+		hasNodes := func(count int) func() error {
+			return func() error {
+				if dump := follower.dump(); !dump.Status.NodesLoaded || len(dump.Nodes) != count || !slices.Contains(dump.Nodes, stays) {
+					return fmt.Errorf("it has the nodes %v, want %d; loaded is %t", dump.Nodes, count, dump.Status.NodesLoaded)
+				}
+				return nil
+			}
 		}
-		last.kill()
-		w.within(2*time.Second, w.allKnow(last.node, "failing"))
+		w.startAll()
+		w.set("web", 3)
+		w.within(time.Second, w.isSettled, hasNodes(2))
+		for _, h := range w.hosts {
+			h.agent.Intercept(func(*http.Request) http.Handler { return nil })
+		}
+		w.within(time.Minute, hasNodes(1))
 	})
 }
 

@@ -28,7 +28,7 @@ func (c counts[K]) add(key K, delta int) {
 	}
 }
 
-// presence is the copies that this hub hears, or one that it is linked to does.
+// presence is this hub, and the copies that it hears, or one that it is linked to does.
 type presence struct {
 	addresses, nodes counts[string]
 	// leftAt holds the nodes whose copy left less than coverGrace ago.
@@ -39,8 +39,10 @@ type presence struct {
 	followers int
 }
 
-func newPresence() presence {
-	return presence{addresses: counts[string]{}, nodes: counts[string]{}, leftAt: map[string]time.Time{}, changed: true}
+func newPresence(self *wire.Copy) presence {
+	p := presence{addresses: counts[string]{}, nodes: counts[string]{}, leftAt: map[string]time.Time{}, changed: true}
+	p.add(identify(self), +1)
+	return p
 }
 
 func (p *presence) add(peer member, delta int) {
@@ -102,8 +104,11 @@ func (h *hub) shareNodes(place position) {
 	}
 	h.coverage = next
 	h.tidyReports()
+	serves := h.servesGroup(place)
 	h.mu.Unlock()
 
+	// Otherwise nobody renews the verdicts on other nodes, and they must age.
+	h.eachChecker(func(c *cluster) { c.Checker.SetConnected(serves) })
 	if slices.Equal(next.hubs, last.hubs) && (len(next.hubs) == 0 || maps.Equal(next.polled, last.polled)) {
 		return
 	}
@@ -115,7 +120,7 @@ func (h *hub) shareNodes(place position) {
 
 // pollingHubs returns the hubs that share the nodes without a copy, if this is one of them.
 func (h *hub) pollingHubs(place position) []string {
-	if !h.speaksForAll(place) {
+	if !h.knowsAbsences(place) {
 		return nil
 	}
 	var all, working []string
@@ -134,10 +139,14 @@ func (h *hub) pollingHubs(place position) []string {
 	return working
 }
 
-// speaksForAll reports whether this hub may conclude that a copy which it does not hear is absent.
-// A new hub has not heard from all yet. And if the copies cannot reach each other, all are alone,
-// of which only the first few may poll every node. The caller holds mu.
-func (h *hub) speaksForAll(place position) bool {
-	isNeeded := len(h.sessions) > 0 || len(h.mesh.linked) > 0 || place.rank < place.hubs
-	return isNeeded && h.secrets.IDs() != "" && time.Since(h.began) >= coverGrace
+// servesGroup reports whether this hub is in touch with a copy, or is one of the first few. If the copies
+// cannot reach each other, all watch Nomad, but only those few may poll every node. The caller holds mu.
+func (h *hub) servesGroup(place position) bool {
+	return (len(h.sessions) > 0 || len(h.mesh.linked) > 0 || place.rank < place.hubs) && h.secrets.IDs() != ""
+}
+
+// knowsAbsences reports whether this hub may conclude that a copy which it does not hear is absent.
+// A new hub has not heard from all yet. The caller holds mu.
+func (h *hub) knowsAbsences(place position) bool {
+	return h.servesGroup(place) && time.Since(h.began) >= coverGrace
 }

@@ -1,8 +1,12 @@
 package peers
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
@@ -15,6 +19,13 @@ const (
 	reportLife = 10 * time.Minute
 	// maxReason is longer than any reason of ours. Reasons are shown to DNS clients.
 	maxReason = 128
+	// maxVerdicts is the bytes of one report's verdicts, and leaves room for the rest of its message.
+	maxVerdicts = wire.MaxUpstream - 4<<10
+	// verdictFraming is the most that a verdict takes in a report, besides its own size.
+	verdictFraming = 4
+	// deferLimit is how long a report stays deferred. By then every hub has noticed a copy that fell
+	// silent, and the report's author may have stopped polling.
+	deferLimit = 2 * silenceLimit
 )
 
 type reportKey struct {
@@ -33,15 +44,40 @@ type heldReport struct {
 	deferred *heldReport
 }
 
-func encodeReport(cluster string, report registry.Report) *wire.Report {
-	encoded := &wire.Report{Cluster: cluster, Node: []byte(report.Node), By: []byte(report.By), Made: time.Now().UnixNano()}
+// encodeReport leaves out the verdicts that a message has no room for.
+func (g *Group) encodeReport(c *cluster, report registry.Report) *wire.Report {
+	encoded := &wire.Report{Cluster: c.Name, Node: []byte(report.Node), By: []byte(report.By), Made: time.Now().UnixNano()}
 	for _, v := range report.Verdicts {
 		encoded.Verdicts = append(encoded.Verdicts, &wire.Verdict{
 			Namespace: []byte(v.Service.Namespace), Service: []byte(v.Service.Service), Id: []byte(v.ID),
 			Created: v.Created, Reason: []byte(v.Reason), Check: []byte(v.Check),
 		})
 	}
+	encoded.Verdicts = fitVerdicts(encoded.GetVerdicts())
+	if omitted := len(report.Verdicts) - len(encoded.GetVerdicts()); omitted > 0 {
+		c.warnOfReport.Do(func() {
+			g.options.Log.Warningf("The verdicts on node %q are larger than the limit of %d MiB. Other copies serve the %d with the longest "+
+				"names, whatever their checks say. To fix: shorten the names of that node's groups, tasks and ports", report.Node, wire.MaxUpstream>>20, omitted)
+		})
+	}
 	return encoded
+}
+
+// fitVerdicts drops the largest first, so that a job with long names hurts only itself.
+func fitVerdicts(verdicts []*wire.Verdict) []*wire.Verdict {
+	sizes, total := make(map[*wire.Verdict]int, len(verdicts)), 0
+	for _, v := range verdicts {
+		sizes[v] = proto.Size(v) + verdictFraming
+		total += sizes[v]
+	}
+	if total > maxVerdicts {
+		slices.SortStableFunc(verdicts, func(a, b *wire.Verdict) int { return cmp.Compare(sizes[a], sizes[b]) })
+	}
+	for total > maxVerdicts {
+		total -= sizes[verdicts[len(verdicts)-1]]
+		verdicts = verdicts[:len(verdicts)-1]
+	}
+	return verdicts
 }
 
 func decodeReport(encoded *wire.Report) registry.Report {
@@ -61,25 +97,21 @@ func (g *Group) reportedCluster(report *wire.Report) (*cluster, error) {
 	if c == nil || c.Checker == nil {
 		return nil, faultf(Junk, "it sent verdicts for the cluster %.80q, which has no health here", report.GetCluster())
 	}
-	for _, v := range report.GetVerdicts() {
-		if len(v.GetReason()) > maxReason || len(v.GetCheck()) > registry.MaxCheckName {
-			return nil, faultf(Junk, "it sent a verdict with overlong text")
-		}
+	isOverlong := func(v *wire.Verdict) bool {
+		return len(v.GetReason()) > maxReason || len(v.GetCheck()) > registry.MaxCheckName
+	}
+	if max(len(report.GetNode()), len(report.GetBy())) > maxNodeID || slices.ContainsFunc(report.GetVerdicts(), isOverlong) {
+		return nil, faultf(Junk, "it sent verdicts with overlong text")
 	}
 	return c, nil
 }
 
-// relayOwnReports passes on what this hub polls. Without a secret it hears of no other node.
+// relayOwnReports passes on what this hub polls.
 func (h *hub) relayOwnReports(ctx context.Context, c *cluster) {
-	select {
-	case <-h.secrets.Loaded():
-	case <-ctx.Done():
-		return
-	}
-	c.Checker.SetConnected(true)
 	for report := range c.Checker.Reports(ctx) {
+		own := &heldReport{report: h.encodeReport(c, report), from: h.self}
 		h.mu.Lock()
-		h.consider(reportKey{c, report.Node}, &heldReport{report: encodeReport(c.Name, report), from: h.self})
+		h.consider(reportKey{c, report.Node}, own)
 		h.mu.Unlock()
 	}
 }
@@ -98,6 +130,7 @@ func (h *hub) takeReport(report *wire.Report, from *wire.Copy) error {
 
 // consider passes a report on, unless the one that is held counts for more. The caller holds mu.
 func (h *hub) consider(key reportKey, next *heldReport) {
+	next.at = time.Now()
 	held := h.reports[key]
 	if held != nil {
 		isSameAuthor := len(held.report.GetBy()) > 0 && string(held.report.GetBy()) == string(next.report.GetBy())
@@ -114,7 +147,7 @@ func (h *hub) consider(key reportKey, next *heldReport) {
 	if next.from == nil {
 		to = followers
 	}
-	next.encoded, next.at = wire.Encode(message), time.Now()
+	next.encoded = wire.Encode(message)
 	h.reports[key] = next
 	h.backlog.append(message, to, nil)
 	if next.from != h.self {
@@ -130,6 +163,9 @@ func (h *hub) tidyReports() {
 	h.tidiedAt = time.Now()
 	var inUse map[reportKey]bool
 	for key, held := range h.reports {
+		if held.deferred != nil && time.Since(held.deferred.at) > deferLimit {
+			held.deferred = nil
+		}
 		switch {
 		case h.presence.nodes[key.node] > 0:
 		case held.deferred != nil:

@@ -243,11 +243,14 @@ func (s *session) receive() {
 	}
 }
 
+// cost is what a message counts for against upstreamRate.
+func cost(message *wire.Upstream) int { return max(proto.Size(message), minMessageCost) }
+
 func (s *session) take(message *wire.Upstream, budget *rate.Limiter, unanswered *stopwatch) error {
 	switch report := message.GetReport(); {
 	case !s.conn.Trusted():
 		return errSecret
-	case !budget.AllowN(time.Now(), max(proto.Size(message), minMessageCost)):
+	case !budget.AllowN(time.Now(), cost(message)):
 		return faultf(TooMuch, "it sends more than %d MiB or %d messages a second", upstreamRate>>20, upstreamRate/minMessageCost)
 	case s.hub.backlog.next().offset-s.cursor.Load().offset > maxBehind:
 		return faultf(Slow, "it is more than %d MiB behind", maxBehind>>20)

@@ -75,7 +75,7 @@ func (g *Group) NodesWithoutCopy() map[string]Absence {
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if !g.directory.isRecorded() || !h.speaksForAll(place) {
+	if !g.directory.isRecorded() || !h.knowsAbsences(place) {
 		return nil
 	}
 	absent := map[string]Absence{}
@@ -91,7 +91,7 @@ func (g *Group) NodesWithoutCopy() map[string]Absence {
 		absent[registered.node] = Unheard
 	}
 	for _, registered := range copies {
-		if registered.address == g.self.GetAddress() || h.presence.addresses[registered.address] > 0 {
+		if h.presence.addresses[registered.address] > 0 {
 			delete(absent, registered.node)
 		}
 	}

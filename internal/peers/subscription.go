@@ -8,9 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/corednsnomad/coredns-nomad/internal/peers/replica"
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
-	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
 const (
@@ -59,10 +60,14 @@ func (f *follower) subscribe(address string) *subscription {
 	hello := f.hello()
 	hello.Floors = map[string]uint64{}
 	for _, c := range f.clusters {
+		status, decoder := c.status(), c.replica.NewDecoder(f.options.Interner)
 		if !f.rewound[c] {
-			hello.Floors[c.Name] = c.status().Newest
+			hello.Floors[c.Name] = status.Newest
 		}
-		s.feeds[c.Name] = &feed{cluster: c, floor: hello.Floors[c.Name], decoder: c.replica.NewDecoder(f.options.Interner)}
+		if c.Selection.Nodes && status.NodesLoaded {
+			decoder.KeepNodes()
+		}
+		s.feeds[c.Name] = &feed{cluster: c, floor: hello.Floors[c.Name], decoder: decoder}
 	}
 	s.link = &link{group: f.Group, address: address, hello: hello, receive: s.receive, outbox: make(chan *wire.Upstream), began: time.Now()}
 	return s
@@ -73,8 +78,10 @@ func (s *subscription) run(ctx context.Context) error {
 	linkCtx, end := context.WithCancelCause(ctx)
 	var loops sync.WaitGroup
 	loops.Go(func() { end(s.link.run(linkCtx)) })
+	// Half of what a hub allows, which leaves room for pings and for delays on the way.
+	pace := rate.NewLimiter(upstreamRate/2, wire.MaxUpstream)
 	s.eachChecker(func(c *cluster) {
-		loops.Go(func() { s.sendReports(linkCtx, c, s.link.outbox) })
+		loops.Go(func() { s.sendReports(linkCtx, c, pace) })
 	})
 	end(s.supervise(linkCtx))
 	loops.Wait()
@@ -224,17 +231,19 @@ func (s *subscription) finish(err error) {
 	}
 }
 
-// sendReports passes on the verdicts on this copy's own node.
-func (g *Group) sendReports(ctx context.Context, c *cluster, outbox chan<- *wire.Upstream) {
+// sendReports passes on the verdicts on this copy's own node. Changes that come faster than the pace are merged.
+func (s *subscription) sendReports(ctx context.Context, c *cluster, pace *rate.Limiter) {
 	for report := range c.Checker.Reports(ctx) {
-		if !isOwn(report, g.self.GetNode()) {
+		if report.Node == "" || report.Node != s.self.GetNode() {
 			continue // It is left from our time as a hub.
 		}
+		message := &wire.Upstream{Report: s.encodeReport(c, report)}
+		if pace.WaitN(ctx, cost(message)) != nil {
+			return
+		}
 		select {
-		case outbox <- &wire.Upstream{Report: encodeReport(c.Name, report)}:
+		case s.link.outbox <- message:
 		case <-ctx.Done():
 		}
 	}
 }
-
-func isOwn(report registry.Report, node string) bool { return node != "" && report.Node == node }

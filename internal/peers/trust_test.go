@@ -131,6 +131,14 @@ func TestAFaultyFollowerIsDropped(t *testing.T) {
 			},
 			fault: Junk, log: "which is not its own",
 		},
+		"far behind": {
+			act: func(w *world, feed wire.Feed) {
+				large := &wire.Downstream{Roster: &wire.Roster{Secrets: strings.Repeat("k", 2<<20)}}
+				w.hosts[0].group.hub.Load().backlog.append(large, followers, nil)
+				_ = feed.Send(ping)
+			},
+			fault: Slow, log: "more than 16 MiB behind", limit: time.Second,
+		},
 		"slow": {
 			act: func(w *world, feed wire.Feed) {
 				if len(w.nomad.Services()) < 10 {
@@ -204,6 +212,7 @@ func TestAFaultyHubIsLeft(t *testing.T) {
 		"a large message":          {make(wire.Encoded, wire.MaxDownstream+1), "a message is too large"},
 		"an unknown cluster":       {change(&wire.Change{Cluster: "x"}), `the unknown cluster "x"`},
 		"a change but no snapshot": {change(&wire.Change{Cluster: "home", Status: &wire.Status{}}), "expected one snapshot"},
+		"an overlong node":         {wire.Encode(&wire.Downstream{Report: &wire.Report{Cluster: "home", By: make([]byte, 1<<20)}}), "overlong text"},
 		"half of a snapshot":       {change(&wire.Change{Cluster: "home", Snapshot: true}), "sent nothing for 6s"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,0 +1,143 @@
+package peers
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+)
+
+func TestANodeWithoutACopyIsCoveredByOneHub(t *testing.T) {
+	running(t, 8, func(w *world) {
+		gone, silent, hub := w.hosts[6], w.hosts[7], w.hosts[0]
+		silent.checker.report(silent.node, "failing")
+		w.set("web", 8)
+		w.within(0, w.allKnow(silent.node, "failing"))
+		gone.kill()
+		gone.registered = false
+		w.register()
+		w.network.move(silent.ip, 1)
+		silent.kill()
+		w.within(silenceLimit+coverGrace+time.Second, w.isCovered, w.allKnow(silent.node, "failing"))
+
+		want := map[string]Absence{gone.node: Unregistered, silent.node: Unheard}
+		if got := hub.group.NodesWithoutCopy(); !maps.Equal(got, want) {
+			w.t.Errorf("a hub misses %v, want %v", got, want)
+		}
+		w.covering(silent.node)[0].checker.report(silent.node, "pending")
+		w.within(0, w.allKnow(silent.node, "pending"))
+
+		gone.start() // It is told of the verdicts that were reached before.
+		w.within(2*time.Second, w.allKnow(silent.node, "pending"), w.isCovered)
+	})
+}
+
+func TestANodesOwnReportCountsForMoreThanAHubs(t *testing.T) {
+	running(t, 5, func(w *world) {
+		last, follower := w.hosts[4], w.hosts[3]
+		w.hosts[0].checker.report(last.node, "failing")
+		time.Sleep(5 * time.Second)
+		if reason, _, _ := follower.checker.state(last.node); reason != "" {
+			w.t.Errorf("got %q, want the node's own verdict", reason)
+		}
+		last.kill()
+		w.within(2*time.Second, w.allKnow(last.node, "failing"))
+	})
+}
+
+// As when a partition heals, and a hub of the other side tells what it last polled.
+func TestAHubsOwnReportCountsForMoreThanAnotherHubs(t *testing.T) {
+	running(t, 2, func(w *world) {
+		first, second := w.hosts[0], w.hosts[1]
+		first.checker.report(first.node, "failing")
+		w.within(0, w.allKnow(first.node, "failing"))
+		late := &wire.Report{Cluster: "home", Node: []byte(first.node), By: []byte(second.node), Verdicts: []*wire.Verdict{{Id: []byte("x")}}}
+		err := first.group.hub.Load().takeReport(late, nil)
+		if err != nil {
+			w.t.Fatal(err)
+		}
+		second.kill()
+		second.registered = false
+		w.register()
+		second.start()
+		w.within(3*time.Second, w.hubsAre(w.hosts[:1], w.hosts), w.allKnow(first.node, "failing"))
+	})
+}
+
+func TestAHubsReportOfLongAgoDoesNotTakeEffectWhenTheNodesCopyLeaves(t *testing.T) {
+	running(t, 5, func(w *world) {
+		last := w.hosts[4]
+		w.hosts[0].checker.report(last.node, "failing")
+		time.Sleep(time.Minute)
+		last.kill()
+		w.throughout(5*time.Second, func() error {
+			if reason, _, _ := w.hosts[3].checker.state(last.node); reason != "" {
+				return fmt.Errorf("got %q, want the node's own last verdict", reason)
+			}
+			return nil
+		})
+	})
+}
+
+// Else it would withhold, for as long as it is alone, what has long recovered.
+func TestAHubThatNeitherHearsNorPollsOtherNodesLetsTheirVerdictsAge(t *testing.T) {
+	running(t, 6, func(w *world) {
+		w.hosts[0].kill()
+		w.within(15*time.Second, w.hubsAre(w.hosts[1:4], w.live()))
+		standby, follower := w.hosts[3], w.hosts[5]
+		w.network.move(standby.ip, 1)
+		w.network.move(follower.ip, 2)
+		time.Sleep(20 * time.Second)
+		for _, h := range []*host{standby, follower} {
+			_, covers, connected := h.checker.state(w.hosts[1].node)
+			if h.group.Status().Role != Alone || covers || connected {
+				w.t.Errorf("%s has %v; it polls another node: %t, and expects reports: %t", h, h.group.Status(), covers, connected)
+			}
+		}
+		w.network.heal()
+		w.within(20*time.Second, w.isSettled, w.allKnow(w.hosts[1].node, ""))
+	})
+}
+
+func (w *world) nobodyIsDropped() error {
+	for _, h := range w.live() {
+		for fault, count := range h.group.Dropped() {
+			if count > 0 {
+				return fmt.Errorf("%s has dropped a peer for the fault %s", h, fault)
+			}
+		}
+	}
+	return nil
+}
+
+// A job chooses the length of its registrations' IDs.
+func TestVerdictsThatOutgrowAMessageHurtOnlyThemselves(t *testing.T) {
+	for name, rank := range map[string]int{"on a hub": 0, "on a follower": 3} {
+		t.Run(name, func(t *testing.T) {
+			running(t, 4, func(w *world) {
+				h, long := w.hosts[rank], registry.Verdict{ID: strings.Repeat("a", 64<<10), Reason: "failing"}
+				h.checker.setOthers(slices.Repeat([]registry.Verdict{long}, 100))
+				h.checker.report(h.node, "failing")
+				w.within(time.Second, w.allKnow(h.node, "failing"), w.logged("Other copies serve the 85 with the longest"))
+				w.throughout(10*time.Second, w.nobodyIsDropped, w.isSettled)
+			})
+		})
+	}
+}
+
+func TestVerdictsThatChangeFasterThanAHubAllowsAreSentLessOften(t *testing.T) {
+	running(t, 4, func(w *world) {
+		follower := w.hosts[3]
+		follower.checker.setOthers([]registry.Verdict{{ID: strings.Repeat("a", 100<<10)}})
+		for i := range 100 {
+			follower.checker.report(follower.node, fmt.Sprint("verdict ", i))
+			time.Sleep(20 * time.Millisecond)
+		}
+		w.within(time.Second, w.allKnow(follower.node, "verdict 99"), w.nobodyIsDropped)
+	})
+}
