@@ -35,6 +35,21 @@ func TestOfAWholeClusterThatStartsAtOnceOnlyTheHubsWatch(t *testing.T) {
 	})
 }
 
+// Else a standby would take the vacancy that it sees for a real one.
+func TestAHubCallsACopyAboveItOnceASecond(t *testing.T) {
+	story(t, 2, func(w *world) {
+		w.hosts[0].registered, w.hosts[1].registered = true, true
+		w.register()
+		w.hosts[1].start()
+		time.Sleep(10 * time.Second)
+		before := w.network.dialCount()
+		time.Sleep(100 * time.Second)
+		if calls := w.network.dialCount() - before; calls < 80 || calls > 101 {
+			w.t.Errorf("it called %d times in 100 s", calls)
+		}
+	})
+}
+
 func TestTheFirstCopyStartsBeforeItIsRegistered(t *testing.T) {
 	story(t, 2, func(w *world) {
 		first, second := w.hosts[1], w.hosts[0]
@@ -43,6 +58,7 @@ func TestTheFirstCopyStartsBeforeItIsRegistered(t *testing.T) {
 		if status := first.group.Status(); status.Role != Alone {
 			w.t.Errorf("got %v, want it alone", status)
 		}
+		w.within(0, w.logged(`No instance of "dns" is registered at `+first.address()))
 		first.registered, second.registered = true, true
 		w.register()
 		second.start()
@@ -122,10 +138,14 @@ func TestCopiesThatReachNoPeerWatchNomadUntilTheyDo(t *testing.T) {
 
 		w.network.heal()
 		w.within(20*time.Second, func() error {
+			links, possible := 0, len(w.hosts)*(len(w.hosts)-1)
 			for _, h := range w.hosts {
-				if status := h.group.Status(); status.Hubs > 1+3+standbys+randomPeers+3 {
-					w.t.Fatalf("%s has linked to nearly all: %v", h, status)
+				if h.group.Watching() {
+					links += h.group.Status().Hubs - 1
 				}
+			}
+			if links > possible*2/3 {
+				w.t.Fatalf("the hubs have made %d of %d possible links", links, possible)
 			}
 			return w.isSettled()
 		})

@@ -56,9 +56,7 @@ func (h *hub) addressesToLink(place position) []string {
 			m.want(roster)
 		}
 		for _, above := range pick(ranking.members[:min(place.rank, len(ranking.members))], place.hubs) {
-			if !m.busy[above.address] {
-				m.named[above.address] = true
-			}
+			m.named[above.address] = true // If it is busy, it is called as soon as that ends.
 		}
 	}
 	return m.takeNamed(h.self.GetAddress(), place.hubs+standbys, func(address string) bool {
