@@ -19,13 +19,13 @@ type Fault string
 
 // The faults.
 const (
-	WrongSecret    Fault = "secret"
-	OtherVersion   Fault = "version"
-	OtherSelection Fault = "selection"
-	Junk           Fault = "junk"
-	TooMuch        Fault = "too_much"
-	Slow           Fault = "slow"
-	Silent         Fault = "silent"
+	faultSecret    Fault = "secret"
+	faultVersion   Fault = "version"
+	faultSelection Fault = "selection"
+	faultJunk      Fault = "junk"
+	faultTooMuch   Fault = "too_much"
+	faultSlow      Fault = "slow"
+	faultSilent    Fault = "silent"
 )
 
 // faultError is something that a peer did wrong, as opposed to a connection that merely ended.
@@ -39,9 +39,9 @@ func (e *faultError) Error() string { return e.detail }
 // GRPCStatus tells the peer why it is dropped. Two of the faults are as much its to log as ours.
 func (e *faultError) GRPCStatus() *status.Status {
 	switch e.fault {
-	case OtherVersion:
+	case faultVersion:
 		return status.New(codes.Unimplemented, e.detail)
-	case OtherSelection:
+	case faultSelection:
 		return status.New(codes.FailedPrecondition, e.detail)
 	default:
 		return status.New(codes.Aborted, e.detail)
@@ -53,10 +53,10 @@ func faultf(fault Fault, format string, args ...any) error {
 }
 
 var (
-	errSecret    = &faultError{WrongSecret, "the two copies share no secret. To fix: give both the same key_file or key_variable"}
-	errSelection = &faultError{OtherSelection, "the two copies differ in their clusters, namespaces, filter, health or use of nodes. " +
+	errSecret    = &faultError{faultSecret, "the two copies share no secret. To fix: give both the same key_file or key_variable"}
+	errSelection = &faultError{faultSelection, "the two copies differ in their clusters, namespaces, filter, health or use of nodes. " +
 		"This passes when an update of the Corefile has reached both"}
-	errSilent = &faultError{Silent, fmt.Sprintf("it has sent nothing for %s", silenceLimit)}
+	errSilent = &faultError{faultSilent, fmt.Sprintf("it has sent nothing for %s", silenceLimit)}
 )
 
 // faultOf returns nil for an error that is nobody's fault.
@@ -70,13 +70,13 @@ func faultOf(err error) *faultError {
 	}
 	switch failure := status.Convert(err); failure.Code() {
 	case codes.Unimplemented:
-		return &faultError{OtherVersion, fmt.Sprintf("%.200q", failure.Message())}
+		return &faultError{faultVersion, fmt.Sprintf("%.200q", failure.Message())}
 	case codes.FailedPrecondition:
 		return errSelection
 	case codes.ResourceExhausted:
-		return &faultError{TooMuch, fmt.Sprintf("a message is too large: %.200q", failure.Message())}
+		return &faultError{faultTooMuch, fmt.Sprintf("a message is too large: %.200q", failure.Message())}
 	case codes.Internal:
-		return &faultError{Junk, fmt.Sprintf("a message cannot be read: %.200q", failure.Message())}
+		return &faultError{faultJunk, fmt.Sprintf("a message cannot be read: %.200q", failure.Message())}
 	default:
 		return nil
 	}
@@ -95,7 +95,7 @@ type faultLog struct {
 }
 
 func newFaultLog(log registry.Logger) *faultLog {
-	counts := map[Fault]uint64{WrongSecret: 0, OtherVersion: 0, OtherSelection: 0, Junk: 0, TooMuch: 0, Slow: 0, Silent: 0}
+	counts := map[Fault]uint64{faultSecret: 0, faultVersion: 0, faultSelection: 0, faultJunk: 0, faultTooMuch: 0, faultSlow: 0, faultSilent: 0}
 	return &faultLog{log: log, counts: counts, loggedAt: map[Fault]time.Time{}}
 }
 
@@ -123,7 +123,7 @@ func (g *Group) noteEnd(peer string, err error) {
 		return
 	}
 	g.faults.add(peer, fault)
-	if fault.fault == WrongSecret {
+	if fault.fault == faultSecret {
 		g.secrets.Reread() // Ours may be the old one.
 	}
 }

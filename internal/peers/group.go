@@ -132,7 +132,7 @@ func (g *Group) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		g.follow(ctx)
 		if ctx.Err() == nil {
-			g.lead(ctx)
+			g.runAsHub(ctx)
 		}
 	}
 	for _, c := range g.clusters {

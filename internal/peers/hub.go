@@ -48,8 +48,8 @@ type hub struct {
 	tidiedAt time.Time
 }
 
-// lead watches Nomad and serves the followers, until the copy is no longer needed for that.
-func (g *Group) lead(ctx context.Context) {
+// runAsHub watches Nomad and serves the followers, until the copy is no longer needed for that.
+func (g *Group) runAsHub(ctx context.Context) {
 	var loops sync.WaitGroup
 	ctx, cancel := context.WithCancel(ctx)
 	h := &hub{

@@ -141,7 +141,7 @@ func (h *hub) receiveFromHub(address string, heard copyCounts, message *wire.Dow
 		}
 	}
 	if len(heard) > maxSessions+1 {
-		return faultf(TooMuch, "it names more than %d followers", maxSessions)
+		return faultf(faultTooMuch, "it names more than %d followers", maxSessions)
 	}
 	return nil
 }

@@ -1,8 +1,6 @@
 package peers
 
 import (
-	"maps"
-	"slices"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
@@ -79,74 +77,50 @@ func (p *presence) polled() map[string]bool {
 	return polled
 }
 
-// coverage says which nodes a hub polls for. Nothing that it holds is ever modified.
-type coverage struct {
-	self string
-	// hubs share the nodes. It is empty if this hub takes no part.
-	hubs []string
-	// polled holds the nodes that poll themselves.
-	polled map[string]bool
-}
+// Absence is why a node has no working copy. The values are metric labels.
+type Absence string
 
-// isShare reports whether the node falls to this hub. A hub that comes or goes moves only its own share.
-func (c coverage) isShare(node string) bool {
-	ours := hash(c.self + node)
-	return len(c.hubs) > 0 && !slices.ContainsFunc(c.hubs, func(other string) bool { return hash(other+node) > ours })
-}
+// The absences.
+const (
+	// absentSilent has a registered copy that no hub hears.
+	absentSilent Absence = "silent"
+	// absentUnregistered has no registered copy, though it is up or runs other services.
+	absentUnregistered Absence = "unregistered"
+)
 
-// shareNodes tells the checkers which nodes have no copy and fall to this hub.
-func (h *hub) shareNodes(place position) {
-	h.mu.Lock()
-	last := h.coverage
-	next := coverage{self: h.self.GetAddress(), hubs: h.pollingHubs(place), polled: h.presence.polled()}
-	if next.polled == nil {
-		next.polled = last.polled
-	}
-	h.coverage = next
-	h.tidyReports()
-	serves := h.servesGroup(place)
-	h.mu.Unlock()
-
-	// Otherwise nobody renews the verdicts on other nodes, and they must age.
-	h.eachChecker(func(c *cluster) { c.Checker.SetConnected(serves) })
-	if slices.Equal(next.hubs, last.hubs) && (len(next.hubs) == 0 || maps.Equal(next.polled, last.polled)) {
-		return
-	}
-	h.eachChecker(func(c *cluster) {
-		isHome := c == h.home()
-		c.Checker.Cover(func(node string) bool { return (!isHome || !next.polled[node]) && next.isShare(node) })
-	})
-}
-
-// pollingHubs returns the hubs that share the nodes without a copy, if this is one of them.
-func (h *hub) pollingHubs(place position) []string {
-	if !h.knowsAbsences(place) {
+// NodesWithoutCopy returns the IDs of the home cluster's nodes that have no working copy.
+// Only a hub can tell, or one of the first copies while it is alone. Any other returns nil.
+func (g *Group) NodesWithoutCopy() map[string]Absence {
+	h := g.hub.Load()
+	if h == nil {
 		return nil
 	}
-	var all, working []string
-	for _, peer := range h.roster.GetHubs() {
-		all = append(all, peer.GetAddress())
-		if peer.GetState() != wire.Hub_TROUBLED {
-			working = append(working, peer.GetAddress())
+	dump, place := g.home().dump(), g.directory.position(nil)
+	ranking, _ := g.directory.rankings()
+	copies := ranking.members
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !g.directory.isRecorded() || !h.knowsAbsences(place) {
+		return nil
+	}
+	absent := map[string]Absence{}
+	for _, node := range dump.Nodes {
+		absent[node.ID] = absentUnregistered
+	}
+	for _, service := range dump.Services {
+		for _, registration := range service.Registrations {
+			absent[registration.Node] = absentUnregistered
 		}
 	}
-	if len(working) == 0 {
-		working = all
+	for _, registered := range copies {
+		absent[registered.node] = absentSilent
 	}
-	if !slices.Contains(working, h.self.GetAddress()) {
-		return nil
+	for _, registered := range copies {
+		if h.presence.addresses[registered.address] > 0 {
+			delete(absent, registered.node)
+		}
 	}
-	return working
-}
-
-// servesGroup reports whether this hub is in touch with a copy, or is one of the first few. If the copies
-// cannot reach each other, all watch Nomad, but only those few may poll every node. The caller holds mu.
-func (h *hub) servesGroup(place position) bool {
-	return (len(h.sessions) > 0 || len(h.mesh.linked) > 0 || place.rank < place.hubs) && h.secrets.IDs() != ""
-}
-
-// knowsAbsences reports whether this hub may conclude that a copy which it does not hear is absent.
-// A new hub has not heard from all yet. The caller holds mu.
-func (h *hub) knowsAbsences(place position) bool {
-	return h.servesGroup(place) && time.Since(h.began) >= coverGrace
+	delete(absent, "")
+	return absent
 }

@@ -95,13 +95,13 @@ func decodeReport(encoded *wire.Report) registry.Report {
 func (g *Group) reportedCluster(report *wire.Report) (*cluster, error) {
 	c := g.cluster(report.GetCluster())
 	if c == nil || c.Checker == nil {
-		return nil, faultf(Junk, "it sent verdicts for the cluster %.80q, which has no health here", report.GetCluster())
+		return nil, faultf(faultJunk, "it sent verdicts for the cluster %.80q, which has no health here", report.GetCluster())
 	}
 	isOverlong := func(v *wire.Verdict) bool {
 		return len(v.GetReason()) > maxReason || len(v.GetCheck()) > registry.MaxCheckName
 	}
 	if max(len(report.GetNode()), len(report.GetBy())) > maxNodeID || slices.ContainsFunc(report.GetVerdicts(), isOverlong) {
-		return nil, faultf(Junk, "it sent verdicts with overlong text")
+		return nil, faultf(faultJunk, "it sent verdicts with overlong text")
 	}
 	return c, nil
 }
@@ -111,7 +111,7 @@ func (h *hub) relayOwnReports(ctx context.Context, c *cluster) {
 	for report := range c.Checker.Reports(ctx) {
 		own := &heldReport{report: h.encodeReport(c, report), from: h.self}
 		h.mu.Lock()
-		h.consider(reportKey{c, report.Node}, own)
+		h.relayReport(reportKey{c, report.Node}, own)
 		h.mu.Unlock()
 	}
 }
@@ -124,12 +124,12 @@ func (h *hub) takeReport(report *wire.Report, from *wire.Copy) error {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.consider(reportKey{c, string(report.GetNode())}, &heldReport{report: report, from: from})
+	h.relayReport(reportKey{c, string(report.GetNode())}, &heldReport{report: report, from: from})
 	return nil
 }
 
-// consider passes a report on, unless the one that is held counts for more. The caller holds mu.
-func (h *hub) consider(key reportKey, next *heldReport) {
+// relayReport passes a report on, unless the one that is held counts for more. The caller holds mu.
+func (h *hub) relayReport(key reportKey, next *heldReport) {
 	next.at = time.Now()
 	held := h.reports[key]
 	if held != nil {
@@ -169,7 +169,7 @@ func (h *hub) tidyReports() {
 		switch {
 		case h.presence.nodes[key.node] > 0:
 		case held.deferred != nil:
-			h.consider(key, held.deferred)
+			h.relayReport(key, held.deferred)
 		case time.Since(held.at) > reportLife:
 			if inUse == nil {
 				inUse = h.nodesInUse()

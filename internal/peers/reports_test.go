@@ -25,7 +25,7 @@ func TestANodeWithoutACopyIsCoveredByOneHub(t *testing.T) {
 		silent.kill()
 		w.within(silenceLimit+coverGrace+time.Second, w.isCovered, w.allKnow(silent.node, "failing"))
 
-		want := map[string]Absence{gone.node: Unregistered, silent.node: Unheard}
+		want := map[string]Absence{gone.node: absentUnregistered, silent.node: absentSilent}
 		if got := hub.group.NodesWithoutCopy(); !maps.Equal(got, want) {
 			w.t.Errorf("a hub misses %v, want %v", got, want)
 		}

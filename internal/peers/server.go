@@ -70,13 +70,13 @@ func (caller) AuthType() string { return "tls" }
 func (h *handshaker) ServerHandshake(plain net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	defer h.open.Add(-1)
 	if h.open.Add(1) > maxHandshakes {
-		err := faultf(TooMuch, "%d other callers have not yet finished their handshake", maxHandshakes)
+		err := faultf(faultTooMuch, "%d other callers have not yet finished their handshake", maxHandshakes)
 		h.group.noteEnd(plain.RemoteAddr().String(), err)
 		return nil, nil, err
 	}
 	secure, err := h.group.secrets.Server(h.ctx, plain)
 	if errors.Is(err, secret.ErrNotTLS) {
-		err = faultf(Junk, "it does not speak TLS, so it is no copy")
+		err = faultf(faultJunk, "it does not speak TLS, so it is no copy")
 	}
 	if err != nil {
 		h.group.noteEnd(plain.RemoteAddr().String(), err)
@@ -102,15 +102,15 @@ func (s service) Describe(ctx context.Context, hello *wire.Hello) (*wire.Roster,
 	}
 	h := s.hub.Load()
 	if h == nil {
-		return s.hints(), nil
+		return s.followerRoster(), nil
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.roster, nil
 }
 
-// hints is the roster of a copy that is no hub.
-func (g *Group) hints() *wire.Roster {
+// followerRoster is the roster of a copy that is no hub.
+func (g *Group) followerRoster() *wire.Roster {
 	roster := &wire.Roster{}
 	for _, h := range *g.knownHubs.Load() {
 		if h.GetAddress() != g.self.GetAddress() {
@@ -144,7 +144,7 @@ func (s service) answer(c *call) error {
 	}
 	h := s.hub.Load()
 	if h == nil {
-		return c.stream.SendMsg(&wire.Downstream{Roster: s.hints()})
+		return c.stream.SendMsg(&wire.Downstream{Roster: s.followerRoster()})
 	}
 	return h.serveSession(c, first.GetHello())
 }
@@ -155,14 +155,14 @@ func (g *Group) checkHello(conn *secret.Conn, hello *wire.Hello) error {
 	case !conn.Trusted():
 		return errSecret
 	case hello == nil:
-		return faultf(Junk, "its first message is no hello")
+		return faultf(faultJunk, "its first message is no hello")
 	case hello.GetVersion() != wire.Version:
-		return faultf(OtherVersion, "one copy speaks version %d of the protocol, and the other version %d. "+
+		return faultf(faultVersion, "one copy speaks version %d of the protocol, and the other version %d. "+
 			"This passes when an upgrade has reached both", hello.GetVersion(), wire.Version)
 	case hello.GetSelection() != g.selection:
 		return errSelection
 	case address != "" && !isAddress(address), len(hello.GetCopy().GetNode()) > maxNodeID:
-		return faultf(Junk, "its hello has a bad address or node")
+		return faultf(faultJunk, "its hello has a bad address or node")
 	}
 	return nil
 }

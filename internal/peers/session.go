@@ -2,7 +2,6 @@ package peers
 
 import (
 	"errors"
-	"maps"
 	"sync/atomic"
 	"time"
 
@@ -27,7 +26,7 @@ const (
 	minMessageCost = 4 << 10
 )
 
-var errSteppedDown = errors.New("the copy is no longer a hub")
+var errSteppedDown = status.Error(codes.Unavailable, "the copy is no longer a hub")
 
 // session is a hub's end of the stream to a follower, or to another hub.
 type session struct {
@@ -77,7 +76,7 @@ func (h *hub) join(s *session) ([]wire.Encoded, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(h.sessions) >= maxSessions {
-		return nil, faultf(TooMuch, "the hub already has %d followers. To fix: raise hubs", maxSessions)
+		return nil, faultf(faultTooMuch, "the hub already has %d followers. To fix: raise hubs", maxSessions)
 	}
 	greeting := []wire.Encoded{wire.Encode(&wire.Downstream{Roster: h.roster})}
 	if s.audience == followers {
@@ -88,7 +87,7 @@ func (h *hub) join(s *session) ([]wire.Encoded, error) {
 			h.mesh.named[s.peer.GetAddress()] = true
 		}
 	}
-	for held := range maps.Values(h.reports) {
+	for _, held := range h.reports {
 		if s.audience == followers || held.from != nil {
 			greeting = append(greeting, held.encoded)
 		}
@@ -156,7 +155,7 @@ func (s *session) send() error {
 		case <-s.stream.Context().Done():
 			return nil
 		case <-s.hub.done:
-			return status.Error(codes.Unavailable, errSteppedDown.Error())
+			return errSteppedDown
 		}
 		if err != nil {
 			return err
@@ -251,21 +250,21 @@ func (s *session) take(message *wire.Upstream, budget *rate.Limiter, unanswered 
 	case !s.conn.Trusted():
 		return errSecret
 	case !budget.AllowN(time.Now(), cost(message)):
-		return faultf(TooMuch, "it sends more than %d MiB or %d messages a second", upstreamRate>>20, upstreamRate/minMessageCost)
+		return faultf(faultTooMuch, "it sends more than %d MiB or %d messages a second", upstreamRate>>20, upstreamRate/minMessageCost)
 	case s.hub.backlog.next().offset-s.cursor.Load().offset > maxBehind:
-		return faultf(Slow, "it is more than %d MiB behind", maxBehind>>20)
+		return faultf(faultSlow, "it is more than %d MiB behind", maxBehind>>20)
 	case message.GetHello() != nil:
-		return faultf(Junk, "it said hello twice")
+		return faultf(faultJunk, "it said hello twice")
 	case report != nil:
 		node := s.peer.GetNode()
 		if node == "" || string(report.GetNode()) != node || string(report.GetBy()) != node {
-			return faultf(Junk, "it sent verdicts for the node %.80q, which is not its own", report.GetNode())
+			return faultf(faultJunk, "it sent verdicts for the node %.80q, which is not its own", report.GetNode())
 		}
 		return s.hub.takeReport(report, s.peer)
 	case message.GetPing() != 0:
 		isWaiting := !s.ping.CompareAndSwap(0, message.GetPing())
 		if unanswered.held(isWaiting, maxLag-pingPeriod) {
-			return faultf(Slow, "it is more than %s behind", maxLag)
+			return faultf(faultSlow, "it is more than %s behind", maxLag)
 		}
 		signal(s.pinged)
 	}

@@ -124,12 +124,12 @@ func (s *subscription) receive(message *wire.Downstream) error {
 func (s *subscription) receiveChange(chunk *wire.Change) error {
 	f := s.feeds[chunk.GetCluster()]
 	if f == nil {
-		return faultf(Junk, "it sent a change to the unknown cluster %.80q", chunk.GetCluster())
+		return faultf(faultJunk, "it sent a change to the unknown cluster %.80q", chunk.GetCluster())
 	}
 	f.begun.Store(true)
 	update, complete, err := f.decoder.Add(chunk)
 	if err != nil {
-		return faultf(Junk, "its feed is malformed: %v", err)
+		return faultf(faultJunk, "its feed is malformed: %v", err)
 	}
 	if complete {
 		f.cluster.publish(update, nil)

@@ -105,16 +105,16 @@ func TestAFaultyFollowerIsDropped(t *testing.T) {
 		log   string
 		limit time.Duration
 	}{
-		"another version": {hello: func(h *wire.Hello) { h.Version++ }, fault: OtherVersion, log: "version 2 of the protocol"},
-		"a bad address":   {hello: func(h *wire.Hello) { h.Copy.Address = "a\nb" }, fault: Junk, log: "bad address"},
-		"silent":          {fault: Silent, log: "sent nothing for 6s", limit: silenceLimit},
+		"another version": {hello: func(h *wire.Hello) { h.Version++ }, fault: faultVersion, log: "version 2 of the protocol"},
+		"a bad address":   {hello: func(h *wire.Hello) { h.Copy.Address = "a\nb" }, fault: faultJunk, log: "bad address"},
+		"silent":          {fault: faultSilent, log: "sent nothing for 6s", limit: silenceLimit},
 		"junk": {
 			act:   func(_ *world, feed wire.Feed) { _ = feed.SendMsg(wire.Encoded("\xff\xff\xff")) },
-			fault: Junk, log: "a message cannot be read",
+			fault: faultJunk, log: "a message cannot be read",
 		},
 		"a large message": {
 			act:   func(_ *world, feed wire.Feed) { _ = feed.SendMsg(make(wire.Encoded, wire.MaxUpstream+1)) },
-			fault: TooMuch, log: "a message is too large",
+			fault: faultTooMuch, log: "a message is too large",
 		},
 		"a flood": {
 			act: func(_ *world, feed wire.Feed) {
@@ -122,14 +122,14 @@ func TestAFaultyFollowerIsDropped(t *testing.T) {
 					_ = feed.Send(ping)
 				}
 			},
-			fault: TooMuch, log: "more than 1 MiB or 256 messages a second",
+			fault: faultTooMuch, log: "more than 1 MiB or 256 messages a second",
 		},
 		"another node's verdicts": {
 			act: func(w *world, feed wire.Feed) {
 				node := []byte(w.hosts[1].node)
 				_ = feed.Send(&wire.Upstream{Report: &wire.Report{Cluster: "home", Node: node, By: node}})
 			},
-			fault: Junk, log: "which is not its own",
+			fault: faultJunk, log: "which is not its own",
 		},
 		"far behind": {
 			act: func(w *world, feed wire.Feed) {
@@ -137,7 +137,7 @@ func TestAFaultyFollowerIsDropped(t *testing.T) {
 				w.hosts[0].group.hub.Load().backlog.append(large, followers, nil)
 				_ = feed.Send(ping)
 			},
-			fault: Slow, log: "more than 16 MiB behind", limit: time.Second,
+			fault: faultSlow, log: "more than 16 MiB behind", limit: time.Second,
 		},
 		"slow": {
 			act: func(w *world, feed wire.Feed) {
@@ -146,7 +146,7 @@ func TestAFaultyFollowerIsDropped(t *testing.T) {
 				}
 				_ = feed.Send(ping)
 			},
-			fault: Slow, log: "more than 15s behind", limit: maxLag + 2*time.Second,
+			fault: faultSlow, log: "more than 15s behind", limit: maxLag + 2*time.Second,
 		},
 	}
 	for name, c := range faults {

@@ -10,7 +10,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"math/big"
 	"os"
@@ -117,7 +116,7 @@ func (r *Ring) Set(secrets []string) error {
 	for i, secret := range secrets {
 		derived, err := derive(secret)
 		if err != nil {
-			return errors.New("cannot derive a key: " + err.Error())
+			return fmt.Errorf("cannot derive a key: %w", err)
 		}
 		keys[i] = derived
 	}
