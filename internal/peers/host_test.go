@@ -145,6 +145,8 @@ type variable struct {
 	text  string
 	err   error
 	reads int
+	// delay is how long a read takes. It is set before any.
+	delay time.Duration
 }
 
 func (v *variable) set(text string, err error) {
@@ -154,6 +156,7 @@ func (v *variable) set(text string, err error) {
 }
 
 func (v *variable) Read(context.Context) (string, error) {
+	time.Sleep(v.delay)
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.reads++

@@ -30,6 +30,12 @@ const (
 
 // serve answers other copies until ctx ends.
 func (g *Group) serve(ctx context.Context) {
+	// Callers wait for the first read of the secret, or both ends would log that they share none.
+	select {
+	case <-g.secrets.Loaded():
+	case <-time.After(firstSampleWait):
+	case <-ctx.Done():
+	}
 	server := wire.NewServer(service{g},
 		grpc.Creds(g.handshaker(ctx)),
 		grpc.ConnectionTimeout(connectLimit),

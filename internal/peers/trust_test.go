@@ -60,6 +60,14 @@ func TestASecretThatIsReplacedOutright(t *testing.T) {
 	})
 }
 
+func TestACopyThatIsStillReadingItsSecretIsNotTakenForAStranger(t *testing.T) {
+	story(t, 4, func(w *world) {
+		w.hosts[0].secrets = &variable{text: firstSecret, delay: time.Second}
+		w.startAll()
+		w.within(0, w.nobodyIsDropped)
+	})
+}
+
 func TestIdleFollowersDoNotReadTheVariable(t *testing.T) {
 	running(t, 6, func(w *world) {
 		last := w.hosts[5]
