@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
@@ -87,19 +88,19 @@ func TestPeersReplaceLostHubs(t *testing.T) {
 				g.count(t) // It is on its way as the hubs go.
 				end, began := fault.begin(t, lost), time.Now()
 				g.count(t)
-				g.awaitHubs(t, replaceLimit, rest)
+				g.awaitHubs(t, replaceLimit-time.Since(began), rest)
 				t.Logf("new hubs after %v", time.Since(began).Round(100*time.Millisecond))
 				g.expectChangeReaches(t, rest)
 
 				end()
 				began = time.Now()
 				g.count(t)
-				rig.Within(t, stepDownLimit, func() error {
-					again, _ := g.awaitHubs(t, stepDownLimit, g.copies)
-					if !slices.Equal(again, hubs) {
-						return fmt.Errorf("the hubs are not the first three again")
+				rig.Within(t, stepDownLimit-time.Since(began), func() error {
+					again, _, err := readRoles(g.copies)
+					if err == nil && !slices.Equal(again, hubs) {
+						return errors.New("the hubs are not the first three again")
 					}
-					return nil
+					return err
 				})
 				t.Logf("the first hubs again after %v", time.Since(began).Round(100*time.Millisecond))
 				g.expectChangeReaches(t, g.copies)

@@ -103,35 +103,39 @@ func (c *peerCopy) status() (map[string]string, error) {
 	return nil, fmt.Errorf("no line on the peers in %v", reply)
 }
 
-// awaitHubs waits until three of these copies are hubs that know each other, and the
-// others follow them. It returns the two kinds.
+// awaitHubs waits until readRoles succeeds.
 func (g *peerGroup) awaitHubs(t *testing.T, limit time.Duration, among []*peerCopy) (hubs, followers []*peerCopy) {
 	t.Helper()
-	rig.Within(t, limit, func() error {
-		hubs, followers = nil, nil
-		var followed []string
-		for _, c := range among {
-			status, err := c.status()
-			switch {
-			case err != nil:
-				return err
-			case status["role"] == "hub" && status["hubs"] == "3":
-				hubs = append(hubs, c)
-			case status["role"] == "follower" && status["hubs"] == "3":
-				followers, followed = append(followers, c), append(followed, status["hub"])
-			default:
-				return fmt.Errorf("the copy at %v has %v", c.listen, status)
-			}
-		}
-		isNoHub := func(address string) bool {
-			return !slices.ContainsFunc(hubs, func(hub *peerCopy) bool { return hub.listen.String() == address })
-		}
-		if len(hubs) != 3 || slices.ContainsFunc(followed, isNoHub) {
-			return fmt.Errorf("there are %d hubs, and the others follow %v", len(hubs), followed)
-		}
-		return nil
+	rig.Within(t, limit, func() (err error) {
+		hubs, followers, err = readRoles(among)
+		return err
 	})
 	return hubs, followers
+}
+
+// readRoles fails unless three of these copies are hubs that know each other, and the others follow them.
+func readRoles(among []*peerCopy) (hubs, followers []*peerCopy, err error) {
+	var followed []string
+	for _, c := range among {
+		status, err := c.status()
+		switch {
+		case err != nil:
+			return nil, nil, err
+		case status["role"] == "hub" && status["hubs"] == "3":
+			hubs = append(hubs, c)
+		case status["role"] == "follower" && status["hubs"] == "3":
+			followers, followed = append(followers, c), append(followed, status["hub"])
+		default:
+			return nil, nil, fmt.Errorf("the copy at %v has %v", c.listen, status)
+		}
+	}
+	isNoHub := func(address string) bool {
+		return !slices.ContainsFunc(hubs, func(hub *peerCopy) bool { return hub.listen.String() == address })
+	}
+	if len(hubs) != 3 || slices.ContainsFunc(followed, isNoHub) {
+		return nil, nil, fmt.Errorf("there are %d hubs, and the others follow %v", len(hubs), followed)
+	}
+	return hubs, followers, nil
 }
 
 func (g *peerGroup) without(some ...*peerCopy) []*peerCopy {

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hashicorp/nomad/api"
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/test/rig"
@@ -49,6 +50,23 @@ func TestPeers(t *testing.T) {
 		if requests := c.nomadRequests(t); requests > 5 {
 			t.Errorf("it made %v", requests)
 		}
+	})
+
+	t.Run("registrations whose IDs are too long to tell apart reach every copy", func(t *testing.T) {
+		job := rig.Job{ID: "long", Services: []rig.Service{{Name: "long", Address: "10.8.0.1", Port: 80}, {Name: "long", Address: "10.8.0.2", Port: 81}}}
+		job.Edit = func(job *api.Job) {
+			for i, service := range job.TaskGroups[0].Services {
+				service.PortLabel = strings.Repeat("0", 9<<10) + fmt.Sprint(80+i)
+			}
+		}
+		nomad.Submit(t, job)
+		for _, c := range g.copies {
+			c.Await(t, "long.service.nomad", dns.TypeA, "10.8.0.1", "10.8.0.2")
+			if dropped := c.Metric(t, peersDropped, "reason=junk"); dropped > 0 {
+				t.Errorf("the copy at %v has dropped %v hubs", c.listen, dropped)
+			}
+		}
+		nomad.StopJob(t, job)
 	})
 
 	t.Run("the status and the metrics show role, hub and lag", func(t *testing.T) { testPeerStatus(t, g, hubs, followers[1]) })

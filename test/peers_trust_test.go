@@ -29,7 +29,7 @@ func expectNoSecret(t *testing.T, copies []*peerCopy, secrets ...string) {
 		rig.Must(t, err)
 		places := map[string]string{
 			"log": c.Log(), "metrics": metrics, "state file": awaitFileWith(t, filepath.Join(c.Dir, "state"), steadyAddress),
-			"status": c.Query(t, "_status.nomad", dns.TypeTXT).String(),
+			"status": c.Query(t, "_status.nomad", dns.TypeTXT).String(), "explanation": c.Query(t, "_why."+steadyName, dns.TypeTXT).String(),
 		}
 		for place, text := range places {
 			for _, hidden := range secrets {
