@@ -18,7 +18,7 @@ const chunkSize = 32 << 10
 func Snapshot(cluster string, dump registry.Dump) iter.Seq[*wire.Change] {
 	return func(yield func(*wire.Change) bool) {
 		e := encoder{cluster: cluster, snapshot: true, yield: yield}
-		e.encode(registry.Update{Services: dump.Services, Nodes: dump.Nodes, Status: dump.Status}, nil)
+		e.encode(registry.Update(dump), nil)
 	}
 }
 

@@ -20,7 +20,7 @@ type Replica struct {
 // New returns a replica that holds the dump.
 func New(dump registry.Dump) *Replica {
 	r := &Replica{services: map[registry.Key]registry.Service{}, nodes: map[string]registry.Node{}}
-	r.Apply(registry.Update{Services: dump.Services, Nodes: dump.Nodes, Status: dump.Status})
+	r.Apply(registry.Update(dump))
 	return r
 }
 

@@ -56,7 +56,7 @@ const serviceName = "coredns_nomad.peers.Peers"
 
 // NewServer returns a gRPC server for the service.
 func NewServer(service Server, options ...grpc.ServerOption) *grpc.Server {
-	describe := func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC's signature.
+	describe := func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
 		hello := &Hello{}
 		err := decode(hello)
 		if err != nil {
