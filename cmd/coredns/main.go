@@ -17,6 +17,7 @@ func main() {
 	dnsserver.Directives = append(nomadAfterKubernetes(dnsserver.Directives), fallbackDirective)
 	caddy.AppVersion += " coredns-nomad-" + version
 	raiseInitialStackSize()
+	spaceOutCollections()
 	check := flag.Bool("check", false, "Check the Corefile and exit, without listening or asking Nomad")
 	flag.Parse()
 

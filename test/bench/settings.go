@@ -8,6 +8,8 @@ var triedSettings = []struct {
 }{
 	{name: "None"},
 	{name: "GOMAXPROCS=1", env: []string{"GOMAXPROCS=1"}},
+	// Go's default, as in a build without cmd/coredns/collector.go.
+	{name: "GOGC=100", env: []string{"GOGC=100"}},
 	{name: "GOGC=400", env: []string{"GOGC=400"}},
 	{name: "GOGC=off GOMEMLIMIT=200MiB", env: []string{"GOGC=off", "GOMEMLIMIT=200MiB"}},
 	// Goroutines then start with Go's smallest stack, as in a build without cmd/coredns/stack.go.
