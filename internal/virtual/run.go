@@ -5,7 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 )
 
@@ -33,8 +32,8 @@ func (r *Router) Run(ctx context.Context) {
 	}
 	r.answers.Store(inheritedAnswers(r.options.Range, inherited))
 
-	news := &news{wake: newSignal(), keys: map[registry.Key]bool{}}
-	mappings := newMappings(r.options.Networks, inherited, news.add, r.options.Log)
+	pending := newBacklog()
+	mappings := newMappings(r.options.Networks, inherited, pending.add, r.options.Log)
 	r.mappings.Store(mappings)
 	defer mappings.readers.Wait()
 	w := newWriter(r, newWanted(r.options, inherited, mappings))
@@ -43,8 +42,8 @@ func (r *Router) Run(ctx context.Context) {
 	defer workers.Wait()
 	workers.Go(func() { w.sweeper.run(ctx) })
 	workers.Go(func() {
-		for _, changed := range r.options.Live.Changes(ctx) {
-			news.add(changed)
+		for v, changed := range r.options.Live.Changes(ctx) {
+			pending.addView(v, changed)
 		}
 	})
 
@@ -52,15 +51,14 @@ func (r *Router) Run(ctx context.Context) {
 	defer checks.Stop()
 	for started := false; ; {
 		select {
-		case <-news.wake:
+		case <-pending.wake:
 		case <-checks.C:
 			w.check()
 		case <-ctx.Done():
 			return
 		}
-		keys := news.take() // Before the view, which must be at least as new.
-		v := r.options.Live.Current()
-		started = started || mayStart(v.Home(), len(inherited) > 0)
+		v, keys := pending.take()
+		started = started || v != nil && mayStart(v.Home(), len(inherited) > 0)
 		if started {
 			w.wanted.follow(ctx, v, keys)
 			w.write()
@@ -103,28 +101,4 @@ func (r *Router) succeed() {
 	if r.failure.Swap(nil) != nil {
 		r.options.Log.Infof("The rules of virtual addresses follow Nomad again")
 	}
-}
-
-// news gathers the services to plan again.
-type news struct {
-	wake signal
-	mu   sync.Mutex
-	keys map[registry.Key]bool
-}
-
-func (n *news) add(keys []registry.Key) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for _, key := range keys {
-		n.keys[key] = true
-	}
-	n.wake.raise()
-}
-
-func (n *news) take() map[registry.Key]bool {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	keys := n.keys
-	n.keys = map[registry.Key]bool{}
-	return keys
 }
