@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/corednsnomad/coredns-nomad/internal/catalog"
+	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
@@ -20,6 +22,21 @@ type VirtualAddresses interface {
 
 // SetVirtual says where all views get their virtual addresses.
 func (l *Live) SetVirtual(addresses VirtualAddresses) { l.virtual.Store(&addresses) }
+
+// VirtualInstances returns a service's registrations, whatever their state, in the
+// clusters that a virtual address can lead to. The key is in lower case.
+func (v *View) VirtualInstances(key registry.Key) (instances []*catalog.Instance) {
+	members := slices.Concat(v.route("").Tiers...)
+	for i := range v.Clusters {
+		if !slices.ContainsFunc(members, func(member config.Member) bool { return member.Cluster == i }) {
+			continue
+		}
+		for _, instance := range v.Clusters[i].Instances(names.Selector{Namespace: key.Namespace, Service: key.Service}) {
+			instances = append(instances, instance)
+		}
+	}
+	return instances
+}
 
 // findVirtual gives an address to each service that has any registration, in whatever state.
 func (v *View) findVirtual(result *Result) {

@@ -67,11 +67,26 @@ func (s *sweeper) take() (due rules, whole bool) {
 	return due, whole
 }
 
+// putBack asks for a sweep again, with whatever has been written since.
+func (s *sweeper) putBack(due rules, whole bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.whole {
+		maps.Copy(due, s.due)
+		s.due, s.whole = due, whole
+	}
+	s.wake.raise()
+}
+
 func (s *sweeper) run(ctx context.Context) {
 	failing := false
 	for s.wake.wait(ctx) {
 		began := time.Now()
-		err := s.sweep(s.take())
+		due, whole := s.take()
+		err := s.sweep(due, whole)
+		if err != nil {
+			s.putBack(due, whole)
+		}
 		if err != nil && !failing {
 			s.log.Warningf("UDP flows to virtual addresses may stay with instances that have left: %v", err)
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -22,6 +23,9 @@ type fakeKernel struct {
 	refusal, holder error
 	// writes has the number of addresses in each update, and -1 for each replacement.
 	writes []int
+
+	flows        []flow
+	sweepRefusal error
 }
 
 func (k *fakeKernel) do(change func()) {
@@ -61,9 +65,18 @@ func (k *fakeKernel) update(_, after rules) (err error) {
 	return err
 }
 
-func (*fakeKernel) intact() bool                            { return true }
-func (*fakeKernel) forgetFlows(bool, func(flow) bool) error { return nil }
-func (*fakeKernel) close()                                  {}
+func (k *fakeKernel) forgetFlows(_ bool, stale func(flow) bool) (err error) {
+	k.do(func() {
+		err = k.sweepRefusal
+		if err == nil {
+			k.flows = slices.DeleteFunc(k.flows, stale)
+		}
+	})
+	return err
+}
+
+func (*fakeKernel) intact() bool { return true }
+func (*fakeKernel) close()       {}
 
 // leads waits for the router to rest, and says where a service's first candidate leads.
 func (k *fakeKernel) leads(name string) (to string) {
@@ -189,6 +202,36 @@ func TestTrafficFollowsTheDefaultLocality(t *testing.T) {
 		expect(t, "far is back", k.leads("db"), "0: 10.9.0.1:1*1")
 		time.Sleep(30 * time.Second)
 		expect(t, "the service alone cannot be read", k.leads("db"), "0: 10.0.0.1:1*1")
+	})
+}
+
+func TestTagsInAClusterThatGetsNoTrafficDoNotCount(t *testing.T) {
+	story(t, "cluster far {\nregion far\n}", func(t *testing.T, w *world, k *fakeKernel) {
+		w.register(serviceOf("db", "10.0.0.1:1"), serviceOf("web", "10.0.0.1:2"))
+		w.stores[1].Update(registry.Update{Status: current, Services: []registry.Service{
+			serviceOf("db", "10.9.0.1:1 dns.port=5432"), serviceOf("web", "10.9.0.1:2 alloc=a", "10.9.0.1:3 alloc=a"),
+		}}, false)
+		r, _ := w.start(k, testRange)
+		expect(t, "tied to a port there", k.leads("db"), "0: 10.0.0.1:1*1")
+		expect(t, "on several ports there", k.leads("web"), "0: 10.0.0.1:2*1")
+		expect(t, "its name", problemOf(r, "web"), "")
+	})
+}
+
+func TestSweepThatFailsIsRepeated(t *testing.T) {
+	story(t, "", func(t *testing.T, w *world, k *fakeKernel) {
+		asked := netip.AddrPortFrom(candidates(testRange, keyOf("db"))[0], 53)
+		left, stayed := flow{asked, netip.MustParseAddrPort("10.0.0.1:1")}, flow{asked, netip.MustParseAddrPort("10.0.0.2:2")}
+		w.register(serviceOf("db", "10.0.0.1:1", "10.0.0.2:2"))
+		w.start(k, testRange)
+		synctest.Wait()
+		k.do(func() { k.flows, k.sweepRefusal = []flow{left, stayed}, errors.New("no buffer space") })
+		w.register(serviceOf("db", "10.0.0.2:2"))
+		time.Sleep(time.Minute)
+		k.do(func() { k.sweepRefusal = nil })
+		time.Sleep(time.Minute)
+		k.do(func() { expect(t, "flows", fmt.Sprint(k.flows), fmt.Sprint([]flow{stayed})) })
+		expect(t, "warnings", w.countLogged("UDP flows"), 1)
 	})
 }
 

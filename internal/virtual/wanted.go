@@ -62,7 +62,7 @@ func (w *wanted) follow(ctx context.Context, v *view.View, keys map[registry.Key
 	now := time.Now()
 	for key := range keys {
 		if names.IsLabel(key.Namespace) && names.IsLabel(key.Service) {
-			w.replan(ctx, key, v.Service(key), now)
+			w.replan(ctx, v, key, now)
 		}
 	}
 	addresses, services := w.assigner.settle(now)
@@ -90,7 +90,8 @@ func (w *wanted) addAllKeys(v *view.View, keys map[registry.Key]bool) {
 	}
 }
 
-func (w *wanted) replan(ctx context.Context, key registry.Key, service view.Service, now time.Time) {
+func (w *wanted) replan(ctx context.Context, v *view.View, key registry.Key, now time.Time) {
+	service := v.Service(key)
 	delete(w.ageing, key)
 	if service.Ageing {
 		w.ageing[key] = true
@@ -107,6 +108,8 @@ func (w *wanted) replan(ctx context.Context, key registry.Key, service view.Serv
 	}
 	oldest, newest := indexRange(service)
 	w.assigner.add(key, oldest, newest, now)
+	// A namesake in a cluster that gets no traffic has no say in the ports.
+	service.Instances = v.VirtualInstances(key)
 	w.plans[key] = w.planner.plan(service, w.routesOf(key))
 	for _, address := range w.assigner.heldBy(key) {
 		w.changedAddresses[address] = true
