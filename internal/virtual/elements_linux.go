@@ -13,13 +13,13 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-// sets are the table's sets and maps. The next release reads holders and the slots
-// back, so their names and elements are a stored format.
+// sets are the table's sets and maps. The next release reads holders, revision and the
+// slots back, so their names and elements are a stored format.
 type sets struct {
 	// holders maps an address to the Unix time until which it is reserved, or 0. The
 	// comment of an element is "namespace/service".
 	holders *nftables.Set
-	// revision has one element, which every transaction replaces.
+	// revision has one element, which every transaction replaces. Its comment is the ID of the boot.
 	revision *nftables.Set
 	// services has the routes for any port, and ports those for one.
 	services, ports routeMaps
@@ -88,8 +88,8 @@ func routeKey(route netip.AddrPort) []byte {
 	return encodeEndpoint(route)
 }
 
-func revisionElement(revision uint32) nftables.SetElement {
-	return nftables.SetElement{Key: binary.NativeEndian.AppendUint32(nil, revision)}
+func (t *table) revisionElement() nftables.SetElement {
+	return nftables.SetElement{Key: binary.NativeEndian.AppendUint32(nil, t.revisionNumber), Comment: t.boot}
 }
 
 func sizeElement(route netip.AddrPort, chain pickChain) nftables.SetElement {

@@ -3,6 +3,8 @@ package virtual
 import (
 	"errors"
 	"net/netip"
+	"os"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -37,6 +39,12 @@ func RemoveRules(log registry.Logger) {
 	case removed:
 		log.Infof("Removed the nftables table %q, since the option virtual is not set", tableName)
 	}
+}
+
+// bootID is empty if /proc cannot be read.
+func bootID() string {
+	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(id))
 }
 
 // bootTime is when the node last started.

@@ -88,7 +88,7 @@ func (r routes) dropsAnyOf(earlier routes) bool {
 type kernel interface {
 	// lock fails if another Router, in any process, has the table. close releases it.
 	lock() error
-	// read returns the rules that an earlier process left, if any.
+	// read returns the rules that an earlier process left since the node started, if any.
 	read() (rules, error)
 	// replace makes all the whole of the table, in one transaction.
 	replace(all rules) error

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -32,6 +33,8 @@ type table struct {
 	sets
 	table  *nftables.Table
 	prefix netip.Prefix
+	// boot is the ID of the node's present boot, or empty if that cannot be read.
+	boot string
 
 	// conn lasts, since closing one after a deletion waits for an RCU grace period.
 	conn   *nftables.Conn
@@ -45,7 +48,7 @@ type table struct {
 
 func newTable(prefix netip.Prefix) *table {
 	ours := &nftables.Table{Family: nftables.TableFamilyIPv4, Name: tableName}
-	return &table{sets: newSets(ours), table: ours, prefix: prefix}
+	return &table{sets: newSets(ours), table: ours, prefix: prefix, boot: bootID()}
 }
 
 // use runs an exchange with the kernel. After a failure the socket may hold unread
@@ -124,6 +127,9 @@ func (t *table) read() (rules, error) {
 		if !exists {
 			return err
 		}
+		if earlier, err := t.isFromEarlierBoot(); earlier || err != nil {
+			return err
+		}
 		if err := t.readHolders(all); err != nil {
 			return err
 		}
@@ -133,6 +139,15 @@ func (t *table) read() (rules, error) {
 		return nil, err
 	}
 	return all, nil
+}
+
+// isFromEarlierBoot is true of a table that was loaded from a saved ruleset. CNI has
+// since given the addresses in it to other allocations.
+func (t *table) isFromEarlierBoot() (bool, error) {
+	revisions, err := t.conn.GetSetElements(t.revision)
+	return slices.ContainsFunc(revisions, func(revision nftables.SetElement) bool {
+		return revision.Comment != "" && t.boot != "" && revision.Comment != t.boot
+	}), err
 }
 
 func (t *table) readHolders(into rules) error {
@@ -185,7 +200,7 @@ func (t *table) replace(all rules) error {
 
 func (t *table) update(before, after rules) error {
 	tx := newTransaction(t.sets, before, after)
-	tx.delete(t.revision, revisionElement(t.revisionNumber))
+	tx.delete(t.revision, t.revisionElement())
 	return t.use(func() error { return t.commit(tx) })
 }
 
@@ -199,7 +214,7 @@ func (t *table) intact() bool {
 			return err
 		}
 		hooked, err := t.conn.GetRules(t.table, &nftables.Chain{Name: "prerouting"})
-		current := len(revisions) == 1 && bytes.Equal(revisions[0].Key, revisionElement(t.revisionNumber).Key)
+		current := len(revisions) == 1 && bytes.Equal(revisions[0].Key, t.revisionElement().Key)
 		intact = current && len(hooked) > 0
 		return err
 	})

@@ -309,6 +309,24 @@ func TestKernelRulesComeBackAndGoOnlyWhenUnused(t *testing.T) {
 	}
 }
 
+// An operator's saved ruleset has our table, and is loaded when the node starts.
+func TestTableFromBeforeARebootIsNotInherited(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	inBridge := target{netip.MustParseAddrPort("172.26.64.2:5432"), localInstance{"a", netip.MustParseAddrPort("10.0.0.1:31000")}}
+	saved := rules{candidates(testRange, keyOf("db"))[0]: {holder: keyOf("db"), routes: routes{anyPort: {inBridge}}}}
+	earlier := newTable(testRange)
+	defer earlier.close()
+	for boot, problem := range map[string]string{earlier.boot: "", "an-earlier-boot": problemNotYet} {
+		earlier.boot = boot
+		rig.Must(t, earlier.replace(saved))
+		rig.Must(t, earlier.update(saved, nil))
+		_, got, _ := newRouter(Options{Range: testRange}, newTable(testRange)).Address(keyOf("db"))
+		expect(t, "with a table of the boot "+boot, got, problem)
+	}
+}
+
 func TestRangeMustNotOverlapTheNodesNetworks(t *testing.T) {
 	if !isolated(t) {
 		return

@@ -89,7 +89,7 @@ func (tx *transaction) changeRoute(route netip.AddrPort, before, after []target)
 // applies whole or not at all.
 func (t *table) commit(tx *transaction) error {
 	t.revisionNumber++
-	tx.add(t.revision, revisionElement(t.revisionNumber))
+	tx.add(t.revision, t.revisionElement())
 
 	var unused []pickChain
 	for chain, change := range tx.uses {
