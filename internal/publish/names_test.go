@@ -37,6 +37,20 @@ func TestDoubtRemovesNothing(t *testing.T) {
 	})
 }
 
+// An instance that could not be read may be healthy, and have the same address.
+func TestDoubtKeepsTheAddressOfAFailingInstance(t *testing.T) {
+	story(t, func(w *world) {
+		east := w.start("east").want("www 10.0.0.1", "www 10.0.0.2")
+		partial := listing("www 10.0.0.1!", "www 10.0.0.2", "www 10.0.0.3!")
+		partial.Incomplete = map[string]string{"default": "unread"}
+		east.tell(partial)
+		w.expect(www, publish.A, "10.0.0.1", "10.0.0.2")
+		w.expectStatus(east, "held=www.example.test.: removing nothing: unread")
+		east.tell(publish.Listing{})
+		w.expect(www, publish.A, "10.0.0.2")
+	})
+}
+
 func TestMassRemovalWaits(t *testing.T) {
 	story(t, func(w *world) {
 		all := numbered("n%[1]d 10.0.0.%[1]d", 40)

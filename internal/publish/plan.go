@@ -19,6 +19,8 @@ type intent struct {
 	previous values
 	// keep forbids removing what is no longer wished, and what dead owners have left.
 	keep bool
+	// keepUnhealthy widens that to unhealthy values, which an instance that we do not know may serve.
+	keepUnhealthy bool
 	// frozen forbids adding.
 	frozen bool
 	// vitality holds the owners that are not alive.
@@ -66,6 +68,9 @@ func makePlan(z *zone, in intent) plan {
 	p.claim = dropUnhealthy(in.wished.intersect(possible), in.healthy, claimedValues(living).intersect(present))
 	if in.keep {
 		kept := possible.minus(in.wished)
+		if in.keepUnhealthy {
+			kept = possible.intersect(ours).minus(p.claim)
+		}
 		p.claim, p.kept = p.claim.union(kept), len(kept)
 	}
 

@@ -149,7 +149,7 @@ func (p *Publisher) planName(name string, now time.Time) (plan, outcome) {
 	}
 	missingTarget := p.dropUntargeted(&in)
 	keepReason := p.keepReason(name)
-	in.keep = keepReason != ""
+	in.keep, in.keepUnhealthy = keepReason != "", p.doubt(name) != ""
 
 	planned := makePlan(p.zone, in)
 	if planned.repairs && p.lease.held && p.contests[name] == nil {
