@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"slices"
 
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
 	"github.com/corednsnomad/coredns-nomad/internal/config"
@@ -20,7 +21,13 @@ type feed struct {
 	listed map[registry.Key]struct{}
 	// stale holds those that do not follow Nomad, although the cluster does.
 	stale    map[registry.Key]string
-	previous *publish.Listing
+	previous *standing
+}
+
+// standing is how far the home cluster as a whole can be trusted.
+type standing struct {
+	current bool
+	scope   registry.Scope
 }
 
 // Run calls update with each change until ctx ends.
@@ -39,22 +46,25 @@ func (f *feed) next(v *view.View, changed []registry.Key) publish.Listing {
 	for _, key := range changed {
 		f.list(v, key, &listing)
 	}
-	listing.Incomplete = f.incomplete(v)
-
-	// A view can be ahead of the keys that come with it. So when it says that a doubt
-	// has ended, we may not have been told yet of the services that ended it.
-	if f.previous == nil || (listing.Stale == "") != (f.previous.Stale == "") || !maps.Equal(listing.Incomplete, f.previous.Incomplete) {
-		keys := maps.Clone(f.listed)
-		for key := range v.List(config.HomeIndex, names.Selector{}).Instances {
-			keys[key] = struct{}{}
-		}
-		for key := range keys {
-			f.list(v, key, &listing)
-		}
-		listing.Incomplete = f.incomplete(v)
+	for _, key := range f.alsoAffected(v) {
+		f.list(v, key, &listing)
 	}
-	f.previous = &publish.Listing{Stale: listing.Stale, Incomplete: listing.Incomplete}
+	listing.Incomplete = f.incomplete(v)
+	f.previous = &standing{isCurrent(v.Home()), v.Home().Status.Scope}
 	return listing
+}
+
+func isCurrent(home *view.Cluster) bool { return home.Unusable == nil && home.Stale == nil }
+
+// alsoAffected returns the services to list although they have not changed.
+func (f *feed) alsoAffected(v *view.View) []registry.Key {
+	switch home := v.Home(); {
+	case f.previous == nil:
+		return slices.Collect(home.Services)
+	case f.previous.current != isCurrent(home) || !f.previous.scope.Equal(&home.Status.Scope):
+		return slices.Collect(maps.Keys(f.listed)) // Which of them are stale on their own depends on these.
+	}
+	return nil
 }
 
 func (f *feed) list(v *view.View, key registry.Key, listing *publish.Listing) {
@@ -70,7 +80,9 @@ func (f *feed) list(v *view.View, key registry.Key, listing *publish.Listing) {
 			Priority: priority, Weight: weight, Unhealthy: instance.State == catalog.Withheld,
 		})
 	}
-	listing.Services[key] = instances
+	if _, was := f.listed[key]; was || len(instances) > 0 {
+		listing.Services[key] = instances
+	}
 
 	delete(f.listed, key)
 	delete(f.stale, key)

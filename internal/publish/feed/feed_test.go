@@ -34,6 +34,7 @@ func TestListingFollowsTheView(t *testing.T) {
 
 	a, b, staleB := serviceIn("a"), serviceIn("b"), serviceIn("b")
 	staleB.StaleSince = time.Now()
+	untagged := registry.Service{Key: registry.Key{Namespace: "a", Service: "db"}, Registrations: []registry.Registration{{Address: "10.0.0.1"}}}
 	loaded := registry.Status{Loaded: true}
 	for _, step := range []struct {
 		what     string
@@ -46,12 +47,16 @@ func TestListingFollowsTheView(t *testing.T) {
 		incomplete []string
 	}{
 		{what: "nothing loaded", stale: true, incomplete: []string{"a", "b"}},
-		{what: "a view that is ahead of its keys", status: loaded, services: []registry.Service{a, b}, listed: 2},
+		{what: "loaded", status: loaded, services: []registry.Service{a, b, untagged}, keys: []registry.Key{a.Key, b.Key, untagged.Key}, listed: 2},
+		{what: "a change that is none of its business", status: loaded, services: []registry.Service{untagged}, keys: []registry.Key{untagged.Key}},
 		{what: "one change", status: loaded, services: []registry.Service{a}, keys: []registry.Key{a.Key}, listed: 1},
-		{what: "one stale service", status: loaded, services: []registry.Service{staleB}, keys: []registry.Key{b.Key}, listed: 2, incomplete: []string{"b"}},
-		{what: "it recovers", status: loaded, services: []registry.Service{b}, keys: []registry.Key{b.Key}, listed: 2},
+		{what: "one stale service", status: loaded, services: []registry.Service{staleB}, keys: []registry.Key{b.Key}, listed: 1, incomplete: []string{"b"}},
+		{what: "it recovers", status: loaded, services: []registry.Service{b}, keys: []registry.Key{b.Key}, listed: 1},
 		{what: "a denied namespace", status: registry.Status{Loaded: true, Scope: registry.Scope{Denied: []string{"a", "c"}}}, listed: 2, incomplete: []string{"a"}},
 		{what: "an outage", status: registry.Status{Loaded: true, StaleSince: time.Now()}, listed: 2, stale: true},
+		{what: "a service goes stale meanwhile", status: registry.Status{Loaded: true, StaleSince: time.Now()}, services: []registry.Service{staleB}, keys: []registry.Key{b.Key}, listed: 1, stale: true},
+		{what: "the outage ends", status: loaded, listed: 2, incomplete: []string{"b"}},
+		{what: "it is gone", status: loaded, services: []registry.Service{{Key: b.Key}}, keys: []registry.Key{b.Key}, listed: 1},
 	} {
 		store.Update(registry.Update{Status: step.status, Services: step.services}, false)
 		got := f.next(live.Current(), step.keys)
