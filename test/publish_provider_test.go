@@ -49,6 +49,18 @@ func TestPublishProviderNamesTheCause(t *testing.T) {
 	}
 }
 
+// That is why targets lie under nomad-addr, and not under _nomad.
+func TestBINDRefusesAnUnderscoreInAnSRVTarget(t *testing.T) {
+	t.Parallel()
+	provider := providerOf(rig.StartBINDPrimary(t, publishedZone))
+	for label, want := range map[string]error{"_nomad": publish.ErrRefused, "nomad-addr": nil} {
+		set := publish.RRset{Name: "_sip._udp." + publishedZone + ".", Type: publish.SRV, Data: []string{"1 1 80 a." + label + "." + publishedZone + "."}}
+		if err := provider.Write(t.Context(), publish.Update{Changes: []publish.Change{{New: set}}}); !errors.Is(err, want) {
+			t.Errorf("under %s: got %v, want %v", label, err, want)
+		}
+	}
+}
+
 func checkProvider(t *testing.T, provider publish.Provider, limitsSets bool) {
 	const www, alias = sharedName + ".", "alias." + publishedZone + "."
 	type sets = []publish.RRset

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/miekg/dns"
 
@@ -72,13 +73,17 @@ func shareAName(t *testing.T, primary *rig.Primary, eastNomad, westNomad *rig.No
 	primary.Expect(t, "www._name._nomad."+publishedZone, dns.TypeTXT,
 		`"v=1" "owner=east" "ttl=30" "a=10.0.0.1"`, `"v=1" "owner=west" "ttl=20" "a=10.1.0.1" "aaaa=2001:db8::1"`)
 
-	t.Log("Each changes only its own values.")
+	t.Log("Each changes only its own values, within 2 s of Nomad.")
+	promptly := func(want ...string) {
+		t.Helper()
+		rig.Within(t, 2*time.Second, func() error { return primary.Check(sharedName, dns.TypeA, want...) })
+	}
 	eastNomad.Run(t, publishingJob(publishing("www", "10.0.0.2"), publishing("_sip._udp", "10.0.0.3")))
-	primary.Await(t, sharedName, dns.TypeA, "10.0.0.2", "10.1.0.1")
+	promptly("10.0.0.2", "10.1.0.1")
 	primary.Await(t, "_sip._udp."+publishedZone, dns.TypeSRV, "1 1 8000 10-0-0-3.nomad-addr.example.test.")
 	primary.Expect(t, "10-0-0-3.nomad-addr."+publishedZone, dns.TypeA, "10.0.0.3")
 	eastNomad.Run(t, publishingJob(publishing("www", "10.0.0.1")))
-	primary.Await(t, sharedName, dns.TypeA, "10.0.0.1", "10.1.0.1")
+	promptly("10.0.0.1", "10.1.0.1")
 	primary.Await(t, "10-0-0-3.nomad-addr."+publishedZone, dns.TypeA, rig.NXDomain)
 	primary.Expect(t, "_sip._udp._name._nomad."+publishedZone, dns.TypeTXT, rig.NXDomain)
 
