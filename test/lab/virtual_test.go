@@ -90,7 +90,21 @@ func (l *virtualLab) testEveryClient(t *testing.T) {
 	}
 }
 
-// webJob is two Redis, which pass their check for as long as /local/ok exists.
+// An instance on a node's loopback is for that node alone, as it is without virtual addresses.
+func (l *virtualLab) testLoopback(t *testing.T) {
+	node, inBridge := l.Nodes[0], l.clients[0]
+	private := lab.Job{
+		ID: "private", Node: node, Driver: "raw_exec", Script: "exec " + redisServer + "private-default --bind 127.0.0.1 --port 7000",
+		Group: serviceBlock("private", "7000", `address = "127.0.0.1"`),
+	}
+	l.Run(t, private)
+	awaitReach(t, node, virtualAddress(t, node, "private", "default"), "private-default")
+	awaitOutput(t, refused, func() (string, error) { return l.Exec(t, inBridge, "timeout 5 redis-cli -h private "+askRedis+" 2>&1") })
+	l.Stop(t, private)
+}
+
+// webJob is two Redis, which pass their check for as long as /local/ok exists. Nomad
+// must leave an old one in place until a poll, of which there is one every 5 s, has admitted the new one.
 func webJob(version string) lab.Job {
 	const check = "check {\ntype = \"http\"\nport = \"check\"\npath = \"/ok\"\ninterval = \"1s\"\ntimeout = \"5s\"\n}"
 	return lab.Job{
@@ -99,6 +113,7 @@ func webJob(version string) lab.Job {
 			"until redis-cli ping; do sleep 0.1; done; touch /local/ok; httpd -p 8000 -h /local; wait",
 		Group: `count = 2
 			shutdown_delay = "4s"
+			update { min_healthy_time = "8s" }
 			constraint { distinct_hosts = true }
 			network {
 				mode = "bridge"
