@@ -21,6 +21,7 @@ import (
 //	                           dnat to ip daddr [. th dport] . meta priority map @...-slots
 //	postrouting (nat)          ct status dnat ct original daddr RANGE meta priority set none masquerade
 //	refuse-forward, -output    ip daddr RANGE goto refuse
+//	guard-loopback (input)     ip daddr 127.0.0.0/8 iif != lo ct status dnat ct original daddr RANGE drop
 const (
 	translateChain = "translate"
 	refuseChain    = "refuse"
@@ -37,6 +38,8 @@ const (
 
 	// statusDNAT is IPS_DST_NAT.
 	statusDNAT = 1 << 5
+	// loopbackIndex is that of lo, in every network namespace.
+	loopbackIndex = 1
 )
 
 func (t *table) addChain(name string, rules ...[]expr.Any) {
@@ -61,9 +64,7 @@ func (t *table) addFixedChains() {
 
 	// The client chose its source address for a route that the packet no longer takes,
 	// and a reply from the same bridge must come back through the node to be translated.
-	masquerade := append(hasBit(expr.CtKeySTATUS, statusDNAT), &expr.Ct{Register: first, Key: expr.CtKeyDST})
-	masquerade = append(masquerade, inPrefix(t.prefix)...)
-	masquerade = append(masquerade, &expr.Immediate{Register: first, Data: make([]byte, 4)}, setPriority(), &expr.Masq{})
+	masquerade := append(t.wasTranslated(), &expr.Immediate{Register: first, Data: make([]byte, 4)}, setPriority(), &expr.Masq{})
 	t.addHook("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, snatPriority, masquerade)
 
 	// What is still addressed to the range has no instance, or is a stray packet of an
@@ -74,6 +75,22 @@ func (t *table) addFixedChains() {
 		[]expr.Any{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: portUnreachable}})
 	t.addHook("refuse-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, refusePriority, t.toRange(refuseChain))
 	t.addHook("refuse-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, refusePriority, t.toRange(refuseChain))
+
+	// CNI lets its bridge route to 127.0.0.0/8, so a job could otherwise reach whatever
+	// listens on the node's loopback, by registering that address. A reset from there would not arrive.
+	t.addHook("guard-loopback", nftables.ChainTypeFilter, nftables.ChainHookInput, refusePriority,
+		slices.Concat(toLoopbackFromOutside(), t.wasTranslated(), []expr.Any{&expr.Verdict{Kind: expr.VerdictDrop}}))
+}
+
+func (t *table) wasTranslated() []expr.Any {
+	return slices.Concat(hasBit(expr.CtKeySTATUS, statusDNAT), []expr.Any{&expr.Ct{Register: first, Key: expr.CtKeyDST}}, inPrefix(t.prefix))
+}
+
+func toLoopbackFromOutside() []expr.Any {
+	return slices.Concat([]expr.Any{loadDestination()}, inPrefix(netip.MustParsePrefix("127.0.0.0/8")), []expr.Any{
+		&expr.Meta{Key: expr.MetaKeyIIF, Register: first},
+		&expr.Cmp{Op: expr.CmpOpNeq, Register: first, Data: binary.NativeEndian.AppendUint32(nil, loopbackIndex)},
+	})
 }
 
 // portUnreachable is the ICMP code that makes a socket report "connection refused".

@@ -260,7 +260,7 @@ func TestKernelHoldsWhatWasWritten(t *testing.T) {
 	}
 	chains, err := ours.conn.ListChains()
 	rig.Must(t, err)
-	expect(t, "chains of an empty table", len(chains), 7)
+	expect(t, "chains of an empty table", len(chains), 8)
 }
 
 func slotTexts(r rule) (texts []string) {

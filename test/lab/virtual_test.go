@@ -39,6 +39,7 @@ func TestVirtualAddresses(t *testing.T) {
 	l.Run(t, append(l.clients, l.db, l.shopDB)...)
 
 	t.Run("every kind of client", l.testEveryClient)
+	t.Run("an instance on the loopback", l.testLoopback)
 	t.Run("rolling update and failing instance", l.testRollingUpdate)
 	t.Run("no instance, and a move", l.testMove)
 	t.Run("collisions", l.testCollisions)
@@ -98,8 +99,12 @@ func (l *virtualLab) testLoopback(t *testing.T) {
 		Group: serviceBlock("private", "7000", `address = "127.0.0.1"`),
 	}
 	l.Run(t, private)
-	awaitReach(t, node, virtualAddress(t, node, "private", "default"), "private-default")
-	awaitOutput(t, refused, func() (string, error) { return l.Exec(t, inBridge, "timeout 5 redis-cli -h private "+askRedis+" 2>&1") })
+	address := virtualAddress(t, node, "private", "default")
+	awaitReach(t, node, address, "private-default")
+	const killedByTimeout = "status 143"
+	awaitOutput(t, killedByTimeout, func() (string, error) {
+		return l.Exec(t, inBridge, "timeout 3 redis-cli -h "+address+" "+askRedis+" || echo status $?")
+	})
 	l.Stop(t, private)
 }
 
