@@ -15,10 +15,10 @@ const (
 	abandonAfter = 24 * time.Hour
 )
 
-type vitality int
+type ownerState int
 
 const (
-	alive vitality = iota
+	alive ownerState = iota
 	dead
 	abandoned
 )
@@ -55,7 +55,7 @@ type liveness map[string]*silence
 // observe takes note of the zone as just read, and returns the other owners that are
 // not alive. Their silence counts only from one beat of our own owner to the next,
 // so time in which the zone could not be read, or not be written, is left out.
-func (l liveness) observe(z *zone, s *Settings, now time.Time) map[string]vitality {
+func (l liveness) observe(z *zone, s *Settings, now time.Time) map[string]ownerState {
 	owners := z.owners()
 	owners[s.Owner] = struct{}{}
 	maps.DeleteFunc(l, func(owner string, _ *silence) bool {
@@ -70,7 +70,7 @@ func (l liveness) observe(z *zone, s *Settings, now time.Time) map[string]vitali
 	weBeat := l[s.Owner].see(z.heartbeatSet(s.Owner), now)
 	l[s.Owner].count(now, s.Heartbeat)
 
-	notAlive := map[string]vitality{}
+	notAlive := map[string]ownerState{}
 	for owner, quiet := range l {
 		if owner == s.Owner {
 			continue

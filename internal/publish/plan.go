@@ -23,8 +23,8 @@ type intent struct {
 	keepUnhealthy bool
 	// frozen forbids adding.
 	frozen bool
-	// vitality holds the owners that are not alive.
-	vitality map[string]vitality
+	// owners holds those that are not alive.
+	owners map[string]ownerState
 }
 
 // plan is the update that brings a name in line with an intent.
@@ -60,7 +60,7 @@ func makePlan(z *zone, in intent) plan {
 
 	var p plan
 	p.obstacle = findObstacle(z, in, unclaimed, len(claims)+len(ours) > 0)
-	living := slices.DeleteFunc(slices.Clone(others), func(c claim) bool { return in.vitality[c.owner] != alive })
+	living := slices.DeleteFunc(slices.Clone(others), func(c claim) bool { return in.owners[c.owner] != alive })
 	possible := in.wished.union(ours)
 	if in.frozen || p.obstacle.state != "" {
 		possible = ours.intersect(present)
@@ -76,7 +76,7 @@ func makePlan(z *zone, in intent) plan {
 
 	var remaining []claim
 	for _, c := range others {
-		evictable := in.vitality[c.owner] == abandoned || in.vitality[c.owner] == dead && len(p.claim) > 0
+		evictable := in.owners[c.owner] == abandoned || in.owners[c.owner] == dead && len(p.claim) > 0
 		if evictable && !in.keep {
 			p.evicted = append(p.evicted, c.owner)
 		} else {

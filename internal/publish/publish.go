@@ -43,13 +43,13 @@ type Publisher struct {
 	wake chan struct{}
 
 	// The rest belongs to Run.
-	memory
+	seatState
 	zone       *zone
 	wishes     wishes
 	stale      string
 	incomplete map[string]string
-	notAlive   map[string]vitality
-	braking    bool
+	notAlive   map[string]ownerState
+	delaying   bool
 	entries    map[string]*entry
 	// dirty holds the names to plan.
 	dirty map[string]struct{}

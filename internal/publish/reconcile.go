@@ -62,14 +62,10 @@ func (p *Publisher) forgetClaims() {
 // reconcile plans the dirty names. The writer carries the plans out, and says so;
 // the other copies only report them.
 func (p *Publisher) reconcile(ctx context.Context, now time.Time) (wrote bool, err error) {
-	p.applyBrake(now)
-	// An SRV record waits for its target, so targets go first.
-	order := slices.SortedFunc(maps.Keys(p.dirty), func(a, b string) int {
-		return cmp.Or(cmp.Compare(p.rank(a), p.rank(b)), cmp.Compare(a, b))
-	})
+	p.countRemovals(now)
 	writing := p.lease.held && !p.DryRun
 	var writes []pendingWrite
-	for _, name := range order {
+	for _, name := range p.dirtyTargetsFirst() {
 		if len(writes) == maxPlans {
 			break
 		}
@@ -86,39 +82,17 @@ func (p *Publisher) reconcile(ctx context.Context, now time.Time) (wrote bool, e
 	return len(writes) > 0, p.writeNames(ctx, writes, now)
 }
 
-func (p *Publisher) rank(name string) int {
-	if p.isTarget(name) {
-		return 0
-	}
-	return 1
-}
-
-// applyBrake counts what the dirty names would lose, before any of them is planned.
-func (p *Publisher) applyBrake(now time.Time) {
-	for name := range p.dirty {
-		if p.entries[name] == nil {
-			p.entries[name] = &entry{}
+// dirtyTargetsFirst orders the dirty names, since an SRV record waits for its target.
+func (p *Publisher) dirtyTargetsFirst() []string {
+	var targets, others []string
+	for _, name := range slices.Sorted(maps.Keys(p.dirty)) {
+		if p.isTarget(name) {
+			targets = append(targets, name)
+		} else {
+			others = append(others, name)
 		}
-		var fresh tally
-		if !p.isTarget(name) {
-			ours := p.ownValues(name)
-			wished, _ := p.wishes.of(name)
-			fresh.claimed = len(ours)
-			if p.doubt(name) == "" {
-				fresh.surplus = len(ours.minus(wished))
-			}
-		}
-		p.brake.replace(p.entries[name].tally, fresh)
-		p.entries[name].tally = fresh
 	}
-	braking := p.brake.remaining(now) > 0
-	if braking && !p.braking {
-		p.Log.Warningf("Waiting %v before removing %d of our %d values from %s", massRemovalWait, p.brake.total.surplus, p.brake.total.claimed, p.Zone)
-	}
-	if braking != p.braking {
-		p.markUnsettled()
-	}
-	p.braking = braking
+	return append(targets, others...)
 }
 
 func (p *Publisher) ownValues(name string) values {
@@ -142,7 +116,7 @@ func (p *Publisher) doubt(name string) string {
 // planName returns the plan, and what stands in the way of all that we want, if anything.
 func (p *Publisher) planName(name string, now time.Time) (plan, outcome) {
 	e := p.entries[name]
-	in := intent{name: name, owner: p.Owner, ttl: p.TTL, previous: e.previous, frozen: e.refusals > 0, vitality: p.notAlive}
+	in := intent{name: name, owner: p.Owner, ttl: p.TTL, previous: e.previous, frozen: e.refusals > 0, owners: p.notAlive}
 	// Old data may hold addresses that have since gone to another service, so it adds nothing.
 	if p.stale == "" {
 		in.wished, in.healthy = p.wishes.of(name)
@@ -184,7 +158,7 @@ func (p *Publisher) keepReason(name string) string {
 	switch {
 	case p.isTarget(name) && p.zone.pointedTo[name] > 0 && len(p.wishes.byName[name]) == 0:
 		return "an SRV record points to it"
-	case p.braking && p.entries[name].tally.surplus > 0:
+	case p.delaying && p.entries[name].tally.surplus > 0:
 		return fmt.Sprintf("more than half of our values would go, which waits %v", massRemovalWait)
 	}
 	return p.doubt(name)
@@ -226,7 +200,7 @@ func (p *Publisher) settle(name string, planned plan, result outcome) {
 		result = outcome{Published, fmt.Sprintf("%d of %d values", len(planned.claim), len(p.wishes.byName[name]))}
 	}
 	if result.state == "" {
-		p.brake.replace(e.tally, tally{})
+		p.removalDelay.replace(e.tally, tally{})
 		delete(p.entries, name)
 		delete(p.contests, name)
 	}

@@ -23,12 +23,12 @@ func (p *Publisher) Run(ctx context.Context) {
 	if !p.Seat.take(ctx, p) {
 		return
 	}
-	p.brake.total, p.lease.beatAt = tally{}, time.Time{}
+	p.removalDelay.total, p.lease.beatAt = tally{}, time.Time{}
 	defer func() {
 		if !p.Seat.hasSuccessor() {
 			p.release(ctx)
 		}
-		p.Seat.vacant <- p.memory
+		p.Seat.vacant <- p.seatState
 	}()
 
 	failures := 0

@@ -15,8 +15,8 @@ import (
 // at a time, each going on where the last stopped, so a reload neither interrupts the
 // heartbeat nor makes a second writer.
 type Seat struct {
-	// vacant holds the memory while no Publisher does.
-	vacant chan memory
+	// vacant holds the seatState while no Publisher does.
+	vacant chan seatState
 	status atomic.Pointer[Status]
 
 	mu sync.Mutex
@@ -24,21 +24,21 @@ type Seat struct {
 	waiting map[*Publisher]func() error
 }
 
-// memory is what the zone cannot tell again.
-type memory struct {
+// seatState is what the zone cannot tell again.
+type seatState struct {
 	// id names this copy in the lease.
-	id       string
-	lease    lease
-	liveness liveness
-	contests map[string]*contest
-	brake    brake
-	requests Requests
+	id           string
+	lease        lease
+	liveness     liveness
+	contests     map[string]*contest
+	removalDelay removalDelay
+	requests     Requests
 }
 
 // NewSeat returns the seat of a new copy.
 func NewSeat() *Seat {
-	s := &Seat{vacant: make(chan memory, 1), waiting: map[*Publisher]func() error{}}
-	s.vacant <- memory{id: newID(), liveness: liveness{}, contests: map[string]*contest{}}
+	s := &Seat{vacant: make(chan seatState, 1), waiting: map[*Publisher]func() error{}}
+	s.vacant <- seatState{id: newID(), liveness: liveness{}, contests: map[string]*contest{}}
 	return s
 }
 
@@ -63,7 +63,7 @@ func (s *Seat) take(ctx context.Context, p *Publisher) bool {
 		delete(s.waiting, p)
 	}()
 	select {
-	case p.memory = <-s.vacant:
+	case p.seatState = <-s.vacant:
 		return true
 	case <-ctx.Done():
 		return false

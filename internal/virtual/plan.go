@@ -120,9 +120,10 @@ func portsOf(instances []*catalog.Instance, notes *plan) (ports map[endpoint][]u
 		default:
 			tied = true
 		}
-		all := append(ports[endpointOf(instance)], tagged...)
-		slices.Sort(all)
-		ports[endpointOf(instance)] = slices.Compact(all)
+		at := endpointOf(instance)
+		ports[at] = append(ports[at], tagged...)
+		slices.Sort(ports[at])
+		ports[at] = slices.Compact(ports[at])
 	}
 	return ports, tied
 }

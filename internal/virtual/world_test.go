@@ -64,11 +64,11 @@ func shares(all routes) string {
 		for _, slot := range all[port] {
 			counts[slot.endpoint.String()]++
 		}
-		text := fmt.Sprint(port, ":")
+		words := []string{fmt.Sprint(port, ":")}
 		for _, endpoint := range slices.Sorted(maps.Keys(counts)) {
-			text += fmt.Sprintf(" %s*%d", endpoint, counts[endpoint])
+			words = append(words, fmt.Sprintf("%s*%d", endpoint, counts[endpoint]))
 		}
-		ports = append(ports, text)
+		ports = append(ports, strings.Join(words, " "))
 	}
 	return strings.Join(ports, "; ")
 }
