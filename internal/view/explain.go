@@ -47,8 +47,9 @@ func (v *View) Why(zone *names.Zone, subject string) []string {
 		return append(lines, v.explainVirtual(&chosen)...)
 	case names.Node:
 		return append(lines, v.explainNodes(chosen.Name.ID)...)
+	default:
+		return lines
 	}
-	return lines
 }
 
 func describe(name *names.Name) string {
