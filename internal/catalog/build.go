@@ -128,10 +128,12 @@ func (in *Inputs) completeInstance(key registry.Key, instance *Instance) {
 		instance.Host = &Host{Result: in.Hostnames.Lookup(key.Namespace, instance.Target)}
 	}
 	instance.State, instance.Reason, instance.Unreachable = Served, "", in.bridges.shadow(instance)
+	if in.Health != nil {
+		instance.Reason = in.Health.Withheld(key, instance.Registration)
+	}
+	instance.Unhealthy = instance.Reason != ""
 	if instance.Unreachable {
 		instance.Reason = reasonBridged
-	} else if in.Health != nil {
-		instance.Reason = in.Health.Withheld(key, instance.Registration)
 	}
 	if instance.Reason != "" {
 		instance.State = Withheld

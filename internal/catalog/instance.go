@@ -23,7 +23,7 @@ type State uint8
 // The states of an instance.
 const (
 	Served State = iota
-	// Withheld instances fail a check, and keep their addr and alloc names, or are Unreachable.
+	// Withheld instances are Unhealthy, and keep their addr and alloc names, or are Unreachable.
 	Withheld
 	// Skipped instances cannot be put into DNS.
 	Skipped
@@ -51,6 +51,8 @@ type Instance struct {
 	State  State
 	// Unreachable is set if the address leads somewhere else from this node. No name gives it.
 	Unreachable bool
+	// Unhealthy is set if its checks withhold it. Unlike Unreachable, that is the same on every node.
+	Unhealthy bool
 
 	// Reason says why the instance is not Served.
 	Reason          string

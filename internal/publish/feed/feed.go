@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/corednsnomad/coredns-nomad/internal/catalog"
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
@@ -77,7 +76,7 @@ func (f *feed) list(v *view.View, key registry.Key, listing *publish.Listing) {
 		priority, weight := instance.Preference()
 		instances = append(instances, publish.Instance{
 			Registration: instance.Registration, IP: instance.IP, Port: instance.Port,
-			Priority: priority, Weight: weight, Unhealthy: instance.State == catalog.Withheld,
+			Priority: priority, Weight: weight, Unhealthy: instance.Unhealthy,
 		})
 	}
 	if _, was := f.listed[key]; was || len(instances) > 0 {

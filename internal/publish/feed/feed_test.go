@@ -2,6 +2,7 @@ package feed
 
 import (
 	"maps"
+	"net/netip"
 	"slices"
 	"testing"
 	"time"
@@ -63,5 +64,41 @@ func TestListingFollowsTheView(t *testing.T) {
 		if len(got.Services) != step.listed || (got.Stale != "") != step.stale || !slices.Equal(slices.Sorted(maps.Keys(got.Incomplete)), step.incomplete) {
 			t.Errorf("%s: got %+v", step.what, got)
 		}
+	}
+}
+
+type failingPort int
+
+func (failingPort) Track(registry.Key, []registry.Registration, bool) {}
+
+func (port failingPort) Withheld(_ registry.Key, registration *registry.Registration) string {
+	if registration.Port == int(port) {
+		return "a check is failing"
+	}
+	return ""
+}
+
+// Else what is published would depend on which node writes.
+func TestAnotherNodesBridgeAddressIsAsHealthyAsItsChecks(t *testing.T) {
+	stanza, err := config.Parse(caddy.NewTestController("dns", "nomad"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	store := catalog.NewStore(catalog.Inputs{Health: failingPort(81), Hostnames: hostnames.New(hostnames.Options{}), Log: clog.NewWithPlugin("test")})
+	store.SetBridges(catalog.Bridges{Node: "here", Subnets: []netip.Prefix{netip.MustParsePrefix("172.26.64.0/20")}})
+	tags := []string{"dns.publish=www.example.test", "dns.publish.address=203.0.113.7"}
+	web := registry.Service{Key: registry.Key{Namespace: "a", Service: "web"}, Registrations: []registry.Registration{
+		{ID: "1", Node: "there", Address: "172.26.64.2", Port: 80, Tags: tags},
+		{ID: "2", Node: "there", Address: "172.26.64.3", Port: 81, Tags: tags},
+	}}
+	store.Update(registry.Update{Status: registry.Status{Loaded: true}, Services: []registry.Service{web}}, false)
+
+	f := feed{listed: map[registry.Key]struct{}{}, stale: map[registry.Key]string{}}
+	unhealthy := map[uint16]bool{}
+	for _, instance := range f.next(view.NewLive(stanza, []*catalog.Store{store}).Current(), nil).Services[web.Key] {
+		unhealthy[instance.Port] = instance.Unhealthy
+	}
+	if want := map[uint16]bool{80: false, 81: true}; !maps.Equal(unhealthy, want) {
+		t.Errorf("unhealthy by port: got %v, want %v", unhealthy, want)
 	}
 }
