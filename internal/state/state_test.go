@@ -93,6 +93,18 @@ func TestCurrentDataAgesFromTheSave(t *testing.T) {
 	})
 }
 
+// Peers compare them, so that a copy which restarts does not step back.
+func TestIndexesOfTheWatchAreKept(t *testing.T) {
+	path, want := filepath.Join(t.TempDir(), "state"), version1.Clusters[0]
+	want.Dump.Status.Newest, want.Dump.Status.Complete = 44, 41
+	if err := Save(path, File{Clusters: []Cluster{want}}); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := Load(path); err != nil || !reflect.DeepEqual(got.Clusters, []Cluster{want}) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
 func TestDamageIsNamed(t *testing.T) {
 	text := fixtureText(t)
 	for name, row := range map[string]struct{ text, want string }{

@@ -28,6 +28,8 @@ type (
 		// AsOf is the last moment at which the data was known to be current.
 		AsOf        time.Time          `json:"as_of"`
 		Index       uint64             `json:"index"`
+		Newest      uint64             `json:"newest,omitzero"`
+		Complete    uint64             `json:"complete,omitzero"`
 		Scope       scopeV1            `json:"scope,omitzero"`
 		Services    []registry.Service `json:"services"`
 		NodesLoaded bool               `json:"nodes_loaded,omitzero"`
@@ -71,7 +73,7 @@ func writeV1(out io.Writer, file File) error {
 		status := &cluster.Dump.Status
 		stored.Clusters = append(stored.Clusters, clusterV1{
 			Name: cluster.Name, Origin: cluster.Origin, AsOf: cmp.Or(status.StaleSince, time.Now()).UTC(),
-			Index: status.Index, Scope: scopeV1(status.Scope), Services: cluster.Dump.Services,
+			Index: status.Index, Newest: status.Newest, Complete: status.Complete, Scope: scopeV1(status.Scope), Services: cluster.Dump.Services,
 			NodesLoaded: status.NodesLoaded, Nodes: cluster.Dump.Nodes,
 		})
 	}
@@ -132,6 +134,7 @@ func readV1(in io.Reader, memoryLimit int64) (File, error) {
 	for _, share := range stored.Clusters {
 		status := registry.Status{
 			Loaded: true, NodesLoaded: share.NodesLoaded, Index: share.Index, Scope: registry.Scope(share.Scope), StaleSince: share.AsOf,
+			Newest: share.Newest, Complete: share.Complete,
 		}
 		// Data from the future, after the clock was set back, must still age.
 		if now := time.Now(); share.AsOf.After(now) {

@@ -36,8 +36,17 @@ type progress struct {
 	// logged holds the faults already reported in this outage.
 	logged, loggedForService map[nomadapi.Fault]bool
 
+	checkpoint checkpoint
+
 	busySince time.Time
 	syncKind  SyncKind
+}
+
+// checkpoint is an index that becomes Complete once the owed services have been read at it.
+type checkpoint struct {
+	index uint64
+	epoch int
+	owed  []*entry
 }
 
 func newProgress(seed registry.Status) progress {
@@ -132,12 +141,38 @@ func (w *Watcher) flush(publish func(registry.Update)) {
 	if len(update.Services) > 0 {
 		p.status.Newest = w.list.highest
 	}
-	if w.caughtUp() {
-		p.status.Complete = w.list.index
-	}
+	w.advanceComplete()
 	if len(update.Services) > 0 || len(update.Nodes) > 0 || !sameStatus(&p.status, &p.published) {
 		p.published, update.Status = p.status, p.status
 		publish(update)
+	}
+}
+
+// advanceComplete goes by checkpoints while changes come so fast that the fetches never rest.
+func (w *Watcher) advanceComplete() {
+	p, c := &w.progress, &w.progress.checkpoint
+	if w.caughtUp() {
+		p.status.Complete, *c = w.list.index, checkpoint{epoch: w.fetches.epoch}
+		return
+	}
+	if !p.synced || !p.status.StaleSince.IsZero() || w.stream.gap || c.epoch != w.fetches.epoch {
+		*c = checkpoint{epoch: w.fetches.epoch}
+		return
+	}
+	isOwed := func(e *entry) bool { return e.behind() && e.have < c.index && p.unreadable[e] == nil }
+	if index := min(w.list.index, w.stream.accounted); len(c.owed) == 0 && index > p.status.Complete {
+		c.index = index
+		for _, e := range w.mirror.entries {
+			if isOwed(e) {
+				c.owed = append(c.owed, e)
+			}
+		}
+	}
+	for len(c.owed) > 0 && !isOwed(c.owed[0]) {
+		c.owed = c.owed[1:]
+	}
+	if len(c.owed) == 0 {
+		p.status.Complete, c.owed = max(p.status.Complete, c.index), nil
 	}
 }
 
