@@ -97,7 +97,7 @@ groups:
           severity: warning
         annotations:
           summary: "Check results on {{ $labels.instance }} are up to {{ $value | humanizeDuration }} old"
-          description: Failing instances stay in answers that long. Raise the health option's RATE, or use pollers.
+          description: Failing instances stay in answers that long. Raise the health option's RATE, or use peers with local_node.
 
       # One dead node among those that a hub polls for stays below half.
       - alert: NomadDNSChecksUnreadable

@@ -14,43 +14,12 @@ import (
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
-const consulConfig = `
-node_name            = "agent"
-bind_addr            = "127.0.0.1"
-client_addr          = "127.0.0.1"
-disable_update_check = true
-log_level            = "err"
-connect { enabled = false }
-ports {
-  dns      = %d
-  http     = %d
-  server   = %d
-  serf_lan = %d
-  serf_wan = -1
-  grpc     = -1
-}
-`
-
-// consul is a real agent, and a client of its DNS port.
-type consul struct {
-	*rig.Process
-	rig.DNS
-	url string
-}
-
-func startConsul(t *testing.T) *consul {
-	t.Helper()
-	port := rig.Ports(t, 4)
-	process := rig.NewProcess(t, rig.Tool(t, "consul"), "agent", "-dev", "-config-file", "agent.hcl")
-	rig.WriteFile(t, process.Dir, "agent.hcl", fmt.Sprintf(consulConfig, port, port+1, port+2, port+3))
-	process.Start(t)
-	return &consul{process, rig.DNSAt(rig.Loopback(port)), "http://" + rig.Loopback(port+1)}
-}
+type consul struct{ *rig.Consul }
 
 func (c *consul) write(t *testing.T, method, path, body string) {
 	t.Helper()
 	c.WaitUntil(t, func() error {
-		request, err := http.NewRequestWithContext(t.Context(), method, c.url+path, bytes.NewBufferString(body))
+		request, err := http.NewRequestWithContext(t.Context(), method, c.URL+path, bytes.NewBufferString(body))
 		rig.Must(t, err)
 		response, err := http.DefaultClient.Do(request)
 		if err != nil {
@@ -87,7 +56,7 @@ func withoutTargets(reply *dns.Msg) []string {
 
 func TestConsulZoneAnswersAsConsulDoes(t *testing.T) {
 	t.Parallel()
-	agent, nomad := startConsul(t), rig.StartNomad(t, rig.NomadOptions{})
+	agent, nomad := &consul{rig.StartConsul(t)}, rig.StartNomad(t, rig.NomadOptions{})
 	own := []rig.Service{
 		{Name: "voice", Address: "10.0.0.1", Port: 5060, Tags: []string{"_sip._udp"}},
 		{Name: "voice", Address: "10.0.0.1", Port: 5061, Tags: []string{"_sips._tcp"}},

@@ -11,7 +11,7 @@ import (
 )
 
 // BenchmarkFailover measures how long a locality's name takes to leave a tier.
-// docs/clusters.md has the command and the figures.
+// docs/internals/benchmarks.md has the command and the figures.
 func BenchmarkFailover(b *testing.B) {
 	f := startFederation(b)
 	f.home.Run(b, webAt(webOfCluster["home"]))

@@ -100,8 +100,8 @@ func (p *Publisher) ownValues(name string) values {
 	return claimed(claims, p.Owner)
 }
 
-// doubt returns why we may not know every instance that asks for the name, or "".
-func (p *Publisher) doubt(name string) string {
+// incompleteReason returns why we may not know every instance that asks for the name, or "".
+func (p *Publisher) incompleteReason(name string) string {
 	if p.stale != "" {
 		return p.stale
 	}
@@ -123,7 +123,7 @@ func (p *Publisher) planName(name string, now time.Time) (plan, outcome) {
 	}
 	missingTarget := p.dropUntargeted(&in)
 	keepReason := p.keepReason(name)
-	in.keep, in.keepUnhealthy = keepReason != "", p.doubt(name) != ""
+	in.keep, in.keepUnhealthy = keepReason != "", p.incompleteReason(name) != ""
 
 	planned := makePlan(p.zone, in)
 	if planned.repairs && p.lease.held && p.contests[name] == nil {
@@ -161,7 +161,7 @@ func (p *Publisher) keepReason(name string) string {
 	case p.delaying && p.entries[name].tally.surplus > 0:
 		return fmt.Sprintf("more than half of our values would go, which waits %v", massRemovalWait)
 	}
-	return p.doubt(name)
+	return p.incompleteReason(name)
 }
 
 // dropUntargeted takes out the new SRV values whose target is not ours yet, and returns one such target.

@@ -48,7 +48,7 @@ func (p *Publisher) countRemovals(now time.Time) {
 			ours := p.ownValues(name)
 			wished, _ := p.wishes.of(name)
 			fresh.claimed = len(ours)
-			if p.doubt(name) == "" {
+			if p.incompleteReason(name) == "" {
 				fresh.surplus = len(ours.minus(wished))
 			}
 		}

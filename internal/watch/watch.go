@@ -3,7 +3,7 @@
 // A blocking query on the list of services reliably says that something changed,
 // but not what. The event stream says what, but loses events, so an event only
 // causes a fetch of its service. When the list is ahead of the events, a resync
-// fetches all services. docs/watch.md has the whole story.
+// fetches all services. docs/internals/watch.md has the whole story.
 //
 // One goroutine, Run, owns all state. Every request runs on a goroutine of its own
 // and hands its outcome back as a function for Run to call.

@@ -58,7 +58,7 @@ func (b *bench) compare() {
 	const registries = 5
 	probes := newServices("probe", registries*b.trials, 2)
 	nomad := rig.StartNomad(b, rig.NomadOptions{HCL: compareNomadConfig})
-	nomad.Run(b, job("bench", slices.Concat(services, probes)))
+	nomad.Run(b, registeringJob(slices.Concat(services, probes)))
 	agent := b.startConsul(slices.Concat(services, probes))
 
 	w, stanza := workload{stockForm, services}, nomadStanza(nomad.URL())

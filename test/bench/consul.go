@@ -10,26 +10,6 @@ import (
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
-// Without the TXT records of node metadata, Consul's SRV reply holds what the others' do.
-const consulConfig = `
-node_name            = "bench"
-bind_addr            = "127.0.0.1"
-client_addr          = "127.0.0.1"
-disable_update_check = true
-log_level            = "err"
-connect { enabled = false }
-dns_config { enable_additional_node_meta_txt = false }
-ports {
-  dns      = %d
-  http     = %d
-  server   = %d
-  serf_lan = %d
-  serf_wan = -1
-  grpc     = -1
-}
-`
-
-// consul is a dev agent: one server with its catalog in memory.
 type consul struct {
 	server
 	url string
@@ -49,16 +29,13 @@ type catalogService struct {
 }
 
 func (b *bench) startConsul(services []service) consul {
-	port := rig.Ports(b, 4)
-	process := rig.NewProcess(b, rig.Tool(b, "consul"), "agent", "-dev", "-config-file", "agent.hcl")
-	rig.WriteFile(b, process.Dir, "agent.hcl", fmt.Sprintf(consulConfig, port, port+1, port+2, port+3))
-	process.Start(b)
-	c := consul{server{Process: process, address: rig.Loopback(port)}, "http://" + rig.Loopback(port+1)}
+	agent := rig.StartConsul(b)
+	c := consul{server{Process: agent.Process, address: agent.Addr}, agent.URL}
 	for _, s := range services {
 		for i, instance := range s.instances {
 			entry := consulNode(i)
 			entry.Service = &catalogService{s.name, instance.Addr().String(), instance.Port(), []string{"http", "blue"}}
-			process.WaitUntil(b, func() error { return c.put("register", entry) })
+			agent.WaitUntil(b, func() error { return c.put("register", entry) })
 		}
 	}
 	return c

@@ -38,9 +38,9 @@ func newServices(prefix string, count, instances int) []service {
 	return services
 }
 
-// job registers the services in a real Nomad.
-func job(id string, services []service) rig.Job {
-	job := rig.Job{ID: id}
+// registeringJob registers the services in a real Nomad.
+func registeringJob(services []service) rig.Job {
+	job := rig.Job{ID: "bench"}
 	for _, s := range services {
 		for _, instance := range s.instances {
 			job.Services = append(job.Services, rig.Service{

@@ -59,7 +59,7 @@ func (b *bench) timeFollower() {
 	}
 	changes := b.trials * changesPerTrial
 	services := newServices("svc", 3*changes, instancesEach)
-	nomad := b.startTaskAPI(job("bench", services))
+	nomad := b.startTaskAPI(registeringJob(services))
 	addresses := b.registerCopies(nomad, 2)
 	start := func(name string, options ...string) *entrant {
 		c := b.startRealCopy(nomad, options...)
@@ -106,7 +106,7 @@ type crowd struct {
 // timeCrowd puts all followers on one real hub, where the default would spread them over 34.
 func (b *bench) timeCrowd() {
 	services := newServices("svc", 2*b.trials, instancesEach)
-	nomad := b.startTaskAPI(job("bench", services))
+	nomad := b.startTaskAPI(registeringJob(services))
 	address := b.registerCopies(nomad, 1)[0]
 	hub, alone := b.startRealCopy(nomad, peersOption(address)), b.startRealCopy(nomad)
 	remover := b.nomadRemover(nomad.Nomad)
@@ -236,7 +236,7 @@ func (b *bench) weighFollower() {
 	keys := rig.WriteFile(b, rig.Dir(b), "keys", benchSecret)
 	start := func(options ...string) inspectedServer {
 		profiler := rig.Loopback(rig.Port(b))
-		settings := coreDNS{block: []string{"pprof " + profiler, nomadStanza(url, options...)}, env: []string{"GOGC=400", "GOMEMLIMIT=200MiB"}}
+		settings := coreDNS{block: []string{"pprof " + profiler, nomadStanza(url, options...)}, env: rig.JobEnvironment(b)}
 		return inspectedServer{settings.start(b), profiler}
 	}
 	peer := func(port int) inspectedServer {

@@ -56,8 +56,6 @@ func (b *bench) startFakeNomadWith(services ...registry.Service) (*nomadtest.Clu
 	return cluster, url
 }
 
-func (b *bench) jobEnvironment() []string { return rig.JobEnvironment(b) }
-
 // footprint runs the binary as the shipped job does, on a registry and on one of ten times its size.
 func (b *bench) footprint() {
 	rows := [][]string{{""}}
@@ -75,7 +73,7 @@ func (b *bench) footprint() {
 			})
 		})
 	}
-	b.table(fmt.Sprint("The binary, with services of two instances, a state file and ", b.jobEnvironment()), rows...)
+	b.table(fmt.Sprint("The binary, with services of two instances, a state file and ", rig.JobEnvironment(b)), rows...)
 }
 
 func (b *bench) measureFootprint(count int, report func(what string, value float64)) {
@@ -84,7 +82,7 @@ func (b *bench) measureFootprint(count int, report func(what string, value float
 	stateFile, profiler := filepath.Join(rig.Dir(b), "nomad.state"), rig.Loopback(rig.Port(b))
 	stanza := nomadStanza(url, "state "+stateFile, "locality near node="+nodeID(0)+" dc1 home")
 	coreDNS := rig.NewCoreDNS(b, rig.CoreDNSOptions{
-		Binary: b.binary, Env: b.jobEnvironment(),
+		Binary: b.binary, Env: rig.JobEnvironment(b),
 		Corefile: "nomad:{{.Port}} {\nbind 127.0.0.1\nprometheus {{.Metrics}}\npprof " + profiler + "\ntransfer {\nto *\n}\n" + stanza + "\n}\n",
 	})
 	start := func() {

@@ -1,6 +1,6 @@
 // Command bench measures the plugin, and prints tables in Markdown. It runs
 // bin/coredns and other servers on loopback, and wants the machine to itself.
-// docs/performance.md has the method.
+// docs/internals/benchmarks.md has the method.
 //
 //	bench [flags] EXPERIMENT...
 package main

@@ -25,7 +25,7 @@ const defaultHubs = 3
 // many minutes to start.
 func (b *bench) peers() {
 	services := newServices("svc", max(b.services/scaleFactor, 1), instancesEach)
-	nomad := b.startTaskAPI(job("bench", services), b.rollingJob(0))
+	nomad := b.startTaskAPI(registeringJob(services), b.rollingJob(0))
 	b.awaitDeployment(nomad.Nomad, 0)
 	addresses, pid := b.registerCopies(nomad, b.watchers), nomad.Servers[0].PID()
 

@@ -24,7 +24,7 @@ type phase struct {
 func (b *bench) sizing() {
 	nomad := rig.StartNomad(b, rig.NomadOptions{Servers: 1, Clients: 1})
 	services := newServices("svc", b.services, instancesEach)
-	nomad.Run(b, job("bench", services), b.rollingJob(0))
+	nomad.Run(b, registeringJob(services), b.rollingJob(0))
 	b.awaitDeployment(nomad, 0)
 	b.scoped(func(b *bench) { b.measureWatchers(nomad) })
 	b.measureRequests(nomad, services[0])

@@ -152,7 +152,7 @@ tests:
           - exp_labels: {instance: a, cluster: home, severity: warning}
             exp_annotations:
               summary: "Check results on a are up to 1m 30s old"
-              description: Failing instances stay in answers that long. Raise the health option's RATE, or use pollers.
+              description: Failing instances stay in answers that long. Raise the health option's RATE, or use peers with local_node.
 
   - name: many failed polls fire, a few do not
     interval: 1m

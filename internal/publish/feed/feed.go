@@ -20,11 +20,11 @@ type feed struct {
 	listed map[registry.Key]struct{}
 	// stale holds those that do not follow Nomad, although the cluster does.
 	stale    map[registry.Key]string
-	previous *standing
+	previous *freshness
 }
 
-// standing is how far the home cluster as a whole can be trusted.
-type standing struct {
+// freshness is how far the home cluster as a whole can be trusted.
+type freshness struct {
 	current bool
 	scope   registry.Scope
 }
@@ -49,7 +49,7 @@ func (f *feed) next(v *view.View, changed []registry.Key) publish.Listing {
 		f.list(v, key, &listing)
 	}
 	listing.Incomplete = f.incomplete(v)
-	f.previous = &standing{isCurrent(v.Home()), v.Home().Status.Scope}
+	f.previous = &freshness{isCurrent(v.Home()), v.Home().Status.Scope}
 	return listing
 }
 
