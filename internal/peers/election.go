@@ -26,7 +26,7 @@ const (
 	restDelay    = 30 * time.Second
 	// rankGap lets at most 50 copies a second turn to Nomad.
 	rankGap = 20 * time.Millisecond
-	// maxEmptyDelay bounds the rest of the wait, for a copy that has no data to answer from meanwhile.
+	// maxEmptyDelay bounds the rest of the wait, for a copy that has neither data nor a peer.
 	maxEmptyDelay = 3 * time.Second
 )
 
@@ -78,8 +78,11 @@ func (d *directory) position(hubs []*wire.Hub) position {
 // delay is how long the copy leaves a vacancy to those above it. The logarithm gives each of the next
 // few time to be seen as a hub.
 func (p position) delay() time.Duration {
-	return time.Duration(1.5*math.Log2(1+float64(p.place()))*float64(time.Second)) + time.Duration(p.place())*rankGap
+	return time.Duration(1.5*math.Log2(1+float64(p.place()))*float64(time.Second)) + p.turn()
 }
+
+// turn is when it is the copy's turn, if all act one after another.
+func (p position) turn() time.Duration { return time.Duration(p.place()) * rankGap }
 
 // place is 0 for a copy that should be a hub, and counts on from there.
 func (p position) place() int { return max(p.rank-p.hubs+1, 0) }
@@ -93,10 +96,10 @@ type election struct {
 }
 
 // shouldWatch reports whether a copy that does not watch Nomad should start to.
-func (e *election) shouldWatch(p position, hasData bool, reachesNomad func() bool) bool {
+func (e *election) shouldWatch(p position, canWait bool, reachesNomad func() bool) bool {
 	delay := p.delay()
-	if !hasData && p.above == 0 {
-		delay = min(delay, maxEmptyDelay+time.Duration(p.place())*rankGap)
+	if !canWait {
+		delay = min(delay, maxEmptyDelay+p.turn())
 	}
 	if !e.vacancy.held(p.workingAbove < p.needed, time.Duration(e.stretch*float64(delay))) {
 		e.reachable = stopwatch{}
@@ -122,7 +125,15 @@ func (e *election) shouldWatch(p position, hasData bool, reachesNomad func() boo
 // shouldStop returns why a copy that watches Nomad should cease to, or "".
 func (e *election) shouldStop(p position, state wire.Hub_State) string {
 	isTroubled := state == wire.Hub_TROUBLED
-	if e.surplus.held(p.currentAbove >= p.needed || isTroubled && p.above >= p.needed, surplusDelay) {
+	// Surplus hubs that waited for others to load would slow that very load.
+	above := p.currentAbove
+	switch {
+	case isTroubled:
+		above = p.above
+	case state == wire.Hub_LOADING:
+		above = p.workingAbove
+	}
+	if e.surplus.held(above >= p.needed, surplusDelay) {
 		return "there are enough hubs without it"
 	}
 	if e.trouble.held(isTroubled && p.anyCurrent, troubleDelay) {

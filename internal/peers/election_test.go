@@ -213,7 +213,7 @@ func TestCopiesThatTheirOwnSelectionLeavesOut(t *testing.T) {
 }
 
 func TestCopiesTurnToNomadInTheOrderOfTheirRank(t *testing.T) {
-	for _, hasData := range []bool{true, false} {
+	for _, canWait := range []bool{true, false} {
 		synctest.Test(t, func(t *testing.T) {
 			elections := make([]election, 1000)
 			for i := range elections {
@@ -222,12 +222,12 @@ func TestCopiesTurnToNomadInTheOrderOfTheirRank(t *testing.T) {
 			for second := range 20 {
 				watching := 0
 				for rank := range elections {
-					if elections[rank].shouldWatch(position{rank: rank, hubs: 3, needed: 3}, hasData, nil) {
+					if elections[rank].shouldWatch(position{rank: rank, hubs: 3, needed: 3}, canWait, nil) {
 						watching = rank + 1
 					}
 				}
 				if watching < 3+second/2 || watching > 3+50*max(second-3, 0)+second {
-					t.Errorf("after %d s without a hub, %d of 1,000 copies watch Nomad; they have data: %t", second, watching, hasData)
+					t.Errorf("after %d s without a hub, %d of 1,000 copies watch Nomad; they can wait: %t", second, watching, canWait)
 				}
 				time.Sleep(time.Second)
 			}

@@ -31,7 +31,7 @@ func (g *Group) follow(ctx context.Context) {
 	f := follower{Group: g, rewound: map[*cluster]bool{}}
 	for last := ""; ctx.Err() == nil; {
 		g.election.vacancy.held(true, 0) // The wait for a hub runs while we search.
-		address := g.search(ctx, last)
+		address, othersSearch := g.search(ctx, last)
 		began, hasServed := time.Now(), false
 		if address != "" {
 			last = address
@@ -47,7 +47,7 @@ func (g *Group) follow(ctx context.Context) {
 			continue
 		}
 		// A hub that fails us at once, or before its snapshot is through, is no better than none.
-		if g.shouldWatch(ctx, nil) {
+		if g.shouldWatch(ctx, nil, othersSearch) {
 			return
 		}
 		g.pause(ctx, address == "")
@@ -74,13 +74,14 @@ func (g *Group) awaitPeers(ctx context.Context) {
 
 // pause waits between two searches.
 func (g *Group) pause(ctx context.Context, foundNone bool) {
-	delay := g.directory.position(nil).delay()
+	place := g.directory.position(nil)
+	delay := place.delay()
 	if foundNone {
 		g.directory.resample(max(delay/2, time.Second))
 	}
 	pause := max(delay/8, minSearchPause)
 	if !g.home().status().Loaded {
-		pause = min(pause, maxEmptyDelay/4)
+		pause = min(pause, max(maxEmptyDelay/4, place.turn()/2))
 	}
 	select {
 	case <-ctx.Done():
@@ -89,8 +90,9 @@ func (g *Group) pause(ctx context.Context, foundNone bool) {
 	}
 }
 
-func (g *Group) shouldWatch(ctx context.Context, hubs []*wire.Hub) bool {
-	return g.election.shouldWatch(g.directory.position(hubs), g.home().status().Loaded, func() bool {
+// shouldWatch hurries a copy that has no data, unless it reaches a peer: then the ranks will soon give a hub.
+func (g *Group) shouldWatch(ctx context.Context, hubs []*wire.Hub, reachesPeer bool) bool {
+	return g.election.shouldWatch(g.directory.position(hubs), reachesPeer || g.home().status().Loaded, func() bool {
 		_, err := g.leaderIndex(ctx, g.home())
 		return err == nil
 	})

@@ -2,6 +2,7 @@ package peers
 
 import (
 	"context"
+	"math/rand/v2"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
@@ -45,7 +46,7 @@ func (h *hub) addressesToLink(place position) []string {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	m := &h.mesh
-	if time.Since(m.searchedAt) >= linkGap {
+	if time.Since(m.searchedAt) >= max(linkGap, place.turn()) {
 		m.searchedAt = time.Now()
 		for s := range h.sessions {
 			if s.audience == otherHubs && s.peer.GetAddress() != "" {
@@ -55,7 +56,12 @@ func (h *hub) addressesToLink(place position) []string {
 		for _, roster := range m.rosters {
 			m.want(roster)
 		}
-		for _, above := range pick(ranking.members[:min(place.rank, len(ranking.members))], place.hubs) {
+		candidates := pick(ranking.members[:min(place.rank, len(ranking.members))], place.hubs)
+		if place.place() > standbys && len(candidates) > 0 {
+			// There may be thousands so far down, and the first copies must shake hands with them all.
+			candidates = []member{candidates[0], candidates[rand.IntN(len(candidates))]}
+		}
+		for _, above := range candidates {
 			m.named[above.address] = true // If it is busy, it is called as soon as that ends.
 		}
 	}

@@ -11,22 +11,28 @@ import (
 )
 
 const (
-	// stagger is how long a search waits for one peer before it asks the next as well.
-	stagger = 100 * time.Millisecond
+	// A search waits for one peer before it asks the next as well. The many copies of low rank
+	// wait longer, since a peer that is slow to answer may be busy with just them.
+	minStagger, maxStagger = 100 * time.Millisecond, time.Second
 	// randomPeers is how many are asked besides the first few, in case all of those are out of reach.
 	randomPeers = 4
+	// enoughWithoutHubs ends a search: when so many peers know of no hub, as when all start
+	// at once, more calls would only keep the first copies from becoming hubs.
+	enoughWithoutHubs = 3
 	// maxAsked ends a search, however many hubs the peers name.
 	maxAsked = 128
 )
 
 // search returns the address of a hub that has just answered, or "". It asks avoid last.
-func (g *Group) search(ctx context.Context, avoid string) string {
+// It also reports whether it reached a peer that is still looking for a hub itself.
+func (g *Group) search(ctx context.Context, avoid string) (hub string, othersSearch bool) {
 	if g.secrets.IDs() == "" {
-		return ""
+		return "", false
 	}
 	type answer struct {
-		from string
-		hubs []*wire.Hub
+		from     string
+		hubs     []*wire.Hub
+		answered bool
 	}
 	var asking sync.WaitGroup
 	defer asking.Wait()
@@ -35,7 +41,8 @@ func (g *Group) search(ctx context.Context, avoid string) string {
 
 	queue := slices.Concat(shuffledAddresses(*g.knownHubs.Load()), g.directory.likelyHubs())
 	answers, asked := make(chan answer, maxAsked), map[string]bool{"": true, g.self.GetAddress(): true, avoid: true}
-	for open := 0; ctx.Err() == nil; {
+	withoutHubs, stagger := 0, min(max(g.directory.position(nil).turn()/5, minStagger), maxStagger)
+	for open := 0; withoutHubs < enoughWithoutHubs && ctx.Err() == nil; {
 		queue = slices.DeleteFunc(queue, func(address string) bool { return asked[address] })
 		if len(queue) == 0 && avoid != "" {
 			queue, avoid = []string{avoid}, ""
@@ -45,7 +52,10 @@ func (g *Group) search(ctx context.Context, avoid string) string {
 			address := queue[0]
 			asked[address], next = true, time.After(stagger)
 			open++
-			asking.Go(func() { answers <- answer{address, g.ask(ctx, address)} })
+			asking.Go(func() {
+				hubs, answered := g.ask(ctx, address)
+				answers <- answer{address, hubs, answered}
+			})
 		}
 		if open == 0 {
 			break
@@ -54,23 +64,26 @@ func (g *Group) search(ctx context.Context, avoid string) string {
 		case <-next:
 		case a := <-answers:
 			if findHub(a.hubs, a.from) != nil {
-				return a.from
+				return a.from, false
+			}
+			if a.answered && len(a.hubs) == 0 {
+				withoutHubs++
 			}
 			queue = append(shuffledAddresses(a.hubs), queue...)
 			open--
 		}
 	}
-	return ""
+	return "", withoutHubs > 0
 }
 
-// ask returns the hubs that a peer knows, or none if it cannot be asked.
-func (g *Group) ask(ctx context.Context, address string) []*wire.Hub {
+// ask returns the hubs that a peer knows.
+func (g *Group) ask(ctx context.Context, address string) (hubs []*wire.Hub, answered bool) {
 	hubs, err := g.describe(ctx, address)
 	if err != nil {
 		g.noteEnd(address, err)
-		return nil
+		return nil, false
 	}
-	return hubs
+	return hubs, true
 }
 
 // shuffledAddresses spreads the followers over the hubs, and puts the least stale first.

@@ -158,7 +158,7 @@ func (s *subscription) supervise(ctx context.Context) error {
 		}
 		s.showStatus(*hubs)
 		// A new hub should start from the newest data there is.
-		if s.isSettled() && s.shouldWatch(ctx, *hubs) {
+		if s.isSettled() && s.shouldWatch(ctx, *hubs, true) {
 			return errPromoted
 		}
 		if s.hasBetterHub(ctx, *hubs) {
@@ -182,7 +182,8 @@ func (s *subscription) hasBetterHub(ctx context.Context, hubs []*wire.Hub) bool 
 		return false
 	}
 	s.leave = stopwatch{}
-	return findHub(s.ask(ctx, best.GetAddress()), best.GetAddress()) != nil
+	known, _ := s.ask(ctx, best.GetAddress())
+	return findHub(known, best.GetAddress()) != nil
 }
 
 // checkSnapshots finds out why a hub that calls itself current holds a snapshot back. Either

@@ -77,12 +77,16 @@ func compareHashes(a, b string) int {
 	return 1
 }
 
-func (w *world) startAll() {
-	w.t.Helper()
+func (w *world) registerAll() {
 	for _, h := range w.hosts {
 		h.registered = true
 	}
 	w.register()
+}
+
+func (w *world) startAll() {
+	w.t.Helper()
+	w.registerAll()
 	for _, h := range w.hosts {
 		h.start()
 	}
