@@ -1,5 +1,5 @@
 # Health checks for large clusters: a few nodes poll, and coredns.nomad.hcl on
-# every node forwards to them. docs/older-jobs.md explains it.
+# every node forwards to them. docs/internals/job.md explains it.
 #
 #   nomad node meta apply -node-id NODE dns_poller=true    (on two or three nodes)
 #   nomad acl policy apply -namespace default -job coredns-pollers coredns-pollers deploy/coredns.policy.hcl
@@ -174,7 +174,7 @@ job "coredns-pollers" {
 
         # Fewer collections for more memory, up to a limit below the task's.
         GOGC       = "400"
-        GOMEMLIMIT = "150MiB"
+        GOMEMLIMIT = "168MiB"
       }
 
       template {

@@ -172,7 +172,7 @@ job "coredns" {
 
         # Fewer collections for more memory, up to a limit below the task's.
         GOGC       = "400"
-        GOMEMLIMIT = "150MiB"
+        GOMEMLIMIT = "168MiB"
       }
 
       # The template asks Nomad nothing. One that did would keep the task from

@@ -304,7 +304,7 @@ job "coredns" {
 
         # Fewer collections for more memory, up to a limit below the task's.
         GOGC       = "400"
-        GOMEMLIMIT = "150MiB"
+        GOMEMLIMIT = "168MiB"
         # A query costs less on one thread, and a flood takes no more than one core.
         GOMAXPROCS = "1"
       }

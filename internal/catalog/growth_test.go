@@ -128,3 +128,16 @@ func TestAFirstLoadMakesLittleGarbage(t *testing.T) {
 		t.Errorf("%d bytes were allocated for each service", each)
 	}
 }
+
+// A transfer asks every service for each of its tags and places.
+func TestASmallServiceRemembersNoSet(t *testing.T) {
+	store, _ := newTestStore()
+	store.put(largeService("web", fewInstances))
+	web := store.Snapshot().service(serviceAt("web").Key)
+	if set := web.set(&filter{Place: Place{Datacenter: "dc1"}}); len(set.Members) != fewInstances/2 {
+		t.Errorf("got %d members, want %d", len(set.Members), fewInstances/2)
+	}
+	if web.derived.root.Load() != nil {
+		t.Error("the set was remembered")
+	}
+}

@@ -137,9 +137,10 @@ func (s *service) pick(f *filter) *Set {
 		remember(s.derived.keyOf(f), s.served, 0)
 		return s.served
 	}
-	key := s.derived.keyOf(f)
-	if set := s.derived.get(key); set != nil {
-		return set.orNil()
+	key, members := s.derived.keyOf(f), s.appendPicked(make([]Member, 0, picked), f)
+	if len(s.instances) <= fewInstances {
+		// Its sets would take as much memory as the service, and most services are this small.
+		return newSet(members, false, lineage{key, []*derivedSets{&s.derived}})
 	}
-	return s.derived.derive(key, s.appendPicked(make([]Member, 0, picked), f)).orNil()
+	return s.derived.derive(key, members).orNil()
 }
