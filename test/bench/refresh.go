@@ -52,7 +52,8 @@ func (b *bench) refreshCost(count int) float64 {
 		})
 		return asked.Load(), b.cpuTime(server.PID())
 	}
-	queriesBefore, before := awaitRound(1)
-	queries, after := awaitRound(2)
+	// The first addresses change the service, and the rebuilds for that reach into the second round.
+	queriesBefore, before := awaitRound(2)
+	queries, after := awaitRound(4)
 	return microseconds(after-before) / float64(queries-queriesBefore)
 }

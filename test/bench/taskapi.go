@@ -29,7 +29,8 @@ type taskAPI struct {
 }
 
 func (b *bench) startTaskAPI(jobs ...rig.Job) taskAPI {
-	nomad := rig.StartNomad(b, rig.NomadOptions{Servers: 1, Clients: 1, ACL: true})
+	// One client stands for all nodes, so it needs more connections than a server allows an address.
+	nomad := rig.StartNomad(b, rig.NomadOptions{Servers: 1, Clients: 1, ACL: true, HCL: "limits { rpc_max_conns_per_client = 0 }"})
 	task := rig.Job{ID: "task", Services: rig.Instances("task", 1), Edit: func(job *api.Job) {
 		job.TaskGroups[0].Tasks[0].Identity = &api.WorkloadIdentity{File: true}
 	}}
