@@ -30,7 +30,10 @@ func BenchmarkVirtualAddresses(b *testing.B) {
 			for _, port := range []int{virtualPort, directPort} {
 				server.Start(b, "sh", "-c", fmt.Sprint("exec ", redisServer, "bench --port ", port))
 			}
-			l.Run(b, bulkJob(services, server.IP, virtualPort, secondPort))
+			// Two ports of one allocation would leave a service without a virtual name.
+			for _, port := range []int{virtualPort, secondPort} {
+				l.Run(b, bulkJob(services, server.IP, port))
+			}
 			startCopy(b, l, client, "bulk", "virtual")
 			awaitMetric(b, client, fmt.Sprintf(`virtual_services{cluster="home",state="routed"} %d`, services))
 
@@ -44,6 +47,20 @@ func BenchmarkVirtualAddresses(b *testing.B) {
 			b.ReportMetric(ratio, "virtual/direct")
 		})
 	}
+}
+
+// bulkJob registers svc-0, svc-1 and so on, each with one instance.
+func bulkJob(services int, address string, port int) lab.Job {
+	return lab.Job{ID: fmt.Sprint("bulk-", port), Namespace: "bulk", Driver: "raw_exec", Script: lab.Idle, Group: fmt.Sprintf(`dynamic "service" {
+		for_each = setproduct(range(%d), range(100))
+		content {
+			provider = "nomad"
+			name     = "svc-${service.value[0] * 100 + service.value[1]}"
+			address  = %q
+			port     = "%d"
+		}
+	}
+	`, services/100, address, port)}
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

@@ -53,24 +53,6 @@ func clientJob(namespace string, node *lab.Machine, driver, mode string) lab.Job
 	}
 }
 
-// bulkJob registers svc-0, svc-1 and so on, each with an instance on every port of the address.
-func bulkJob(services int, address string, ports ...int) lab.Job {
-	job := lab.Job{ID: "bulk", Namespace: "bulk", Driver: "raw_exec", Script: lab.Idle}
-	for _, port := range ports {
-		job.Group += fmt.Sprintf(`dynamic "service" {
-			for_each = setproduct(range(%d), range(100))
-			content {
-				provider = "nomad"
-				name     = "svc-${service.value[0] * 100 + service.value[1]}"
-				address  = %q
-				port     = "%d"
-			}
-		}
-		`, services/100, address, port)
-	}
-	return job
-}
-
 // startCopy runs CoreDNS by hand, outside the job, for one namespace.
 func startCopy(t rig.T, l *lab.Lab, m *lab.Machine, namespace, options string) *lab.Daemon {
 	t.Helper()
