@@ -125,6 +125,12 @@ func (h *hub) announce(c *cluster, update registry.Update) {
 		h.backlog.append(&wire.Downstream{}, 0, nil) // Every follower still waits for a snapshot.
 		return
 	}
+	// A list that runs ahead of its change would cost each follower a message just before that change.
+	listed := c.replica.Status()
+	listed.Index = update.Status.Index
+	if len(update.Services) == 0 && len(update.Nodes) == 0 && listed.Equal(&update.Status) {
+		return
+	}
 	for chunk := range c.replica.Diff(c.Name, update) {
 		h.backlog.append(&wire.Downstream{Change: chunk}, followers, c)
 	}

@@ -28,6 +28,13 @@ type Status struct {
 	Scope     Scope
 }
 
+// Equal reports whether s and other say the same.
+func (s *Status) Equal(other *Status) bool {
+	return s.Loaded == other.Loaded && s.Synced == other.Synced && s.NodesLoaded == other.NodesLoaded &&
+		s.Index == other.Index && s.Newest == other.Newest && s.Complete == other.Complete && s.StaleSince.Equal(other.StaleSince) &&
+		s.Problem == other.Problem && s.LastError == other.LastError && s.Scope.Equal(&other.Scope)
+}
+
 // Age is for how long the data has not followed Nomad.
 func (s *Status) Age() time.Duration {
 	if s.StaleSince.IsZero() {

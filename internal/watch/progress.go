@@ -142,7 +142,7 @@ func (w *Watcher) flush(publish func(registry.Update)) {
 		p.status.Newest = w.list.highest
 	}
 	w.advanceComplete()
-	if len(update.Services) > 0 || len(update.Nodes) > 0 || !sameStatus(&p.status, &p.published) {
+	if len(update.Services) > 0 || len(update.Nodes) > 0 || !p.status.Equal(&p.published) {
 		p.published, update.Status = p.status, p.status
 		publish(update)
 	}
@@ -228,10 +228,4 @@ func (w *Watcher) timeSync() {
 		w.ObserveSync(p.syncKind, time.Since(p.busySince))
 	}
 	p.busySince, p.syncKind = time.Time{}, ChangeSync
-}
-
-func sameStatus(a, b *registry.Status) bool {
-	return a.Loaded == b.Loaded && a.Synced == b.Synced && a.Index == b.Index && a.StaleSince.Equal(b.StaleSince) &&
-		a.Newest == b.Newest && a.Complete == b.Complete && a.NodesLoaded == b.NodesLoaded &&
-		a.Problem == b.Problem && a.LastError == b.LastError && a.Scope.Equal(&b.Scope)
 }
