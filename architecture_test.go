@@ -42,7 +42,7 @@ func internalImports(t *testing.T) map[string]map[string]bool {
 }
 
 func TestArchitecturePageIsTrueOfTheImports(t *testing.T) {
-	page, err := os.ReadFile("docs/architecture.md")
+	page, err := os.ReadFile("docs/internals/architecture.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -20,7 +20,7 @@ import (
 func manualPages(t *testing.T) []string {
 	t.Helper()
 	var pages []string
-	for _, pattern := range []string{"*.md", "docs/*.md"} {
+	for _, pattern := range []string{"*.md", "docs/*.md", "docs/internals/*.md"} {
 		found, err := fs.Glob(os.DirFS(rig.RepoPath(t, ".")), pattern)
 		rig.Must(t, err)
 		pages = append(pages, found...)
@@ -29,6 +29,20 @@ func manualPages(t *testing.T) []string {
 		t.Fatal("found no page of the manual")
 	}
 	return pages
+}
+
+func TestManualIsShortEnoughToRead(t *testing.T) {
+	t.Parallel()
+	const maxWords = 14000
+	words := 0
+	for _, page := range manualPages(t) {
+		if path.Dir(page) != "docs/internals" {
+			words += len(strings.Fields(rig.ReadFile(t, page)))
+		}
+	}
+	if words > maxWords {
+		t.Errorf("the pages outside docs/internals have %d words, want at most %d", words, maxWords)
+	}
 }
 
 // A block fenced as corefile may be a whole Corefile, the inside of a server

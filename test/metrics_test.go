@@ -101,14 +101,20 @@ func TestMetrics(t *testing.T) {
 		awaitMetricAbove(t, server, 1, prefix+"sync_duration_seconds_count")
 	})
 
+	scrape := scrapeWithPeers(t, nomad, server)
+	// These need a kernel to write to, or a node with a dead copy, so the lab checks their values.
+	needsLab := func(name string) bool {
+		needs := strings.HasPrefix(name, "virtual_") || name == "peer_node_without_copy"
+		if needs && !strings.Contains(rig.ReadFile(t, "bin/coredns"), name) {
+			t.Errorf("the plugin has no metric %s", name)
+		}
+		return needs
+	}
+
 	t.Run("include all that the alerts select", func(t *testing.T) {
-		scrape := server.Scrape(t)
 		for _, selector := range repoFileMatches(t, "deploy/alerts.yml", `(coredns_\w+)(?:\{(.*?)\})?`) {
-			if strings.HasPrefix(selector[1], prefix+"virtual_") {
-				continue // They need a kernel to write to, so the lab checks them.
-			}
-			if selector[1] == prefix+"peer_node_without_copy" {
-				continue // It needs a dead copy, so the lab checks it.
+			if needsLab(strings.TrimPrefix(selector[1], prefix)) {
+				continue
 			}
 			exported := scrape[selector[1]]
 			if len(exported) == 0 {
@@ -131,10 +137,11 @@ func TestMetrics(t *testing.T) {
 	t.Run("are those in the manual", func(t *testing.T) {
 		var documented, exported []string
 		for _, row := range repoFileMatches(t, "docs/metrics.md", "(?m)^\\| `([a-z_]+)` \\| (?:Counter|Gauge|Histogram) \\| (.*?) \\|") {
-			labels := strings.Split(strings.ReplaceAll(row[2], "`", ""), ", ")
-			documented = append(documented, fmt.Sprint(row[1], slices.Sorted(slices.Values(labels))))
+			if labels := strings.Split(strings.ReplaceAll(row[2], "`", ""), ", "); !needsLab(row[1]) {
+				documented = append(documented, fmt.Sprint(row[1], slices.Sorted(slices.Values(labels))))
+			}
 		}
-		for name, series := range server.Scrape(t) {
+		for name, series := range scrape {
 			if name, ours := strings.CutPrefix(name, prefix); ours && !strings.HasSuffix(name, "_bucket") && !strings.HasSuffix(name, "_sum") {
 				exported = append(exported, fmt.Sprint(strings.TrimSuffix(name, "_count"), slices.Sorted(maps.Keys(series[0].Labels))))
 			}
@@ -145,4 +152,14 @@ func TestMetrics(t *testing.T) {
 			t.Errorf("documented: %v\nexported:   %v", documented, exported)
 		}
 	})
+}
+
+// scrapeWithPeers adds the metrics that only a follower has to those of a server.
+func scrapeWithPeers(t *testing.T, nomad *rig.Nomad, server *rig.CoreDNS) map[string][]rig.Series {
+	t.Helper()
+	group := startPeerGroup(t, nomad, 4)
+	_, followers := group.awaitHubs(t, rig.Patience, group.copies)
+	scrape := followers[0].Scrape(t)
+	maps.Copy(scrape, server.Scrape(t))
+	return scrape
 }
