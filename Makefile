@@ -35,8 +35,10 @@ demo: build
 
 test: tools build test-unit test-e2e test-old-nomad
 
+# With -race, Go 1.26 can crash when two threads fire timers of one synctest bubble at once.
+# The detector goes by the order of events, so it finds races on one thread too.
 test-unit:
-	CGO_ENABLED=1 go test -race $$($(TESTED) | grep -Ev "^$$(go list -m)/test(/|$$)")
+	CGO_ENABLED=1 go test -race -cpu=1 $$($(TESTED) | grep -Ev "^$$(go list -m)/test(/|$$)")
 
 test-e2e: tools build
 	go test $(E2E_FLAGS) $$(go list ./test/... | grep -v /test/bench)
