@@ -70,8 +70,13 @@ func TestCoreChangeCostsAtMostThreeRequestsOnTenConnections(t *testing.T) {
 		_, left := service.shrink(t, nomad)
 		server.Await(t, service.dnsName(), dns.TypeA, left...)
 		after := awaitRest(t, nomad, r)
-		if cost := after[len(before):]; len(cost) > 3 {
-			t.Errorf("the change to %v cost %d requests, starting with %v", service, len(cost), cost[:4])
+		cost, most := after[len(before):], 3
+		// An event can come before its change can be read. Then the leader is asked, and may be behind too.
+		if slices.ContainsFunc(cost, func(u *url.URL) bool { return !u.Query().Has("stale") }) {
+			most++
+		}
+		if len(cost) > most {
+			t.Errorf("the change to %v cost %d requests, starting with %v", service, len(cost), cost[:most+1])
 		}
 		before = after
 	}
