@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -105,7 +106,10 @@ func TestStartOverTheTaskAPIWithoutALeader(t *testing.T) {
 		survivor = nomad.Servers[1]
 	}
 	rig.Eventually(t, func() error {
-		_, _, err := survivor.API().Jobs().Services("holder", &api.QueryOptions{AllowStale: true})
+		registrations, _, err := survivor.API().Services().Get("holder", &api.QueryOptions{AllowStale: true})
+		if err == nil && len(registrations) == 0 {
+			return errors.New("the registration has not reached the survivor")
+		}
 		return err
 	})
 	for _, server := range nomad.Servers {
