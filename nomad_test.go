@@ -107,6 +107,39 @@ func TestAncestorsOfADeniedNamespaceAreUnknown(t *testing.T) {
 	h.expect("service.nomad A => NODATA", "dc1.nomad A => NODATA", "dc2.nomad A => SERVFAIL !Other")
 }
 
+func TestAddressesThatWeCannotReadAreUnknown(t *testing.T) {
+	unread := service("api")
+	unread.Unread = true
+	for name, row := range map[string]struct {
+		hide func(*harness)
+		want string
+	}{
+		"a denied namespace": {func(h *harness) {
+			h.setStatus(0, registry.Status{Loaded: true, Scope: registry.Scope{Denied: []string{"shop"}}})
+		}, "SERVFAIL !Other"},
+		"a token for some namespaces": {func(h *harness) {
+			h.setStatus(0, registry.Status{Loaded: true, Scope: registry.Scope{Partial: true, Readable: []string{"default"}}})
+		}, "SERVFAIL !Other"},
+		"an unread service": {func(h *harness) { h.put(0, unread) }, "SERVFAIL !Not Ready"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := newHarness(t, "nomad 10.0.0.0/8", "consul_zone consul")
+			h.put(0, service("web", at("10.0.0.1", 80)))
+			expectOthers := func(want string) {
+				t.Helper()
+				h.expect("10-0-0-1-80.addr.nomad A => 10.0.0.1", "1.0.0.10.in-addr.arpa PTR => web.service.default.nomad.",
+					"10-0-0-2-80.addr.nomad A => "+want, "0a000002.addr.dc1.consul A => "+want,
+					"2.0.0.10.in-addr.arpa PTR => "+want, "1.0.10.in-addr.arpa PTR => "+want)
+			}
+			expectOthers("NXDOMAIN")
+			row.hide(h)
+			expectOthers(row.want)
+			h.Fall.SetZonesFromArgs(nil)
+			expectOthers("NXDOMAIN")
+		})
+	}
+}
+
 func TestOneStaleServiceHurtsOnlyItself(t *testing.T) {
 	h := newHarness(t, "nomad", "max_stale 1h")
 	recent, old := service("recent", at("10.0.0.1", 80)), service("old", at("10.0.0.2", 80))

@@ -8,7 +8,7 @@ import (
 
 // findAddress finds a name that spells out its address. It exists only if the address is
 // ours: else anyone could have a trusted domain lead to a host of their choice.
-func (v *View) findAddress(result *Result) {
+func (v *View) findAddress(result *Result, fallsThrough bool) {
 	var unknown *Reason
 	for i := range v.Clusters {
 		cluster := &v.Clusters[i]
@@ -16,7 +16,7 @@ func (v *View) findAddress(result *Result) {
 			result.Address, result.Reason = result.Name.Endpoint.Addr(), cluster.Stale
 			return
 		}
-		unknown = cmp.Or(unknown, v.addressesUnknown(cluster, result.Name.Kind == names.HexAddress))
+		unknown = cmp.Or(unknown, v.addressesUnknown(cluster, result.Name.Kind == names.HexAddress, fallsThrough))
 		result.Reason = cmp.Or(result.Reason, cluster.Stale)
 	}
 	result.miss(unknown)
@@ -36,9 +36,20 @@ func (v *View) hasAddress(cluster *Cluster, name *names.Name) bool {
 }
 
 // addressesUnknown returns why a cluster may have addresses that we do not know of, or nil.
-func (v *View) addressesUnknown(cluster *Cluster, ofNodes bool) *Reason {
-	if ofNodes && v.config.NodeNames {
+func (v *View) addressesUnknown(cluster *Cluster, ofNodes, fallsThrough bool) *Reason {
+	var all names.Selector
+	switch {
+	case cluster.Unusable != nil:
+		return cluster.Unusable
+	case ofNodes && v.config.NodeNames && cluster.NodesUnknown() != nil:
 		return cluster.NodesUnknown()
+	case fallsThrough:
+		// The doubts below can last for good, and would hide every address of the next plugin.
+		return nil
+	case !cluster.covers(&all):
+		return namespaceDenied
+	case cluster.MayHide(&all):
+		return serviceUnread
 	}
-	return cluster.Unusable
+	return nil
 }

@@ -19,7 +19,7 @@ func (v *View) Find(result *Result, zone *names.Zone, name string, addresses boo
 			return
 		}
 	case kind == names.Endpoint, kind == names.HexAddress:
-		v.findAddress(result)
+		v.findAddress(result, v.config.Fall.Through(name))
 	case kind == names.Node:
 		v.findNode(result)
 	case kind == names.Virtual:

@@ -22,7 +22,7 @@ func (v *View) findPointers(result *Result, fallsThrough bool) {
 		// Most addresses in a shared reverse zone are not ours, and another
 		// cluster's outage must not keep them from falling through.
 		if i == config.HomeIndex || !fallsThrough {
-			unknown = cmp.Or(unknown, v.addressesUnknown(cluster, true))
+			unknown = cmp.Or(unknown, v.addressesUnknown(cluster, true, fallsThrough))
 		}
 		if cluster.Unusable != nil {
 			continue
