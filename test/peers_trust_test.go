@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -140,6 +141,89 @@ func testFaultyPeers(t *testing.T, hub *peerCopy) {
 	for _, words := range []string{"speaks version 2 of the protocol", "differ in their clusters", "a message is too large", "sent nothing for 6s"} {
 		hub.WaitForLog(t, "Dropped the peer at", words)
 	}
+}
+
+// helloCatcher is a peer that knows of no hub, and keeps the first hello that it gets.
+type helloCatcher chan *wire.Hello
+
+func (c helloCatcher) Describe(_ context.Context, hello *wire.Hello) (*wire.Roster, error) {
+	select {
+	case c <- hello:
+	default:
+	}
+	return &wire.Roster{}, nil
+}
+
+func (helloCatcher) Follow(grpc.ServerStream) error { return errors.ErrUnsupported }
+
+// secretListener shakes hands with each caller, as one that has the secret.
+type secretListener struct {
+	net.Listener
+	ring *secret.Ring
+}
+
+func (l secretListener) Accept() (net.Conn, error) {
+	for {
+		plain, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		if secure, err := l.ring.Server(context.Background(), plain); err == nil {
+			return secure, nil
+		}
+	}
+}
+
+// catchHello listens in place of a copy, and returns what the next copy that calls says of itself.
+func catchHello(t *testing.T, absent *peerCopy) <-chan *wire.Hello {
+	t.Helper()
+	var ring secret.Ring
+	rig.Must(t, ring.Set([]string{peerSecret}))
+	listener, err := net.Listen("tcp", absent.listen.String())
+	rig.Must(t, err)
+	caught := make(helloCatcher, 1)
+	server := wire.NewServer(caught)
+	go func() { _ = server.Serve(secretListener{listener, &ring}) }()
+	t.Cleanup(server.Stop)
+	return caught
+}
+
+func TestPeersDropASlowFollower(t *testing.T) {
+	t.Parallel()
+	g := newPeerGroup(t, rig.StartNomad(t, rig.NomadOptions{}), 3, peersCorefile(keyFileLine))
+	// The snapshot must be more than a connection takes in without being read.
+	large := rig.Instances("large", 300)
+	for i := range large {
+		large[i].Tags = []string{fmt.Sprint(strings.Repeat("x", 1000), i)}
+	}
+	g.nomad.Run(t, rig.Job{ID: "large", Services: large})
+	caught, running := catchHello(t, g.copies[2]), g.copies[:2]
+	for _, c := range running {
+		rig.WriteFile(t, c.Dir, "keys", peerSecret)
+		c.Start(t)
+	}
+	hub := running[0]
+	hub.AwaitMetric(t, 1, peerRole, "role=hub")
+	rig.Eventually(t, func() error {
+		if len(caught) == 0 {
+			return errors.New("no copy has called")
+		}
+		return nil
+	})
+
+	feed := callPeer(t, hub)
+	rig.Must(t, feed.Send(&wire.Upstream{Hello: &wire.Hello{Version: wire.Version, Selection: (<-caught).GetSelection()}}))
+	hub.AwaitMetric(t, 1, "coredns_nomad_peer_followers")
+	rig.Probe(t, func() error {
+		_ = feed.Send(&wire.Upstream{Ping: 1}) // It is alive, but reads nothing.
+		return hub.Check(steadyName, dns.TypeA, steadyAddress)
+	})
+	g.expectChangeReaches(t, running)
+
+	hub.WaitForLog(t, "Dropped the peer at", "more than 15s behind")
+	hub.AwaitMetric(t, 1, peersDropped, "reason=slow")
+	hub.AwaitMetric(t, 0, "coredns_nomad_peer_followers")
+	g.expectChangeReaches(t, running)
 }
 
 func TestPeersWithAKeyVariable(t *testing.T) {
