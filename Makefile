@@ -7,7 +7,7 @@ PLATFORMS := linux/amd64 linux/arm64
 export CGO_ENABLED := 0
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath -tags=grpcnotrace
 
-TEST_TOOLS := nomad nomad-1.3.14 nomad-1.7.7 consul nginx dig haproxy knotd musl-gcc named named-checkzone promtool unbound
+TEST_TOOLS := nomad nomad-1.3.14 nomad-1.6.3 consul nginx dig haproxy knotd musl-gcc named named-checkzone promtool unbound
 LAB_TOOLS := nomad named cni-plugins lab-packages lab-postgres
 TESTED = go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...
 
@@ -45,7 +45,7 @@ test-e2e: tools build
 
 test-old-nomad: tools build
 	NOMAD_TOOL=nomad-1.3.14 go test $(E2E_FLAGS) -run '^TestCore' ./test
-	NOMAD_TOOL=nomad-1.7.7 go test $(E2E_FLAGS) -run '^TestSystemJob$$' ./test
+	NOMAD_TOOL=nomad-1.6.3 go test $(E2E_FLAGS) -run '^TestSystemJob$$' ./test
 
 test-lab: root build
 	scripts/tool $(LAB_TOOLS)

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/miekg/dns"
 
@@ -75,6 +76,10 @@ func TestSystemJob(t *testing.T) {
 	})
 
 	t.Run("a bad option after that leaves the good version serving", func(t *testing.T) {
+		rig.ProbeOutages(t, "DNS", 15*time.Second, func() error {
+			// A query that is lost to the closing port must not count as a long outage.
+			return node.WithTimeout(time.Second).Check("web.service.nomad", dns.TypeA, "10.0.0.1")
+		})
 		run("tll 11")
 		awaitCheck(t, "failure", "fallback")
 		siteNode{DNS: node}.awaitTTL(t, "web.service.nomad", 7)

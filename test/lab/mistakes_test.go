@@ -25,17 +25,8 @@ const longestOutage = 15 * time.Second
 func expectShortOutages(t *testing.T, l *lab.Lab) {
 	t.Helper()
 	for _, node := range l.Nodes {
-		answered, longest := time.Now(), time.Duration(0)
-		t.Cleanup(func() { t.Logf("%s went at most %v without an answer", node.Name, longest.Round(time.Millisecond)) })
-		rig.Probe(t, func() error {
-			err := errors.Join(answersSoon(node, "node1.node.nomad."), answersSoon(node, lab.OutsideName+"."))
-			longest = max(longest, time.Since(answered))
-			if err == nil {
-				answered = time.Now()
-			} else if time.Since(answered) > longestOutage {
-				return fmt.Errorf("%s has had no DNS for over %v", node.Name, longestOutage)
-			}
-			return nil
+		rig.ProbeOutages(t, "DNS on "+node.Name, longestOutage, func() error {
+			return errors.Join(answersSoon(node, "node1.node.nomad."), answersSoon(node, lab.OutsideName+"."))
 		})
 	}
 }

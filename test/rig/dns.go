@@ -24,10 +24,11 @@ type DNS struct {
 
 	network string
 	size    uint16
+	timeout time.Duration
 }
 
 // DNSAt returns a client that uses UDP, and EDNS with a size of 1232.
-func DNSAt(addr string) DNS { return DNS{Addr: addr, network: "udp", size: 1232} }
+func DNSAt(addr string) DNS { return DNS{Addr: addr, network: "udp", size: 1232, timeout: queryTimeout} }
 
 // OverTCP returns a client that uses TCP.
 func (d DNS) OverTCP() DNS {
@@ -41,9 +42,15 @@ func (d DNS) WithSize(size uint16) DNS {
 	return d
 }
 
+// WithTimeout returns a client that waits only so long for a reply.
+func (d DNS) WithTimeout(timeout time.Duration) DNS {
+	d.timeout = timeout
+	return d
+}
+
 // Exchange sends a message as it is.
 func (d DNS) Exchange(query *dns.Msg) (*dns.Msg, error) {
-	client := dns.Client{Net: d.network, Timeout: queryTimeout}
+	client := dns.Client{Net: d.network, Timeout: d.timeout}
 	reply, _, err := client.Exchange(query, d.Addr)
 	return reply, err
 }

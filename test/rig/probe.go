@@ -45,6 +45,23 @@ func Probe(t T, check func() error) *Prober {
 	return p
 }
 
+// ProbeOutages is Probe for a check that may fail, but for no longer than the limit at a time.
+func ProbeOutages(t T, what string, limit time.Duration, check func() error) {
+	t.Helper()
+	passed, longest := time.Now(), time.Duration(0)
+	t.Cleanup(func() { t.Logf("%s failed for at most %v", what, longest.Round(time.Millisecond)) })
+	Probe(t, func() error {
+		err := check()
+		longest = max(longest, time.Since(passed))
+		if err == nil {
+			passed = time.Now()
+		} else if time.Since(passed) > limit {
+			return fmt.Errorf("%s has failed for over %v", what, limit)
+		}
+		return nil
+	})
+}
+
 // streak is a run of failures with one message.
 type streak struct {
 	start   time.Time
