@@ -50,6 +50,17 @@ func TestTransferComesFromOneSnapshot(t *testing.T) {
 	}
 }
 
+func TestTransferHoldsBothFamiliesBehindAnAlias(t *testing.T) {
+	h := newHarness(t, "nomad")
+	h.put(0, service("web", at("10.0.0.1", 80), at("2001:db8::1", 80)), service("alias", at("web.service.nomad", 81)))
+	zone := h.transferWhile(func() {})
+	for _, want := range []string{"A\t10.0.0.1", "AAAA\t2001:db8::1", "SRV\t1 1 81 web.service.nomad."} {
+		if !strings.Contains(zone, "alias.service.default.nomad.\t5\tIN\t"+want) {
+			t.Errorf("the alias lacks %q:\n%s", want, zone)
+		}
+	}
+}
+
 func TestTransferDuringWhichTheDataExpiresHasNoHoles(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHarness(t, "nomad", "max_stale 10s")

@@ -1,10 +1,6 @@
 package names
 
-import (
-	"iter"
-	"slices"
-	"strings"
-)
+import "iter"
 
 // Spell returns the names in the zone for a service's selector, the main form first,
 // some perhaps twice. Forms that an earlier rule reads as something else are left out.
@@ -19,7 +15,7 @@ func (z *Zone) Spell(selector Selector) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		// form returns false once yield has.
 		form := func(labels ...string) bool {
-			name := strings.Join(slices.DeleteFunc(labels, func(label string) bool { return label == "" }), ".") + z.suffix
+			name := z.join(labels)
 			if !Fits(name) || !z.Contains(name) {
 				return true
 			}
@@ -41,6 +37,18 @@ func (z *Zone) Spell(selector Selector) iter.Seq[string] {
 			underscored("_udp")
 		}
 	}
+}
+
+// join puts the labels that are not empty before the zone's suffix, in one allocation.
+func (z *Zone) join(labels []string) string {
+	name := make([]byte, 0, maxName)
+	for _, label := range labels {
+		if len(name) > 0 && label != "" {
+			name = append(name, '.')
+		}
+		name = append(name, label...)
+	}
+	return string(append(name, z.suffix...))
 }
 
 // MainForm returns the first name that any of the zones has for a service's selector, or "".

@@ -35,7 +35,7 @@ type Builder struct {
 	owner string
 	// size is the most that the client takes, and remaining what is left of that.
 	size, remaining int
-	edns            bool
+	edns, noGlue    bool
 }
 
 func newBuilder(m *dns.Msg, owner string, size int) Builder {
@@ -81,9 +81,13 @@ func keepEchoes(opt *dns.OPT, limit int) (size int) {
 	return size
 }
 
-// Largest starts a reply of the largest size that any client takes.
-func Largest(owner string) *Builder {
-	return new(newBuilder(new(dns.Msg), owner, dns.MaxMsgSize-optSize))
+// ForTransfer starts a reply of the largest size that any client takes, with no glue.
+// It empties the message, which a transfer uses again for each of its sets.
+func ForTransfer(m *dns.Msg, owner string) Builder {
+	*m = dns.Msg{}
+	b := newBuilder(m, owner, dns.MaxMsgSize-optSize)
+	b.noGlue = true
+	return b
 }
 
 func (b *Builder) header(rrtype uint16, ttl uint32) dns.RR_Header {

@@ -106,7 +106,7 @@ func (b *Builder) AddTargets(set *catalog.Set, zone *names.Zone, ttl uint32) {
 		glueSize += textSize // The later targets are too far in for their glue to point at.
 	}
 	var glue []addressSlot
-	if !b.Truncated && glueSize <= b.remaining {
+	if !b.noGlue && !b.Truncated && glueSize <= b.remaining {
 		b.remaining -= glueSize
 		// One more for the OPT record that CoreDNS appends.
 		glue, b.Extra = make([]addressSlot, len(members)), make([]dns.RR, 0, len(members)+1)

@@ -65,8 +65,9 @@ func (p *Primary) Transfer(zone *names.Zone, since uint32) (<-chan []dns.RR, err
 			if !yield(p.apexRecords(zone)) {
 				return
 			}
+			reader := &recordReader{view: v, zone: zone, ttl: p.TTL}
 			for owner := range p.owners(v, zone) {
-				if zone.Contains(owner) && !yield(p.recordsAt(v, zone, owner)) {
+				if zone.Contains(owner) && !yield(reader.at(owner)) {
 					return
 				}
 			}
@@ -100,36 +101,4 @@ func (p *Primary) apexRecords(zone *names.Zone) []dns.RR {
 		}
 	}
 	return records
-}
-
-// recordsAt asks the look-up that answers queries, so a secondary gives the same records.
-// Each set is cut to what one reply can hold, since BIND refuses a whole zone for a larger one.
-func (p *Primary) recordsAt(v *view.View, zone *names.Zone, owner string) []dns.RR {
-	var result view.Result
-	v.Find(&result, zone, owner, false)
-	b := reply.Largest(owner)
-	switch {
-	case result.Presence != view.Present, result.CNAME != "" && owner == zone.Name:
-	case result.CNAME != "":
-		b.AddCNAME(result.CNAME, p.TTL)
-	case result.Address.IsValid():
-		b.Add(&b.Answer, reply.Address(owner, result.Address, p.TTL))
-	case result.Name.Kind == names.Pointer:
-		b.AddPointers(result.Pointers, p.TTL)
-	case result.Set != nil:
-		b.AddTargets(result.Set, zone, result.Set.TTL(p.TTL))
-		if !result.Name.SRVOnly {
-			return append(b.Answer, p.addressesAt(v, zone, owner)...)
-		}
-	}
-	return b.Answer
-}
-
-func (p *Primary) addressesAt(v *view.View, zone *names.Zone, owner string) []dns.RR {
-	var result view.Result
-	v.Find(&result, zone, owner, true)
-	v4, v6, ttl := reply.Largest(owner), reply.Largest(owner), result.Set.AddressTTL(p.TTL)
-	v4.AddAddresses(result.Set.V4, ttl, 0)
-	v6.AddAddresses(result.Set.V6, ttl, 0)
-	return append(v4.Answer, v6.Answer...)
 }
