@@ -28,7 +28,9 @@ type DNS struct {
 }
 
 // DNSAt returns a client that uses UDP, and EDNS with a size of 1232.
-func DNSAt(addr string) DNS { return DNS{Addr: addr, network: "udp", size: 1232, timeout: queryTimeout} }
+func DNSAt(addr string) DNS {
+	return DNS{Addr: addr, network: "udp", size: 1232, timeout: queryTimeout}
+}
 
 // OverTCP returns a client that uses TCP.
 func (d DNS) OverTCP() DNS {
