@@ -92,11 +92,17 @@ func TestPeersWithAKeyFile(t *testing.T) {
 	expectNoSecret(t, g.copies, peerSecret, otherPeerSecret)
 }
 
-// callPeer opens a stream to a copy, as one that has the secret.
-func callPeer(t *testing.T, c *peerCopy) wire.Feed {
+func peerRing(t *testing.T) *secret.Ring {
 	t.Helper()
 	var ring secret.Ring
 	rig.Must(t, ring.Set([]string{peerSecret}))
+	return &ring
+}
+
+// callPeer opens a stream to a copy, as one that has the secret.
+func callPeer(t *testing.T, c *peerCopy) wire.Feed {
+	t.Helper()
+	ring := peerRing(t)
 	dial := func(ctx context.Context, address string) (net.Conn, error) {
 		plain, err := (&net.Dialer{}).DialContext(ctx, "tcp", address)
 		if err != nil {
@@ -177,13 +183,12 @@ func (l secretListener) Accept() (net.Conn, error) {
 // catchHello listens in place of a copy, and returns what the next copy that calls says of itself.
 func catchHello(t *testing.T, absent *peerCopy) <-chan *wire.Hello {
 	t.Helper()
-	var ring secret.Ring
-	rig.Must(t, ring.Set([]string{peerSecret}))
+	ring := peerRing(t)
 	listener, err := net.Listen("tcp", absent.listen.String())
 	rig.Must(t, err)
 	caught := make(helloCatcher, 1)
 	server := wire.NewServer(caught)
-	go func() { _ = server.Serve(secretListener{listener, &ring}) }()
+	go func() { _ = server.Serve(secretListener{listener, ring}) }()
 	t.Cleanup(server.Stop)
 	return caught
 }

@@ -37,19 +37,13 @@ func (v *View) hasAddress(cluster *Cluster, name *names.Name) bool {
 
 // addressesUnknown returns why a cluster may have addresses that we do not know of, or nil.
 func (v *View) addressesUnknown(cluster *Cluster, ofNodes, fallsThrough bool) *Reason {
-	var all names.Selector
-	switch {
-	case cluster.Unusable != nil:
-		return cluster.Unusable
-	case ofNodes && v.config.NodeNames && cluster.NodesUnknown() != nil:
-		return cluster.NodesUnknown()
-	case fallsThrough:
-		// The doubts below can last for good, and would hide every address of the next plugin.
-		return nil
-	case !cluster.covers(&all):
-		return namespaceDenied
-	case cluster.MayHide(&all):
-		return serviceUnread
+	unknown := cluster.Unusable
+	if ofNodes && v.config.NodeNames {
+		unknown = cluster.NodesUnknown()
 	}
-	return nil
+	// What cannot be read may stay so for good, and would hide every address of the next plugin.
+	if unknown != nil || fallsThrough {
+		return unknown
+	}
+	return cluster.unreadable(&names.Selector{})
 }

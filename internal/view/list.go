@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"iter"
 	"time"
 
@@ -27,14 +28,18 @@ func (v *View) List(index int, selector names.Selector) Listing {
 	if selector.Service != "" {
 		staleSince = cluster.Find(&selector, catalog.Place{}).StaleSince
 	}
-	freshness, scope := v.withService(index, staleSince), &cluster.Status.Scope
-	listing := Listing{Instances: cluster.Instances(selector), Incomplete: freshness.Unusable, Stale: freshness.Stale}
+	freshness := v.withService(index, staleSince)
+	incomplete := cmp.Or(freshness.Unusable, cluster.unreadable(&selector))
+	return Listing{Instances: cluster.Instances(selector), Incomplete: incomplete, Stale: freshness.Stale}
+}
+
+// unreadable returns why the selector may pick instances that we cannot read, or nil.
+func (c *Cluster) unreadable(selector *names.Selector) *Reason {
 	switch {
-	case listing.Incomplete != nil:
-	case !scope.Covers(selector.Namespace), selector.Namespace == "" && len(scope.Denied) > 0:
-		listing.Incomplete = namespaceDenied
-	case cluster.MayHide(&selector):
-		listing.Incomplete = serviceUnread
+	case !c.covers(selector):
+		return namespaceDenied
+	case c.MayHide(selector):
+		return serviceUnread
 	}
-	return listing
+	return nil
 }

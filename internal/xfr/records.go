@@ -41,6 +41,7 @@ func (r *recordReader) at(owner string) []dns.RR {
 }
 
 func (r *recordReader) appendAddresses(records []dns.RR, result *view.Result, owner string) []dns.RR {
+	// Only aliases add addresses to the set, so no other name is looked up twice.
 	if result.Set.Aliased {
 		*result = view.Result{}
 		r.view.Find(result, r.zone, owner, true)
