@@ -18,6 +18,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 // keepInherited is how long verdicts from before a reload wait for Track.
@@ -71,7 +72,7 @@ type Stats struct {
 // Its methods are safe for concurrent use, and only Run does I/O.
 type Monitor struct {
 	opts Options
-	wake signal
+	wake wait.Signal
 
 	mu       sync.Mutex // guards all below, and all that is reached from it
 	services map[registry.Key]*service
@@ -95,7 +96,7 @@ type Monitor struct {
 func New(opts Options) *Monitor {
 	m := &Monitor{
 		opts:     opts,
-		wake:     newSignal(),
+		wake:     wait.NewSignal(),
 		services: map[registry.Key]*service{},
 		nodes:    map[string]*node{},
 		exchange: exchange{awaited: map[instanceKey]struct{}{}, readers: map[*reportReader]struct{}{}},
@@ -149,7 +150,7 @@ func describe(reason, by, check string) string {
 	return reason
 }
 
-// Inherit copies the verdicts of the Monitor that m replaces, which may still be
+// Inherit takes the verdicts of the Monitor that m replaces, which may still be
 // running. Call it before Track.
 func (m *Monitor) Inherit(old *Monitor) {
 	old.mu.Lock()
@@ -204,17 +205,17 @@ func (m *Monitor) Run(ctx context.Context) {
 		for _, write := range logs {
 			write()
 		}
-		m.wake.wait(ctx, next)
+		m.wake.WaitUntil(ctx, next)
 	}
 }
 
 func (m *Monitor) markChanged(key registry.Key) {
 	m.changed[key] = struct{}{}
-	m.wake.send()
+	m.wake.Send()
 }
 
 // logLater keeps a slow log from holding up those who wait for mu.
 func (m *Monitor) logLater(logf func(string, ...any), format string, args ...any) {
 	m.logs = append(m.logs, func() { logf(format, args...) })
-	m.wake.send()
+	m.wake.Send()
 }

@@ -13,7 +13,7 @@ import (
 func (p *poller) finish(req *request) {
 	p.monitor.mu.Lock()
 	defer p.monitor.mu.Unlock()
-	defer p.wake.send()
+	defer p.wake.Send()
 	now := time.Now()
 	p.requests = slices.DeleteFunc(p.requests, func(r *request) bool { return r == req })
 	if req.isLookup() {

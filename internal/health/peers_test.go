@@ -14,15 +14,15 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-// copyOn returns a connected copy on the node of the allocation with that name.
-func copyOn(t *testing.T, alloc string) *world {
+// peerOn returns a connected peer on the node of the allocation with that name.
+func peerOn(t *testing.T, alloc string) *world {
 	t.Helper()
 	w := newWorld(t, Options{Rate: 50, Shared: true, LocalNode: web(alloc).Node}, nil)
 	w.SetConnected(true)
 	return w
 }
 
-// relay passes one copy's reports to others, until stop or the end of the test.
+// relay passes one peer's reports to others, until stop or the end of the test.
 func relay(from *world, to ...*world) (stop func()) {
 	ctx, cancel := context.WithCancel(from.t.Context())
 	var running sync.WaitGroup
@@ -42,9 +42,9 @@ func relay(from *world, to ...*world) (stop func()) {
 
 func everyNode(string) bool { return true }
 
-func TestEachCopyPollsItsOwnNodeAndTellsTheOthers(t *testing.T) {
+func TestEachPeerPollsItsOwnNodeAndTellsTheOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a, b := copyOn(t, "a"), copyOn(t, "b")
+		a, b := peerOn(t, "a"), peerOn(t, "b")
 		relay(a, b)
 		relay(b, a)
 		broken := failing
@@ -60,7 +60,7 @@ func TestEachCopyPollsItsOwnNodeAndTellsTheOthers(t *testing.T) {
 		a.set("a", passing)
 		b.after(interval+moment, web("a"), "served withheld served")
 		if len(a.pollsOf("b")) > 0 || len(b.pollsOf("a")) > 0 {
-			t.Error("a copy polled the other's node")
+			t.Error("a peer polled the other's node")
 		}
 	})
 }
@@ -90,18 +90,18 @@ func TestLocalNodeWithoutPeersPollsEveryNode(t *testing.T) {
 
 func TestNewRegistrationOnAnotherNodeWaitsForItsVerdict(t *testing.T) {
 	for name, tc := range map[string]struct {
-		lag     time.Duration // of the follower behind the node's own copy
+		lag     time.Duration // of the follower behind the node's own peer
 		results registry.Check
 		want    string
 	}{
 		"it passes":                      {results: passing, want: "withheld served"},
 		"it stays pending":               {results: pending, want: "withheld"},
-		"its own copy learns of it late": {lag: -3 * time.Second, results: failing, want: "withheld"},
+		"its own peer learns of it late": {lag: -3 * time.Second, results: failing, want: "withheld"},
 		"the verdict comes first":        {lag: 10 * time.Second, results: passing, want: "served"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				owner, follower := copyOn(t, "a"), copyOn(t, "b")
+				owner, follower := peerOn(t, "a"), peerOn(t, "b")
 				relay(owner, follower)
 				owner.set("a", tc.results)
 				first, second := owner, follower
@@ -123,7 +123,7 @@ func TestNewRegistrationOnAnotherNodeWaitsForItsVerdict(t *testing.T) {
 
 func TestNewRegistrationIsNotWithheldForLongWhenNoVerdictComes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w, ignored := copyOn(t, "self"), web("ignored")
+		w, ignored := peerOn(t, "self"), web("ignored")
 		ignored.Tags = []string{"dns.health=ignore"}
 		w.register("web", web("a"), ignored)
 		w.after(0, ignored, "served")
@@ -139,7 +139,7 @@ func TestNewRegistrationIsNotWithheldForLongWhenNoVerdictComes(t *testing.T) {
 
 func TestReportsAgeOutOnceTheyCannotArrive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w := copyOn(t, "self")
+		w := peerOn(t, "self")
 		report := func(alloc, reason string) {
 			w.Receive(registry.Report{Node: web(alloc).Node, Verdicts: []registry.Verdict{
 				{Service: serviceKey("web"), ID: web(alloc).ID, Created: 1, Reason: reason},
@@ -163,7 +163,7 @@ func TestReportsAgeOutOnceTheyCannotArrive(t *testing.T) {
 
 func TestVerdictOnAFormerLifeDoesNotCount(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		w, restarted := copyOn(t, "self"), web("a")
+		w, restarted := peerOn(t, "self"), web("a")
 		restarted.Created++
 		w.Receive(registry.Report{Node: "node-a", Verdicts: []registry.Verdict{{Service: serviceKey("web"), ID: restarted.ID, Created: 1}}})
 		w.register("web", restarted)
@@ -173,7 +173,7 @@ func TestVerdictOnAFormerLifeDoesNotCount(t *testing.T) {
 
 func TestVerdictsSurviveEveryChangeOfPoller(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		owner, hub, follower := copyOn(t, "a"), copyOn(t, "hub"), copyOn(t, "b")
+		owner, hub, follower := peerOn(t, "a"), peerOn(t, "hub"), peerOn(t, "b")
 		regs := owner.fleet("a", 20, failing)
 		for i := range regs {
 			regs[i].Node = "node-a"
@@ -185,7 +185,7 @@ func TestVerdictsSurviveEveryChangeOfPoller(t *testing.T) {
 		}
 		time.Sleep(time.Minute)
 
-		// The node's copy dies, and the hub's polls of the node fail.
+		// The node's peer dies, and the hub's polls of the node fail.
 		stop()
 		for _, reg := range regs {
 			hub.edit(func() { hub.errs[reg.Alloc] = errors.New("no path to node") })
@@ -195,7 +195,7 @@ func TestVerdictsSurviveEveryChangeOfPoller(t *testing.T) {
 		follower.wantReason(regs[0], "a check is failing, says node node-hub")
 
 		// It starts again, knowing nothing.
-		restarted := copyOn(t, "a")
+		restarted := peerOn(t, "a")
 		restarted.fleet("a", 20, failing)
 		restarted.load(regs...)
 		hub.Cover(nil)
@@ -214,7 +214,7 @@ func TestVerdictsSurviveEveryChangeOfPoller(t *testing.T) {
 
 func TestLateReportOfAFormerPollerIsCorrected(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		owner, follower := copyOn(t, "a"), copyOn(t, "b")
+		owner, follower := peerOn(t, "a"), peerOn(t, "b")
 		relay(owner, follower)
 		owner.set("a", passing)
 		owner.load(web("a"))
@@ -232,7 +232,7 @@ func TestLateReportOfAFormerPollerIsCorrected(t *testing.T) {
 
 func TestReceivedVerdictsSurviveAReload(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		owner, old := copyOn(t, "a"), copyOn(t, "b")
+		owner, old := peerOn(t, "a"), peerOn(t, "b")
 		relay(owner, old)
 		owner.set("a", failing)
 		owner.load(web("a"))
@@ -248,13 +248,13 @@ func TestReceivedVerdictsSurviveAReload(t *testing.T) {
 	})
 }
 
-func TestCopiesAgreeAfterRandomChangesOfCoverage(t *testing.T) {
+func TestPeersAgreeAfterRandomChangesOfCoverage(t *testing.T) {
 	for seed := range uint64(10) {
 		synctest.Test(t, func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
-			copies := []*world{copyOn(t, "0"), copyOn(t, "1"), copyOn(t, "2")}
-			for i, w := range copies {
-				relay(w, slices.Delete(slices.Clone(copies), i, i+1)...)
+			peers := []*world{peerOn(t, "0"), peerOn(t, "1"), peerOn(t, "2")}
+			for i, w := range peers {
+				relay(w, slices.Delete(slices.Clone(peers), i, i+1)...)
 			}
 			var regs []registry.Registration
 			fails := map[string]bool{}
@@ -265,8 +265,8 @@ func TestCopiesAgreeAfterRandomChangesOfCoverage(t *testing.T) {
 					reg.Node, reg.Created = fmt.Sprint("node-", i%6), random.Uint64N(2)
 					regs, fails[reg.Alloc] = append(regs, reg), random.IntN(2) == 0
 				}
-				hub := random.IntN(len(copies))
-				for i, w := range copies {
+				hub := random.IntN(len(peers))
+				for i, w := range peers {
 					for alloc, bad := range fails {
 						w.set(alloc, map[bool]registry.Check{true: failing, false: passing}[bad])
 					}
@@ -277,20 +277,20 @@ func TestCopiesAgreeAfterRandomChangesOfCoverage(t *testing.T) {
 			}
 			time.Sleep(2 * interval)
 			synctest.Wait()
-			for i, w := range copies {
+			for i, w := range peers {
 				for _, reg := range regs {
 					if past := w.history[reg.ID]; past[len(past)-1] == fails[reg.Alloc] {
-						t.Errorf("seed %d: on copy %d, %s was served: %v", seed, i, reg.ID, past)
+						t.Errorf("seed %d: on peer %d, %s was served: %v", seed, i, reg.ID, past)
 					}
 				}
 			}
-			for _, w := range copies {
+			for _, w := range peers {
 				w.register("web")
 			}
 			time.Sleep(keepResult + moment)
-			for i, w := range copies {
+			for i, w := range peers {
 				if left := w.entries(); left != 0 {
-					t.Errorf("seed %d: copy %d has %d entries left", seed, i, left)
+					t.Errorf("seed %d: peer %d has %d entries left", seed, i, left)
 				}
 			}
 		})

@@ -9,6 +9,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 // poller polls allocations through one CheckReader. Its Monitor's mutex guards it.
@@ -16,7 +17,7 @@ type poller struct {
 	monitor *Monitor
 	opts    *Options
 	reader  CheckReader
-	wake    signal
+	wake    wait.Signal
 
 	allocs map[string]*allocation
 	nodes  map[string]*polledNode
@@ -63,7 +64,7 @@ type allocation struct {
 
 func newPoller(m *Monitor, reader CheckReader) *poller {
 	return &poller{
-		monitor: m, opts: &m.opts, reader: reader, wake: newSignal(),
+		monitor: m, opts: &m.opts, reader: reader, wake: wait.NewSignal(),
 		allocs:   map[string]*allocation{},
 		nodes:    map[string]*polledNode{},
 		byAge:    newOrderedSet(func(a, b *allocation) int { return cmp.Or(a.resultAt.Compare(b.resultAt), cmp.Compare(a.id, b.id)) }),
@@ -208,7 +209,7 @@ func (p *poller) ignore(a *allocation, inst *instance) {
 	}
 }
 
-// adopt takes another copy's verdicts on the instances that we have yet to poll.
+// adopt takes another peer's verdicts on the instances that we have yet to poll.
 func (p *poller) adopt(node string, report *receivedReport) {
 	n := p.nodes[node]
 	if n == nil || len(report.Verdicts) == 0 {

@@ -10,10 +10,10 @@ import (
 
 // verdictWait is how long a new registration on a node that others poll is withheld
 // with no word from them. A poller says "new" as soon as it sees one, so this has
-// to cover only the way between copies.
+// to cover only the way between peers.
 const verdictWait = 5 * time.Second
 
-// handOverWait is longer than two copies both poll a node when one takes it over.
+// handOverWait is longer than two peers both poll a node when one takes it over.
 const handOverWait = 10 * time.Second
 
 // exchange is the part of a Monitor that deals with peers.
@@ -29,7 +29,7 @@ type exchange struct {
 	localPolled bool
 }
 
-// receivedReport is the latest report of another copy, if that has any verdict.
+// receivedReport is the latest report of another peer, if that has any verdict.
 type receivedReport struct {
 	registry.Report
 	// agingSince is when updates to it stopped, if they have.
@@ -90,7 +90,7 @@ func (m *Monitor) Receive(report registry.Report) {
 	}
 }
 
-// awaitHandOver keeps another copy's report on a node that we poll, since that copy is
+// awaitHandOver keeps another peer's report on a node that we poll, since that peer is
 // likely taking over. If it does not, its report must not remain the last word.
 func (m *Monitor) awaitHandOver(n *node, report *receivedReport) {
 	m.after(handOverWait, func() {

@@ -8,16 +8,17 @@ import (
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 // keepAdmitted is the least time for which a report lists a new registration that
-// is served, for the copies that learn of it later than we do. Twice that is the most.
+// is served, for the peers that learn of it later than we do. Twice that is the most.
 const keepAdmitted = 15 * time.Second
 
 // reportReader is one iteration of Reports.
 type reportReader struct {
 	unreported map[string]struct{} // by node
-	wake       signal
+	wake       wait.Signal
 }
 
 // Reports implements registry.Checker.
@@ -31,7 +32,7 @@ func (m *Monitor) Reports(ctx context.Context) iter.Seq[registry.Report] {
 					return
 				}
 			}
-			reader.wake.wait(ctx, time.Time{})
+			reader.wake.Wait(ctx)
 		}
 	}
 }
@@ -39,7 +40,7 @@ func (m *Monitor) Reports(ctx context.Context) iter.Seq[registry.Report] {
 func (m *Monitor) addReader() *reportReader {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	reader := &reportReader{unreported: map[string]struct{}{}, wake: newSignal()}
+	reader := &reportReader{unreported: map[string]struct{}{}, wake: wait.NewSignal()}
 	for id, n := range m.nodes {
 		if n.poller != nil {
 			reader.unreported[id] = struct{}{}
@@ -69,7 +70,7 @@ func (m *Monitor) takeReports(reader *reportReader) []registry.Report {
 }
 
 // canReport holds back the first report on the local node until all on it has been
-// polled. Else each restart of a copy would tell everyone to serve what fails.
+// polled. Else each restart of a peer would tell everyone to serve what fails.
 func (m *Monitor) canReport(node string) bool {
 	p := m.pollerFor(node)
 	if p == nil || node != m.opts.LocalNode || m.localPolled {
@@ -106,7 +107,7 @@ func (m *Monitor) report(node string) registry.Report {
 func (m *Monitor) markUnreported(node string) {
 	for reader := range m.readers {
 		reader.unreported[node] = struct{}{}
-		reader.wake.send()
+		reader.wake.Send()
 	}
 }
 

@@ -79,7 +79,7 @@ func (p *poller) run(ctx context.Context) {
 		}
 		p.monitor.mu.Unlock()
 		if req == nil {
-			p.wake.wait(ctx, retryAt)
+			p.wake.WaitUntil(ctx, retryAt)
 		}
 	}
 }

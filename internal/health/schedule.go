@@ -101,7 +101,7 @@ func (p *poller) expedite(a *allocation, pri priority, now time.Time) {
 		due = registry.Earlier(now, a.due)
 	}
 	p.enqueue(a, pri, due)
-	p.wake.send()
+	p.wake.Send()
 }
 
 func (p *poller) enqueue(a *allocation, pri priority, due time.Time) {
@@ -131,7 +131,7 @@ func (p *poller) unblock(n *polledNode) {
 		})
 		if first != nil && first.node == n && first.priority == pri {
 			first.moveTo(p.queues[pri])
-			p.wake.send()
+			p.wake.Send()
 		}
 	}
 }

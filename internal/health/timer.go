@@ -1,7 +1,6 @@
 package health
 
 import (
-	"context"
 	"time"
 
 	"github.com/tidwall/btree"
@@ -18,7 +17,7 @@ type timer struct {
 func (m *Monitor) after(wait time.Duration, fire func()) {
 	m.timersSet++
 	m.timers.Set(timer{time.Now().Add(wait), m.timersSet, fire})
-	m.wake.send()
+	m.wake.Send()
 }
 
 // fireTimers returns when the next is due: the zero time for never.
@@ -32,31 +31,6 @@ func (m *Monitor) fireTimers() time.Time {
 		next.fire()
 	}
 	return time.Time{}
-}
-
-// signal wakes one goroutine. Signals that it has not yet seen count as one.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) send() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-// wait returns at a signal, at the end of ctx, or at the deadline unless that is zero.
-func (s signal) wait(ctx context.Context, deadline time.Time) {
-	var expired <-chan time.Time
-	if !deadline.IsZero() {
-		expired = time.After(time.Until(deadline))
-	}
-	select {
-	case <-s:
-	case <-ctx.Done():
-	case <-expired:
-	}
 }
 
 func newOrderedSet[T any](compare func(a, b T) int) *btree.BTreeG[T] {

@@ -24,21 +24,21 @@ type Verdict struct {
 // other registration is served, so most reports are empty. Each replaces the last.
 type Report struct {
 	Node string
-	// By is the node of the copy that polled, or empty if that has no local_node.
+	// By is the node of the peer that polled, or empty if that has no local_node.
 	By string
 	// Verdicts is sorted by ID, shared and never modified.
 	Verdicts []Verdict
 }
 
-// Checker is one cluster's health, as a copy's peers see it. It is safe for
+// Checker is one cluster's health, as package peers sees it. It is safe for
 // concurrent use, and only the iteration of Reports waits for anything.
 type Checker interface {
-	// Reports yields a report for each node that this copy polls, and then each
+	// Reports yields a report for each node that this peer polls, and then each
 	// one that changes, until ctx ends. A slow reader gets only the latest.
 	Reports(ctx context.Context) iter.Seq[Report]
-	// Receive takes another copy's report.
+	// Receive takes another peer's report.
 	Receive(Report)
-	// Cover says which nodes to poll besides the copy's own; nil is none. The
+	// Cover says which nodes to poll besides the peer's own; nil is none. The
 	// function is kept, and must neither wait nor change its answers.
 	Cover(func(node string) bool)
 	// SetConnected says whether reports can arrive. When they no longer can, all
