@@ -147,7 +147,7 @@ func nameTags(tags []string) []string {
 
 // tune applies the dns.* tags, and returns a warning for each that has a bad value.
 func (i *Instance) tune() (warnings []string) {
-	for name, value := range i.Registration.Settings() {
+	for name, value := range i.Registration.TagOptions() {
 		number, err := strconv.ParseUint(value, 10, 16)
 		expected := ""
 		switch name {

@@ -49,7 +49,7 @@ func (k instanceKey) compare(other instanceKey) int {
 
 // isIgnored reports whether a tag exempts the registration from its checks.
 func isIgnored(reg *registry.Registration) bool {
-	for name, value := range reg.Settings() {
+	for name, value := range reg.TagOptions() {
 		if name == "dns.health" && strings.EqualFold(value, "ignore") {
 			return true
 		}

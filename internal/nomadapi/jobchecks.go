@@ -2,7 +2,7 @@ package nomadapi
 
 import (
 	"context"
-	"crypto/md5" //nolint:gosec // Nomad's choice, for an ID.
+	"crypto/md5"
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
@@ -102,13 +102,13 @@ func (g *jobGroup) blocks(alloc string) []registry.ServiceBlock {
 // promise the form, so a result that matches none is joined by its names.
 func (c *jobCheck) ids(alloc, group string) []string {
 	fields := []byte(alloc + group + c.TaskName + c.Name + c.Type + c.PortLabel + c.OnUpdate + c.AddressMode)
-	fields = binary.LittleEndian.AppendUint64(fields, uint64(c.Interval)) //nolint:gosec // The bits are what counts.
-	fields = binary.LittleEndian.AppendUint64(fields, uint64(c.Timeout))  //nolint:gosec // The same.
+	fields = binary.LittleEndian.AppendUint64(fields, uint64(c.Interval))
+	fields = binary.LittleEndian.AppendUint64(fields, uint64(c.Timeout))
 	fields = append(fields, c.Protocol+c.Path+c.Method...)
 	withTLS := strconv.AppendBool(slices.Clone(fields), c.TLSSkipVerify)
 	return []string{
 		fmt.Sprintf("%x", sha256.Sum256(withTLS)),
-		fmt.Sprintf("%x", md5.Sum(withTLS)), //nolint:gosec // See the import.
-		fmt.Sprintf("%x", md5.Sum(fields)),  //nolint:gosec // See the import.
+		fmt.Sprintf("%x", md5.Sum(withTLS)),
+		fmt.Sprintf("%x", md5.Sum(fields)),
 	}
 }

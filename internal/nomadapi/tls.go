@@ -23,7 +23,7 @@ func (t TLS) load() (*tls.Config, error) {
 	config := &tls.Config{
 		MinVersion:         tls.VersionTLS12,
 		ServerName:         t.ServerName,
-		InsecureSkipVerify: t.SkipVerify, //nolint:gosec // Only if NOMAD_SKIP_VERIFY asks for it.
+		InsecureSkipVerify: t.SkipVerify,
 	}
 	if t.Cert != "" || t.Key != "" {
 		pair, err := loadKeyPair(t.Cert, t.Key)

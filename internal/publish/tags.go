@@ -69,7 +69,7 @@ type tags struct {
 
 func readTags(registration *registry.Registration) tags {
 	var t tags
-	for name, value := range registration.Settings() {
+	for name, value := range registration.TagOptions() {
 		switch name {
 		case nameTag:
 			t.names = append(t.names, value)

@@ -24,7 +24,7 @@ func Read(path string, limit int64) ([]byte, error) {
 // Open is like Read, for a file that is decoded as a stream.
 func Open(path string, limit int64) (io.ReadCloser, error) {
 	// Without O_NONBLOCK, opening a FIFO waits for a writer.
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) //nolint:gosec // The operator names the file.
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}

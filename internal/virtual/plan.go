@@ -129,7 +129,7 @@ func portsOf(instances []*catalog.Instance, notes *plan) (ports map[endpoint][]u
 }
 
 func taggedPorts(registration *registry.Registration) (ports []uint16, problem string) {
-	for name, value := range registration.Settings() {
+	for name, value := range registration.TagOptions() {
 		if name != "dns.port" {
 			continue
 		}

@@ -45,5 +45,5 @@ func backoff(failures int, limit time.Duration) time.Duration {
 func jittered(period time.Duration) time.Duration { return period + upTo(period/4) }
 
 func upTo(limit time.Duration) time.Duration {
-	return rand.N(limit) //nolint:gosec // Jitter is no secret.
+	return rand.N(limit)
 }

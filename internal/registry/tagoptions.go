@@ -5,9 +5,9 @@ import (
 	"strings"
 )
 
-// Settings yields the name and value of each tag of the form "dns.NAME=VALUE", in
+// TagOptions yields the name and value of each tag of the form "dns.NAME=VALUE", in
 // order. The name keeps its prefix and is in lower case. Neither has space around it.
-func (r *Registration) Settings() iter.Seq2[string, string] {
+func (r *Registration) TagOptions() iter.Seq2[string, string] {
 	return func(yield func(name, value string) bool) {
 		for _, tag := range r.Tags {
 			name, value, found := strings.Cut(tag, "=")
