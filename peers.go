@@ -93,7 +93,7 @@ func (c *cluster) forPeers() peers.Cluster {
 		Region:      c.settings.Connection.Region,
 		Selection:   c.settings.Selection,
 		Seed:        c.store.Snapshot().Dump(),
-		Publish:     c.publish,
+		OnUpdate:    c.publish,
 		Watch:       c.watch,
 		LeaderIndex: c.client.LeaderIndex,
 	}

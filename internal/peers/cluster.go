@@ -22,7 +22,7 @@ type cluster struct {
 	// warnOfReport logs the first report that is too large.
 	warnOfReport sync.Once
 
-	// publishing keeps the calls of Publish in order, and guards staleTimer. It is taken before mu.
+	// publishing keeps the calls of OnUpdate in order, and guards staleTimer. It is taken before mu.
 	publishing sync.Mutex
 	staleTimer *time.Timer
 
@@ -76,7 +76,7 @@ func (c *cluster) publishLocked(update registry.Update, announce func()) {
 	c.replica.Apply(update)
 	c.applied(c.replica)
 	c.mu.Unlock()
-	c.Publish(update)
+	c.OnUpdate(update)
 }
 
 // staleUnlessFed marks the data as stale since that moment, unless an update comes within staleGrace of it.

@@ -49,8 +49,8 @@ type Cluster struct {
 	Selection    registry.Selection
 	// Seed is what was known before. It is already published, and may be empty.
 	Seed registry.Dump
-	// Publish is called from one goroutine at a time.
-	Publish func(registry.Update)
+	// OnUpdate is called from one goroutine at a time.
+	OnUpdate func(registry.Update)
 	// Watch returns the source that reads Nomad, going on from what is published.
 	Watch func(seed registry.Dump) registry.Source
 	// LeaderIndex asks Nomad's leader for the index of its services, by way of a service that we may read.

@@ -72,7 +72,7 @@ func (h *host) start() {
 		Secrets: secret.Options{Variable: h.secrets, Log: h}, Choose: client.Choose, Dial: w.network.dialer(h.ip), Log: h,
 		Interner: registry.NewInterner(),
 		Clusters: []Cluster{{
-			Name: "home", Selection: selection, Seed: h.saved, Publish: h.publish, LeaderIndex: client.LeaderIndex, Checker: h.checker,
+			Name: "home", Selection: selection, Seed: h.saved, OnUpdate: h.publish, LeaderIndex: client.LeaderIndex, Checker: h.checker,
 			Watch: func(seed registry.Dump) registry.Source {
 				w.change(func() { h.watches++ })
 				return watch.New(watch.Options{Selection: selection, Client: client, Seed: seed, ObserveSync: func(watch.SyncKind, time.Duration) {}, Log: h})

@@ -194,7 +194,7 @@ func (c *crowd) newFollower(hub netip.AddrPort, log benchLog, markLoaded func())
 			return []registry.Registration{{Address: hub.Addr().String(), Port: int(hub.Port())}}, nil
 		},
 		Clusters: []peers.Cluster{{
-			Name: "home", Publish: publish,
+			Name: "home", OnUpdate: publish,
 			Watch:       func(registry.Dump) registry.Source { return c },
 			LeaderIndex: func(context.Context, registry.Key) (uint64, error) { return 0, errors.ErrUnsupported },
 		}},

@@ -137,7 +137,7 @@ func (b *bench) startPeers(f *fleet, nomad taskAPI, addresses []netip.AddrPort) 
 		members, groups = append(members, m), append(groups, peers.New(peers.Options{
 			Service: peersService, Listener: listener, Secrets: secret.Options{Variable: variable, Log: m.log},
 			Choose: m.client.Choose, Dial: peers.DialFrom(address.Addr()), Interner: registry.NewInterner(), Log: m.log,
-			Clusters: []peers.Cluster{{Name: "home", Publish: m.publish, Watch: m.watch, LeaderIndex: m.client.LeaderIndex}},
+			Clusters: []peers.Cluster{{Name: "home", OnUpdate: m.publish, Watch: m.watch, LeaderIndex: m.client.LeaderIndex}},
 		}))
 	}
 	b.runUntilCleanup(func(ctx context.Context) { runAll(ctx, groups) })
