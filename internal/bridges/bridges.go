@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/mdlayher/netlink"
+
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 // Linux's NETLINK_ROUTE, RTMGRP_IPV4_IFADDR and RTMGRP_IPV6_IFADDR, spelled out so
@@ -59,10 +61,7 @@ func Follow(ctx context.Context, set func([]netip.Prefix), report func(error)) {
 		if first {
 			report(err)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Minute):
-		}
+		wait.Sleep(ctx, time.Minute)
 	}
 }
 

@@ -58,7 +58,7 @@ func (a answer) state() State {
 	return Routed
 }
 
-// answers is never modified once published. A clone shares what it does not change.
+// answers is never modified once stored. A clone shares what it does not change.
 type answers struct {
 	tree   *btree.BTreeG[answer]
 	counts [states]int

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 // A sweep reads the kernel's whole list of flows, so they are spaced: by sweepPause, or
@@ -28,7 +29,7 @@ type flow struct {
 type sweeper struct {
 	kernel kernel
 	log    registry.Logger
-	wake   signal
+	wake   wait.Signal
 
 	mu sync.Mutex
 	// due has the present rules of the addresses to sweep.
@@ -43,7 +44,7 @@ func (s *sweeper) replaced(all rules) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.due, s.whole = maps.Clone(all), true
-	s.wake.raise()
+	s.wake.Send()
 }
 
 // updated is called after some rules were changed.
@@ -54,7 +55,7 @@ func (s *sweeper) updated(before, after rules) {
 		_, due := s.due[address]
 		if due || s.whole || rule.routes.dropsAnyOf(before[address].routes) {
 			s.due[address] = rule
-			s.wake.raise()
+			s.wake.Send()
 		}
 	}
 }
@@ -75,12 +76,12 @@ func (s *sweeper) putBack(due rules, whole bool) {
 		maps.Copy(due, s.due)
 		s.due, s.whole = due, whole
 	}
-	s.wake.raise()
+	s.wake.Send()
 }
 
 func (s *sweeper) run(ctx context.Context) {
 	failing := false
-	for s.wake.wait(ctx) {
+	for s.wake.Wait(ctx) {
 		began := time.Now()
 		due, whole := s.take()
 		err := s.sweep(due, whole)
@@ -91,7 +92,7 @@ func (s *sweeper) run(ctx context.Context) {
 			s.log.Warningf("UDP flows to virtual addresses may stay with instances that have left: %v", err)
 		}
 		failing = err != nil
-		sleep(ctx, max(sweepPause, sweepPauseRate*time.Since(began)))
+		wait.Sleep(ctx, max(sweepPause, sweepPauseRate*time.Since(began)))
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"sync"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 const (
@@ -145,7 +145,7 @@ func (m *mappings) startReading(ctx context.Context, id string) *allocation {
 				return
 			}
 			m.store(id, alloc, network)
-			if len(network.Ports) == 0 || network.Created.After(m.booted) || !sleep(ctx, lastRetry) {
+			if len(network.Ports) == 0 || network.Created.After(m.booted) || !wait.Sleep(ctx, lastRetry) {
 				return
 			}
 		}
@@ -165,7 +165,7 @@ func (m *mappings) readUntilKnown(ctx context.Context, id string) (nomadapi.Netw
 			m.log.Warningf("Cannot read the port mapping of the allocation %.36q, so its virtual address may not reach it from this node: %v", id, err)
 			warned = true
 		}
-		if !sleep(ctx, pause/2+rand.N(pause/2)) {
+		if !wait.Sleep(ctx, wait.Jitter(pause/2, pause)) {
 			return network, false
 		}
 	}

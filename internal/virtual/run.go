@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/view"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 const (
@@ -32,7 +33,7 @@ func (r *Router) Run(ctx context.Context) {
 	}
 	r.answers.Store(inheritedAnswers(r.options.Range, inherited))
 
-	pending := newBacklog()
+	pending := newChangeTracker()
 	mappings := newMappings(r.options.Networks, inherited, pending.add, r.options.Log)
 	r.mappings.Store(mappings)
 	defer mappings.readers.Wait()
@@ -85,7 +86,7 @@ func (r *Router) awaitLock(ctx context.Context) bool {
 			r.fail(err)
 			pause = checkInterval
 		}
-		if !sleep(ctx, pause) {
+		if !wait.Sleep(ctx, pause) {
 			return false
 		}
 	}

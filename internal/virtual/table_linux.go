@@ -141,7 +141,7 @@ func (t *table) update(before, after rules) error {
 	return t.use(func() error { return t.commit(tx) })
 }
 
-// intact notices a deleted table, a flushed one, and an older copy that was loaded
+// intact notices a deleted table, a flushed one, and an older listing that was loaded
 // from a file.
 func (t *table) intact() bool {
 	var intact bool

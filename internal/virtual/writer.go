@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 // maxWarnings bounds what one write logs about services, all of which a small range can leave out.
@@ -16,13 +17,13 @@ type writer struct {
 	sweeper *sweeper
 	// written is what the kernel has, or nil if that is not known.
 	written rules
-	// draft is the answers, to be changed and published as a clone.
+	// draft is the answers, to be changed and stored as a clone.
 	draft   *answers
 	retryAt time.Time
 }
 
 func newWriter(r *Router, w *wanted) *writer {
-	flows := &sweeper{kernel: r.kernel, log: r.options.Log, wake: newSignal(), due: rules{}}
+	flows := &sweeper{kernel: r.kernel, log: r.options.Log, wake: wait.NewSignal(), due: rules{}}
 	return &writer{Router: r, wanted: w, sweeper: flows, draft: newAnswers()}
 }
 
@@ -59,7 +60,7 @@ func (w *writer) writeDifference() {
 		}
 	}
 	if len(w.wanted.changedServices) > 0 || len(changes) > 0 {
-		w.publish()
+		w.storeAnswers()
 	}
 }
 
@@ -72,7 +73,7 @@ func (w *writer) writeWhole() {
 	}
 	w.written = all
 	w.sweeper.replaced(all)
-	w.publish()
+	w.storeAnswers()
 	w.succeed()
 }
 
@@ -83,7 +84,7 @@ func (w *writer) observe(kind WriteKind, write func() error) error {
 	return err
 }
 
-func (w *writer) publish() {
+func (w *writer) storeAnswers() {
 	warnings := 0
 	for key := range w.wanted.changedServices {
 		plan := w.wanted.plans[key]

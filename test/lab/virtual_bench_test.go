@@ -34,7 +34,7 @@ func BenchmarkVirtualAddresses(b *testing.B) {
 			for _, port := range []int{virtualPort, secondPort} {
 				l.Run(b, bulkJob(services, server.IP, port))
 			}
-			startCopy(b, l, client, "bulk", "virtual")
+			startServer(b, l, client, "bulk", "virtual")
 			awaitMetric(b, client, fmt.Sprintf(`virtual_services{cluster="home",state="routed"} %d`, services))
 
 			delays := changeDelays(b, l, client)

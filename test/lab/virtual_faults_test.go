@@ -14,7 +14,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
-// These parts run a copy by hand on the server's machine, where the job has none.
+// These parts run CoreDNS by hand on the server's machine, where the job has none.
 
 const tinyRange = "virtual 244.0.0.0/29"
 
@@ -41,7 +41,7 @@ func (l *virtualLab) testCollisions(t *testing.T) {
 	first, twin, rival, apart := l.tinyJob("first-2"), l.tinyJob("twin-103"), l.tinyJob("rival-19"), l.tinyJob("apart-3")
 	m := l.Server
 	l.Run(t, first, apart)
-	server := startCopy(t, l.Lab, m, "tiny", tinyRange)
+	server := startServer(t, l.Lab, m, "tiny", tinyRange)
 	m.Await(t, "first-2.virtual.tiny.nomad", dns.TypeA, "244.0.0.1")
 
 	l.Run(t, twin)
@@ -92,7 +92,7 @@ func (l *virtualLab) testUnwritableRules(t *testing.T) {
 	m.WriteFile(t, "/run/owner.nft", "add table ip coredns-nomad\ndelete table ip coredns-nomad\nadd table ip coredns-nomad { flags owner; }\n")
 	owner := m.Start(t, "sh", "-c", "tail -f /run/owner.nft | nft --interactive")
 	awaitOutput(t, "flags owner", func() (string, error) { return m.Try("nft list ruleset") })
-	server := startCopy(t, l.Lab, m, "shop", "virtual")
+	server := startServer(t, l.Lab, m, "shop", "virtual")
 	server.WaitForLog(t, "Cannot write the rules of virtual addresses", "not permitted")
 	m.Await(t, "db.service.shop.nomad", dns.TypeA, l.Nodes[0].IP)
 	awaitFailure(t, m, "db.virtual.shop.nomad", "SERVFAIL: the rules for virtual addresses cannot be written")
@@ -113,7 +113,7 @@ func (l *virtualLab) testRemoval(t *testing.T) {
 		t.Helper()
 		awaitOutput(t, "["+want+"]", func() (string, error) { return m.Try(`echo "[$(nft list tables | cut -d ' ' -f 3 | sort | xargs)]"`) })
 	}
-	server := startCopy(t, l.Lab, m, "shop", "virtual")
+	server := startServer(t, l.Lab, m, "shop", "virtual")
 	address := virtualAddress(t, m, "db", "shop")
 	reload := func(options string) {
 		t.Helper()
@@ -133,7 +133,7 @@ func (l *virtualLab) testRemoval(t *testing.T) {
 
 	server.Stop(t)
 	rig.Must(t, checkReach(m, address, "db-shop"))
-	startCopy(t, l.Lab, m, "shop", "")
+	startServer(t, l.Lab, m, "shop", "")
 	awaitTables("filter")
 	if after := otherTables(t, m); after != theirs {
 		t.Errorf("the other tables were\n%s\nand are\n%s", theirs, after)

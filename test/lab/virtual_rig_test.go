@@ -53,8 +53,8 @@ func clientJob(namespace string, node *lab.Machine, driver, mode string) lab.Job
 	}
 }
 
-// startCopy runs CoreDNS by hand, outside the job, for one namespace.
-func startCopy(t rig.T, l *lab.Lab, m *lab.Machine, namespace, options string) *lab.Daemon {
+// startServer runs CoreDNS by hand, outside the job, for one namespace.
+func startServer(t rig.T, l *lab.Lab, m *lab.Machine, namespace, options string) *lab.Daemon {
 	t.Helper()
 	writeCorefile(t, l, m, namespace, options)
 	return m.Start(t, "coredns", "-conf", "/etc/Corefile")
