@@ -15,7 +15,7 @@ groups:
           summary: "{{ $labels.instance }} has no usable data for cluster {{ $labels.cluster }}"
           description: Its names answer SERVFAIL. The log says why.
 
-      # A dead copy exports nothing, so the hubs tell of it.
+      # A dead server exports nothing, so the hubs tell of it.
       - alert: NomadDNSNodeWithoutDNS
         expr: max by (job, node) (coredns_nomad_peer_node_without_copy) == 1
         for: 2m
@@ -23,7 +23,7 @@ groups:
           severity: critical
         annotations:
           summary: "Node {{ $labels.node }} has no working DNS"
-          description: Its copy is missing, or no hub hears from it. nomad node status with that ID shows the allocation.
+          description: Its DNS server is missing, or no hub hears from it. nomad node status with that ID shows the allocation.
 
       - alert: NomadDNSFallback
         expr: coredns_corefile_fallback == 1
@@ -152,7 +152,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }} cannot publish in {{ $labels.zone }}"
-          description: If no copy can, other clusters will drop this one's addresses after expire. The log has the cause.
+          description: If no server can, other clusters will drop this one's addresses after expire. The log has the cause.
 
       - alert: NomadDNSNameNotPublished
         expr: max by (zone, owner, state) (coredns_nomad_publish_names{state=~"foreign|contested|refused|unreadable|rejected"}) > 0
@@ -187,5 +187,5 @@ groups:
         labels:
           severity: info
         annotations:
-          summary: "Copies keep dropping their peers for the reason {{ $labels.reason }}"
+          summary: "Servers keep dropping their peers for the reason {{ $labels.reason }}"
           description: The log names the peer and the fault. An update that is under way can cause version and selection.

@@ -216,7 +216,7 @@ job "coredns" {
   node_pool   = "all"
   priority    = 90 # Above the jobs that depend on it, so that they never preempt it.
 
-  # A copy that is not ready holds the deployment at its node until the job is run again.
+  # A server that is not ready holds the deployment at its node until the job is run again.
   # It has no deadline in practice, because Nomad 1.11 makes no further deployment of a
   # system job after one has failed. Only a task that cannot start fails it, and is reverted.
   update {

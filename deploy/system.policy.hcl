@@ -8,7 +8,7 @@ namespace "*" {
   capabilities = ["read-job"]
 }
 
-# The secret that the copies make and share. A rule for one namespace replaces
+# The secret that the peers make and share. A rule for one namespace replaces
 # the rule for "*" there, so it repeats read-job.
 namespace "default" {
   capabilities = ["read-job"]

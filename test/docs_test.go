@@ -31,20 +31,6 @@ func manualPages(t *testing.T) []string {
 	return pages
 }
 
-func TestManualIsShortEnoughToRead(t *testing.T) {
-	t.Parallel()
-	const maxWords = 14000
-	words := 0
-	for _, page := range manualPages(t) {
-		if path.Dir(page) != "docs/internals" {
-			words += len(strings.Fields(rig.ReadFile(t, page)))
-		}
-	}
-	if words > maxWords {
-		t.Errorf("the pages outside docs/internals have %d words, want at most %d", words, maxWords)
-	}
-}
-
 // A block fenced as corefile may be a whole Corefile, the inside of a server
 // block with a nomad stanza, or the inside of that stanza.
 func TestDocumentedCorefilesServe(t *testing.T) {

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"fmt"
 	"os/exec"
 	"strings"
 	"testing"
@@ -12,15 +11,15 @@ import (
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
-// parseJob reads a job of deploy/ as nomad job run does, and returns its first task, or else the refusal.
+// parseJob reads the job as nomad job run does, and returns its task, or else the refusal.
 // It submits nothing, since the defaults would use this machine's port 53.
-func parseJob(t *testing.T, job string, variables ...string) (task *api.Task, refusal string) {
+func parseJob(t *testing.T, variables ...string) (task *api.Task, refusal string) {
 	t.Helper()
 	args := []string{"job", "run", "-output"}
 	for _, variable := range variables {
 		args = append(args, "-var", variable)
 	}
-	cmd := exec.Command(rig.Tool(t, "nomad"), append(args, rig.RepoPath(t, "deploy/"+job+".nomad.hcl"))...)
+	cmd := exec.Command(rig.Tool(t, "nomad"), append(args, rig.RepoPath(t, "deploy/system.nomad.hcl"))...)
 	cmd.Env = append(rig.CleanEnv(), "NOMAD_ADDR=http://"+rig.Loopback(rig.Port(t)))
 	out, err := cmd.CombinedOutput()
 	if err != nil {
@@ -31,9 +30,9 @@ func parseJob(t *testing.T, job string, variables ...string) (task *api.Task, re
 	return parsed.Job.TaskGroups[0].Tasks[0], ""
 }
 
-func mustParseJob(t *testing.T, job string, variables ...string) *api.Task {
+func mustParseJob(t *testing.T, variables ...string) *api.Task {
 	t.Helper()
-	task, refusal := parseJob(t, job, variables...)
+	task, refusal := parseJob(t, variables...)
 	if task == nil {
 		t.Fatal(refusal)
 	}
@@ -42,61 +41,43 @@ func mustParseJob(t *testing.T, job string, variables ...string) *api.Task {
 
 func TestJobFilesAreClosedByDefault(t *testing.T) {
 	t.Parallel()
-	for _, job := range []string{"system", "coredns", "coredns-pollers"} {
-		corefile := *mustParseJob(t, job).Templates[0].EmbeddedTmpl
-		if strings.Contains(corefile, "cache") || strings.Contains(corefile, "/0") || !strings.Contains(corefile, "allow net 127.0.0.0/8") {
-			t.Errorf("by default %s must resolve no other names, and answer private networks only:\n%s", job, corefile)
-		}
-	}
-}
-
-func TestOlderJobFilesConfigureEachDriver(t *testing.T) {
-	t.Parallel()
-	for _, job := range []string{"coredns", "coredns-pollers"} {
-		for driver, want := range map[string]string{
-			"exec":   "map[args:[-conf ${NOMAD_TASK_DIR}/Corefile] command:/usr/local/bin/coredns]",
-			"docker": "map[args:[-conf ${NOMAD_TASK_DIR}/Corefile] image:dns:1 network_mode:host]",
-		} {
-			if got := fmt.Sprint(mustParseJob(t, job, "driver="+driver, "image=dns:1").Config); got != want {
-				t.Errorf("%s with %s: got %s, want %s", job, driver, got, want)
-			}
+	const private = "127.0.0.0/8 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 169.254.0.0/16 100.64.0.0/10 ::1/128 fc00::/7 fe80::/10"
+	corefile := strings.Join(strings.Fields(*mustParseJob(t).Templates[0].EmbeddedTmpl), " ")
+	for _, want := range []string{"nomad nomad { allow " + private + " address", "{$NOMAD_ADDR_metrics} acl { block } }"} {
+		if !strings.Contains(corefile, want) {
+			t.Errorf("by default the job must answer private networks only, and resolve no other names. It lacks %q:\n%s", want, corefile)
 		}
 	}
 }
 
 func TestJobFilesRefuseWhatCouldNotStart(t *testing.T) {
 	t.Parallel()
-	for _, test := range []struct{ jobs, variables, want string }{
-		{"system coredns", `upstreams=["/etc/resolv.conf"]`, "would loop"},
-		{"system coredns", `upstreams=["dns.example.com"]`, "IP or IP:PORT"},
-		{"system coredns coredns-pollers", "driver=docker", "needs -var image"},
-		{"system coredns coredns-pollers", "allow=[]", "at least one network"},
-		{"coredns-pollers", "interval=often", "duration"},
-		{"coredns-pollers", "rate=0", "1 to 10000"},
-		{"coredns-pollers", "max_stale=never", "or none"},
-		{"system", "driver=rawexec", "raw_exec, exec or docker"},
-		{"system", "bind=[]", "at least one address"},
-		{"system", `allow=["10.0.0.0/33"]`, "IP/BITS"},
-		{"system", `hosts={"db.example.com"="10.0.0"}`, "one IP address"},
-		{"system", `hosts={"db'example"="10.0.0.1"}`, "DNS name"},
-		{"system", `hosts={"db..example"="10.0.0.1"}`, "DNS name"},
-		{"system", `hosts={""="10.0.0.1"}`, "DNS name"},
-		{"system", "artifact=http://10.0.0.2/coredns", "needs -var checksum"},
-		{"system", "artifact=http://10.0.0.2/coredns checksum=sha256:0 driver=docker image=dns:1", "no artifact"},
-		{"system", "consul_agent=127.0.0.1:8600", "needs -var consul_domain"},
-		{"system", `upstreams=["10.0.0"]`, "IP or IP:PORT"},
-		{"system", `upstreams=["10.0.0.2:"]`, "IP or IP:PORT"},
-		{"system", "consul_domain=consul consul_agent=localhost:8600", "as IP:PORT"},
-		{"system", "consul_domain=consul consul_agent=127.0.0.1", "as IP:PORT"},
-		{"system", "consul_domain=consul,dc1", "one DNS name"},
-		{"system", `options=["node_names"]`, "The job sets node_names itself"},
-		{"system", `options=["Virtual"] virtual=true`, "The job sets virtual itself"},
-		{"system", `options=["fallthrough"] consul_domain=consul consul_agent=[::1]:8600`, "The job sets fallthrough itself"},
+	for _, test := range []struct{ variables, want string }{
+		{`upstreams=["/etc/resolv.conf"]`, "would loop"},
+		{`upstreams=["dns.example.com"]`, "IP or IP:PORT"},
+		{"driver=docker", "needs -var image"},
+		{"allow=[]", "at least one network"},
+		{"driver=rawexec", "raw_exec, exec or docker"},
+		{"bind=[]", "at least one address"},
+		{`allow=["10.0.0.0/33"]`, "IP/BITS"},
+		{`hosts={"db.example.com"="10.0.0"}`, "one IP address"},
+		{`hosts={"db'example"="10.0.0.1"}`, "DNS name"},
+		{`hosts={"db..example"="10.0.0.1"}`, "DNS name"},
+		{`hosts={""="10.0.0.1"}`, "DNS name"},
+		{"artifact=http://10.0.0.2/coredns", "needs -var checksum"},
+		{"artifact=http://10.0.0.2/coredns checksum=sha256:0 driver=docker image=dns:1", "no artifact"},
+		{"consul_agent=127.0.0.1:8600", "needs -var consul_domain"},
+		{`upstreams=["10.0.0"]`, "IP or IP:PORT"},
+		{`upstreams=["10.0.0.2:"]`, "IP or IP:PORT"},
+		{"consul_domain=consul consul_agent=localhost:8600", "as IP:PORT"},
+		{"consul_domain=consul consul_agent=127.0.0.1", "as IP:PORT"},
+		{"consul_domain=consul,dc1", "one DNS name"},
+		{`options=["node_names"]`, "The job sets node_names itself"},
+		{`options=["Virtual"] virtual=true`, "The job sets virtual itself"},
+		{`options=["fallthrough"] consul_domain=consul consul_agent=[::1]:8600`, "The job sets fallthrough itself"},
 	} {
-		for job := range strings.FieldsSeq(test.jobs) {
-			if _, refusal := parseJob(t, job, strings.Fields(test.variables)...); !strings.Contains(refusal, test.want) {
-				t.Errorf("%s with %s: got the refusal %q, want %q", job, test.variables, refusal, test.want)
-			}
+		if _, refusal := parseJob(t, strings.Fields(test.variables)...); !strings.Contains(refusal, test.want) {
+			t.Errorf("%s: got the refusal %q, want %q", test.variables, refusal, test.want)
 		}
 	}
 }
@@ -104,34 +85,28 @@ func TestJobFilesRefuseWhatCouldNotStart(t *testing.T) {
 func TestAnOptionReplacesTheJobsOwn(t *testing.T) {
 	t.Parallel()
 	for _, test := range []struct {
-		job, options, word string
-		want               int
+		options, word string
+		want          int
 	}{
-		{"coredns-pollers", `"max_stale 1h"`, "max_stale", 1},
-		{"coredns-pollers", `"cluster eu {", "max_stale 1h", "}"`, "max_stale", 2},
-		{"coredns-pollers", `"token secret"`, "token_file", 0},
-		{"coredns", `"\tSTATE /var/lib/dns.state"`, "nomad.state", 0},
-		{"coredns", `"locality near home"`, "locality near", 1},
-		{"coredns", `"locality nearby home"`, "locality near ", 1},
-		{"system", `"state /var/lib/dns.state"`, "nomad.state", 0},
-		{"system", `"token secret"`, "token_file", 0},
-		{"system", `"token_file /run/token"`, "token_file", 1},
-		{"system", `"cluster eu {", "token secret", "}"`, "token_file", 1},
-		{"system", `"explain"`, "explain", 1},
-		{"system", `"Health 1s"`, "health", 0},
-		{"system", `"cluster eu {\nhealth\n}"`, "health", 2},
-		{"system", `"locality  near home"`, "node={$NODE_ID}", 0},
+		{`"state /var/lib/dns.state"`, "nomad.state", 0},
+		{`"token secret"`, "token_file", 0},
+		{`"token_file /run/token"`, "token_file", 1},
+		{`"cluster eu {", "token secret", "}"`, "token_file", 1},
+		{`"explain"`, "explain", 1},
+		{`"Health 1s"`, "health", 0},
+		{`"cluster eu {\nhealth\n}"`, "health", 2},
+		{`"locality  near home"`, "node={$NODE_ID}", 0},
 	} {
-		corefile := *mustParseJob(t, test.job, "options=["+test.options+"]").Templates[0].EmbeddedTmpl
+		corefile := *mustParseJob(t, "options=["+test.options+"]").Templates[0].EmbeddedTmpl
 		if got := strings.Count(corefile, test.word); got != test.want {
-			t.Errorf("%s with %s has %q %d times, want %d:\n%s", test.job, test.options, test.word, got, test.want, corefile)
+			t.Errorf("%s has %q %d times, want %d:\n%s", test.options, test.word, got, test.want, corefile)
 		}
 	}
 }
 
 func TestSystemJobServesAConsulDomainOnceHoweverItIsWritten(t *testing.T) {
 	t.Parallel()
-	task := mustParseJob(t, "system", "consul_domain=Consul.", `options=["consul_zone consul shop"]`,
+	task := mustParseJob(t, "consul_domain=Consul.", `options=["consul_zone consul shop"]`,
 		`upstreams=["10.0.0.2", "10.0.0.3:5353", "fd00::1", "[fd00::1]:53"]`)
 	for _, template := range task.Templates {
 		corefile := strings.ToLower(*template.EmbeddedTmpl)

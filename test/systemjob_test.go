@@ -3,8 +3,10 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"net"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -82,6 +84,90 @@ func TestSystemJob(t *testing.T) {
 		})
 		run("tll 11")
 		awaitCheck(t, "failure", "fallback")
-		siteNode{DNS: node}.awaitTTL(t, "web.service.nomad", 7)
+		awaitTTL(t, node, "web.service.nomad", 7)
 	})
+}
+
+// The lab has no TLS, and never restarts an agent.
+func TestSystemJobOutlivesItsAgent(t *testing.T) {
+	t.Parallel()
+	const web = "web.service.nomad"
+	everyWeb := []string{"10.0.1.1", "10.0.1.2"}
+	nomad := rig.StartNomad(t, rig.NomadOptions{Servers: 1, Clients: 2, ACL: true, CA: rig.NewCA(t), ServerHCL: patientServers})
+	agent, neighbour, port := nomad.Clients[0], nomad.Clients[1], rig.Port(t)
+	nomad.Run(t,
+		rig.Job{ID: "own", Node: agent, Services: []rig.Service{{Name: "web", Address: everyWeb[0], Port: 80}}},
+		rig.Job{ID: "other", Node: neighbour, Services: []rig.Service{{Name: "web", Address: everyWeb[1], Port: 80}, {Name: "db", Address: everyWeb[1], Port: 80}}})
+	nomad.CLI(t, "node", "eligibility", "-disable", neighbour.NodeID) // Both would take the same port.
+	upstream := rig.StartCoreDNS(t, rig.CoreDNSOptions{Corefile: `.:{{.Port}} {
+		bind 127.0.0.1
+		hosts /dev/null {
+			` + upstreamAnswer + ` example.test
+		}
+	}`})
+	optionsDir := rig.Dir(t)
+	nomad.CLI(t, "acl", "policy", "apply", "-namespace", "default", "-job", "coredns", "coredns", rig.RepoPath(t, "deploy/system.policy.hcl"))
+	nomad.CLI(t, "job", "run", "-detach", "-var", "binary="+rig.RepoPath(t, "bin/coredns"), "-var", fmt.Sprint("port=", port),
+		"-var", fmt.Sprintf("upstreams=[%q]", upstream.Addr), "-var", fmt.Sprintf(`options=["import %s"]`, rig.WriteFile(t, optionsDir, "options.conf", "ttl 7\n")),
+		rig.RepoPath(t, "deploy/system.nomad.hcl"))
+	node := rig.DNSAt(rig.Loopback(port))
+	node.Await(t, web, dns.TypeA, everyWeb...)
+	node.Await(t, "coredns.service.nomad", dns.TypeA, "127.0.0.1")
+	alloc := nomad.Registrations(t, rig.Job{ID: "coredns"})[0].AllocID
+	taskLog := filepath.Join(agent.Dir, "d/alloc", alloc, "alloc/logs/coredns.stdout.0")
+	probe := node.Probe(t, web, dns.TypeA, everyWeb...)
+	node.Probe(t, "example.test", dns.TypeA, upstreamAnswer)
+
+	t.Run("near prefers the node", func(t *testing.T) {
+		node.Expect(t, "web.service.default.near.nomad", dns.TypeA, everyWeb[0])
+		node.Expect(t, "db.service.default.near.nomad", dns.TypeA, everyWeb[1])
+	})
+
+	t.Run("reloads on SIGUSR1", func(t *testing.T) {
+		awaitTTL(t, node, web, 7)
+		rig.WriteFile(t, optionsDir, "options.conf", "ttl 11\n")
+		nomad.CLI(t, "alloc", "signal", "-s", "SIGUSR1", alloc)
+		awaitTTL(t, node, web, 11)
+	})
+
+	t.Run("answers through a restart of its agent", func(t *testing.T) {
+		agent.Stop(t)
+		awaitRemark(t, node, web, dns.ExtendedErrorCodeStaleAnswer, "", everyWeb...)
+		nomad.Run(t, rig.Job{ID: "other", Node: neighbour, Services: []rig.Service{{Name: "web", Address: everyWeb[1], Port: 80}, {Name: "meanwhile", Address: everyWeb[1], Port: 80}}})
+		agent.Start(t)
+		awaitNoRemark(t, node, "meanwhile.service.nomad", everyWeb[1])
+	})
+
+	t.Run("answers through a restart of its agent while the server is down", func(t *testing.T) {
+		nomad.Servers[0].Kill(t)
+		agent.Signal(t, syscall.SIGKILL) // Not Kill, which also takes the process that reads the task's output.
+		agent.Wait(t)
+		agent.ClearLog()
+		agent.Start(t)
+		agent.WaitForLog(t, alloc, "poststart failed")
+		awaitRemark(t, node, web, dns.ExtendedErrorCodeStaleAnswer, "cannot verify the token", everyWeb...)
+		probe.WaitForMore(t, 50)
+		if log := awaitFileWith(t, taskLog, "reaches the servers"); strings.Contains(log, deniesPermission) || strings.Contains(log, "No event stream") {
+			t.Errorf("the log blames the outage on something else:\n%s", log)
+		}
+	})
+}
+
+func awaitTTL(t *testing.T, server rig.DNS, name string, want uint32) {
+	t.Helper()
+	rig.Eventually(t, func() error {
+		if reply, err := server.Lookup(name, dns.TypeA); err != nil || len(reply.Answer) == 0 || reply.Answer[0].Header().Ttl != want {
+			return errors.Join(err, fmt.Errorf("want the TTL %d:\n%v", want, reply))
+		}
+		return nil
+	})
+}
+
+func expectStrangerRefused(t *testing.T, server, name string) {
+	t.Helper()
+	stranger := dns.Client{Dialer: &net.Dialer{LocalAddr: &net.UDPAddr{IP: net.IPv4(127, 0, 0, 99)}, Timeout: rig.Patience}}
+	reply, _, err := stranger.Exchange(new(dns.Msg).SetQuestion(dns.Fqdn(name), dns.TypeA), server)
+	if err != nil || reply.Rcode != dns.RcodeRefused {
+		t.Errorf("want %s to refuse %s to an address outside allow, got %v, %v", server, name, reply, err)
+	}
 }

@@ -22,12 +22,6 @@ func (l *Lab) RunDNS(t rig.T, variables ...string) {
 // lab's upstream and image. Each variable is NAME=VALUE.
 func (l *Lab) SubmitDNS(t rig.T, variables ...string) {
 	t.Helper()
-	l.SubmitDNSFrom(t, "deploy/system", variables...)
-}
-
-// SubmitDNSFrom is SubmitDNS for the files STEM.policy.hcl and STEM.nomad.hcl.
-func (l *Lab) SubmitDNSFrom(t rig.T, stem string, variables ...string) {
-	t.Helper()
 	args := []string{"-var", `upstreams=["` + UpstreamIP + `"]`}
 	if slices.Contains(variables, "driver=docker") {
 		l.BuildDNSImage(t)
@@ -36,6 +30,6 @@ func (l *Lab) SubmitDNSFrom(t rig.T, stem string, variables ...string) {
 	for _, variable := range variables {
 		args = append(args, "-var", variable)
 	}
-	l.Server.Run(t, `nomad acl policy apply -namespace default -job coredns coredns "$1"`, stem+".policy.hcl")
-	l.Server.Run(t, `nomad job run -detach "$@"`, append(args, stem+".nomad.hcl")...)
+	l.Server.Run(t, `nomad acl policy apply -namespace default -job coredns coredns deploy/system.policy.hcl`)
+	l.Server.Run(t, `nomad job run -detach "$@" deploy/system.nomad.hcl`, args...)
 }

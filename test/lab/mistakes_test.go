@@ -129,7 +129,7 @@ func TestMistakesInTheSystemJob(t *testing.T) {
 				return errors.Join(fmt.Errorf("version %d went on to another node", version), err)
 			}
 			return nil
-		}).WaitForMore(t, 400) // longer than a good copy takes to count as healthy
+		}).WaitForMore(t, 400) // longer than a good server takes to count as healthy
 	})
 
 	t.Run("so do an upstream that leads back and an address that the node lacks", func(t *testing.T) {

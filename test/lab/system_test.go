@@ -164,7 +164,7 @@ func TestSystemJobAsTheManualSaysIt(t *testing.T) {
 
 	t.Run("a flood for a silent upstream does not end nomad.", func(t *testing.T) { floodSilentUpstream(t, l, first) })
 
-	t.Run("Prometheus sees both nodes, and a dead copy from the one that is left", func(t *testing.T) {
+	t.Run("Prometheus sees both nodes, and a dead server from the one that is left", func(t *testing.T) {
 		first.Start(t, "prometheus", "--config.file", rig.RepoPath(t, "deploy/prometheus.yml"),
 			"--storage.tsdb.path", "/var/lib/metrics", "--web.listen-address", net.JoinHostPort(first.IP, "9090"))
 		query := func(expression string) func() (string, error) {

@@ -95,7 +95,7 @@ func TestSystemJobWithSecrets(t *testing.T) {
 	l.Gateway.Start(t, rig.Tool(t, "named"), "-g", "-n", "1", "-c", "/etc/named.conf")
 	l.Server.WriteFile(t, "/run/tsig.key", tsigKey)
 	l.Server.Run(t, `nomad acl policy apply -namespace default -job coredns coredns deploy/system.policy.hcl
-		nomad acl policy apply checks deploy/coredns.policy.hcl`)
+		echo 'namespace "*" { capabilities = ["read-job"] }' | nomad acl policy apply checks -`)
 	token, _, err := l.API.ACLTokens().Create(&api.ACLToken{Type: "client", Policies: []string{"checks"}}, nil)
 	rig.Must(t, err)
 

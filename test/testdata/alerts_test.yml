@@ -241,7 +241,7 @@ tests:
           - exp_labels: {instance: a, zone: example.com., owner: east, severity: warning}
             exp_annotations:
               summary: "a cannot publish in example.com."
-              description: If no copy can, other clusters will drop this one's addresses after expire. The log has the cause.
+              description: If no server can, other clusters will drop this one's addresses after expire. The log has the cause.
 
   - name: failed names fire once for all copies, held ones do not
     interval: 1m
@@ -280,7 +280,7 @@ tests:
           - exp_labels: {node: dead, severity: critical}
             exp_annotations:
               summary: "Node dead has no working DNS"
-              description: Its copy is missing, or no hub hears from it. nomad node status with that ID shows the allocation.
+              description: Its DNS server is missing, or no hub hears from it. nomad node status with that ID shows the allocation.
 
   - name: a fallback that stays fires, one that is soon corrected does not
     interval: 1m
@@ -401,5 +401,5 @@ tests:
         exp_alerts:
           - exp_labels: {reason: secret, severity: info}
             exp_annotations:
-              summary: Copies keep dropping their peers for the reason secret
+              summary: Servers keep dropping their peers for the reason secret
               description: The log names the peer and the fault. An update that is under way can cause version and selection.
