@@ -32,7 +32,7 @@ const (
 
 func (s State) String() string { return [states]string{"served", "withheld", "skipped"}[s] }
 
-// Instance is a registration, read for DNS. It is never modified once published.
+// Instance is a registration, read for DNS. It is never modified once in a snapshot.
 // What an answer needs comes first, to take few cache lines.
 type Instance struct {
 	// IP is valid, or else Host is set, unless the instance is Skipped.

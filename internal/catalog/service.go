@@ -21,7 +21,7 @@ func (p Place) Holds(instance *Instance) bool {
 }
 
 // service holds the instances of all services whose names differ only in case.
-// But for what queries derive from it, it is never modified once published.
+// But for what queries derive from it, it is never modified once in a snapshot.
 type service struct {
 	// key is in lower case. The pointer outlives rebuilds, and the indexes hold it.
 	key       *registry.Key

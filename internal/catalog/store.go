@@ -1,5 +1,5 @@
 // Package catalog is the record set of one cluster. Writers build on the last
-// snapshot and publish a new one in a single step; readers take no lock. Snapshots
+// snapshot and swap in a new one in a single step; readers take no lock. Snapshots
 // share all that a change did not touch.
 package catalog
 
@@ -47,7 +47,7 @@ type Store struct {
 
 	// mu serializes writers, and guards the rest.
 	mu sync.Mutex
-	// next is changed in place, and cloned to be published.
+	// next is changed in place, and cloned for each snapshot.
 	next        Snapshot
 	changed     []registry.Key
 	outdated    []*derivedSets
@@ -160,7 +160,7 @@ func (s *Store) replace(old, built *service) {
 	}
 }
 
-// write publishes a snapshot with the change, and tells the subscribers.
+// write makes a snapshot with the change, and tells the subscribers.
 func (s *Store) write(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

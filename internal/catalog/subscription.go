@@ -6,13 +6,14 @@ import (
 	"sync"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 // Subscription tells of the changes in some stores. It merges those that its reader
 // has not taken yet, so a slow reader holds up no writer.
 type Subscription struct {
 	// Changed has a value after any new snapshot, even if only the status differs.
-	Changed chan struct{}
+	Changed wait.Signal
 	stores  []*Store
 
 	mu        sync.Mutex
@@ -20,9 +21,9 @@ type Subscription struct {
 	keys      map[registry.Key]struct{}
 }
 
-// Subscribe tells of all snapshots that are published after it returns, until Close.
+// Subscribe tells of all snapshots that are made after it returns, until Close.
 func Subscribe(stores ...*Store) *Subscription {
-	sub := &Subscription{Changed: make(chan struct{}, 1), stores: stores, snapshots: make([]*Snapshot, len(stores)), keys: map[registry.Key]struct{}{}}
+	sub := &Subscription{Changed: wait.NewSignal(), stores: stores, snapshots: make([]*Snapshot, len(stores)), keys: map[registry.Key]struct{}{}}
 	for i, store := range stores {
 		store.mu.Lock()
 		store.subscribers[sub] = struct{}{}
@@ -62,8 +63,5 @@ func (sub *Subscription) notify(store *Store, keys []registry.Key) {
 	for _, key := range keys {
 		sub.keys[key] = struct{}{}
 	}
-	select {
-	case sub.Changed <- struct{}{}:
-	default:
-	}
+	sub.Changed.Send()
 }

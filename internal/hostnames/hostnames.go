@@ -13,6 +13,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 // maxPerNamespace is the most distinct names that are resolved for one namespace.
@@ -76,7 +77,7 @@ type Resolver struct {
 	client *client
 	// resolve asks for one type of one name.
 	resolve func(ctx context.Context, host string, qtype uint16) (answer, error)
-	wake    chan struct{}
+	wake    wait.Signal
 
 	mu         sync.Mutex // guards all below, and all that is reached from it
 	hosts      map[registry.Key]map[string]struct{}
@@ -116,7 +117,7 @@ func New(opts Options) *Resolver {
 		opts:       opts,
 		client:     c,
 		resolve:    c.resolve,
-		wake:       make(chan struct{}, 1),
+		wake:       wait.NewSignal(),
 		hosts:      map[registry.Key]map[string]struct{}{},
 		namespaces: map[string]*namespace{},
 		names:      map[string]*name{},
@@ -160,10 +161,7 @@ func (r *Resolver) Track(key registry.Key, hosts []string) {
 	if len(ns.uses) == 0 {
 		delete(r.namespaces, ns.id)
 	}
-	select {
-	case r.wake <- struct{}{}:
-	default:
-	}
+	r.wake.Send()
 }
 
 // Lookup returns what is known of a name that a service in the namespace uses.

@@ -33,8 +33,6 @@ func (r *Resolver) Run(ctx context.Context) {
 	defer lookups.Wait()
 	done := make(chan lookup, maxInFlight)
 	inFlight := 0
-	timer := time.NewTimer(0)
-	defer timer.Stop()
 
 	for ctx.Err() == nil {
 		r.mu.Lock()
@@ -54,27 +52,17 @@ func (r *Resolver) Run(ctx context.Context) {
 				defer cancel()
 				ans, err := r.resolve(lookupCtx, f.name.host, f.qtype)
 				done <- lookup{f, now, ans, err}
+				r.wake.Send()
 			})
 		}
 		r.mu.Unlock()
 
-		timer.Stop()
-		if !wakeAt.IsZero() {
-			timer.Reset(time.Until(wakeAt))
+		if !r.wake.WaitUntil(ctx, wakeAt) {
+			return
 		}
 		var ended []lookup
-		select {
-		case <-ctx.Done():
-		case <-r.wake:
-		case <-timer.C:
-		case l := <-done:
-			ended = append(ended, l)
-			for len(done) > 0 {
-				ended = append(ended, <-done)
-			}
-		}
-		if ctx.Err() != nil {
-			return
+		for len(done) > 0 {
+			ended = append(ended, <-done)
 		}
 		inFlight -= len(ended)
 		r.update(ended)

@@ -111,7 +111,7 @@ func (c *Cluster) Set(namespace, name string, instances ...registry.Registration
 		for _, scope := range []registry.Key{key, {Namespace: namespace}, {}} {
 			c.writes[scope]++
 		}
-		c.broker.publish(frame{c.raftIndex, key, before.registrations, after.registrations})
+		c.broker.broadcast(frame{c.raftIndex, key, before.registrations, after.registrations})
 	})
 }
 

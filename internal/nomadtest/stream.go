@@ -59,7 +59,7 @@ type broker struct {
 	endings, resets int
 }
 
-func (b *broker) publish(f frame) {
+func (b *broker) broadcast(f frame) {
 	if b.mode == StreamLosesEvents {
 		return
 	}

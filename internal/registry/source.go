@@ -7,8 +7,8 @@ import (
 
 // Source keeps a cluster's record set current.
 type Source interface {
-	// Run calls publish, from one goroutine at a time, until ctx ends.
-	Run(ctx context.Context, publish func(Update))
+	// Run calls onUpdate, from one goroutine at a time, until ctx ends.
+	Run(ctx context.Context, onUpdate func(Update))
 }
 
 // Update is the services that changed, and the status that holds with them.

@@ -14,8 +14,8 @@ type Status struct {
 	Synced bool
 	// Index is the Raft index of the latest list of services.
 	Index uint64
-	// Newest is an index that no published service is newer than, and Complete one
-	// up to which every change has been published. They go back only if Nomad does.
+	// Newest is an index that no delivered service is newer than, and Complete one
+	// up to which every change has been delivered. They go back only if Nomad does.
 	Newest, Complete uint64
 	// NodesLoaded is set once there is a complete set of nodes, however old.
 	NodesLoaded bool

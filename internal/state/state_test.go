@@ -93,7 +93,7 @@ func TestCurrentDataAgesFromTheSave(t *testing.T) {
 	})
 }
 
-// Peers compare them, so that a copy which restarts does not step back.
+// Peers compare them, so that one which restarts does not step back.
 func TestIndexesOfTheWatchAreKept(t *testing.T) {
 	path, want := filepath.Join(t.TempDir(), "state"), version1.Clusters[0]
 	want.Dump.Status.Newest, want.Dump.Status.Complete = 44, 41

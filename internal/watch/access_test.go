@@ -25,7 +25,7 @@ const deniedProblem = "Nomad denies permission"
 func (w *world) forbidFalseAbsence(name string) {
 	key := parseKey(name)
 	w.observe = func() {
-		if w.status.Loaded && w.status.Scope.Covers(key.Namespace) && w.published[key].Gone() {
+		if w.status.Loaded && w.status.Scope.Covers(key.Namespace) && w.delivered[key].Gone() {
 			w.t.Errorf("%s is missing from the scope %+v", name, w.status.Scope)
 		}
 	}
@@ -205,7 +205,7 @@ func TestNamespaceThatTheTokenLosesKeepsItsServices(t *testing.T) {
 		w.SetToken(secret, readsDefault)
 		w.within(45*time.Second, w.covers("prod", false))
 		w.pass(20 * time.Minute)
-		if api := w.published[parseKey("prod/api")]; len(api.Registrations) != 1 || api.StaleSince.IsZero() {
+		if api := w.delivered[parseKey("prod/api")]; len(api.Registrations) != 1 || api.StaleSince.IsZero() {
 			w.t.Errorf("prod/api is %+v, want it kept and stale", api)
 		}
 		w.expectEvents("default/web")
@@ -261,8 +261,8 @@ func TestNewLowerCaseNamespaceTakesOverWithoutMerging(t *testing.T) {
 		w.pass(5 * time.Second)
 		delete(w.history, parseKey("Team/web")) // It is about to go without having changed.
 		w.observe = func() {
-			if !w.published[parseKey("Team/web")].Gone() && !w.published[parseKey("team/db")].Gone() {
-				w.t.Error("both namespaces are published")
+			if !w.delivered[parseKey("Team/web")].Gone() && !w.delivered[parseKey("team/db")].Gone() {
+				w.t.Error("both namespaces are delivered")
 			}
 		}
 		w.Set("team", "db", registry.Registration{})
@@ -291,7 +291,7 @@ func TestSavedServiceInADeniedNamespaceKeepsItsAge(t *testing.T) {
 		w.SetToken(secret, readsDefault)
 		w.startAndSettle()
 		w.expect(func() error {
-			if since := w.published[key].StaleSince; !since.Equal(saved) {
+			if since := w.delivered[key].StaleSince; !since.Equal(saved) {
 				return fmt.Errorf("stale since %v, want %v", since, saved)
 			}
 			return nil

@@ -6,6 +6,7 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 const (
@@ -110,7 +111,7 @@ func gapAfterReply(bytes int64) time.Duration {
 }
 
 func nextListAt(started time.Time, gap time.Duration) time.Time {
-	return time.Now().Add(max(gap-time.Since(started), 0) + upTo(gap/4))
+	return time.Now().Add(max(gap-time.Since(started), 0) + wait.Jitter(0, gap/4))
 }
 
 func (w *Watcher) listFailed(err error) {

@@ -31,7 +31,7 @@ type mirror struct {
 	entries map[registry.Key]*entry
 	// held counts the services of each namespace that are not gone.
 	held map[string]int
-	// changed holds what has not been published yet.
+	// changed holds what has not been delivered yet.
 	changed map[registry.Key]*entry
 }
 

@@ -17,7 +17,7 @@ const nodeWait = time.Minute
 // Its faults touch neither the status of the services nor the choice of agent.
 type nodeState struct {
 	current map[string]registry.Node
-	// changed holds what has not been published yet.
+	// changed holds what has not been delivered yet.
 	changed map[string]registry.Node
 	loaded  bool
 

@@ -52,7 +52,7 @@ func TestNodesAreFollowed(t *testing.T) {
 		w.PurgeNode("b")
 		w.within(2*time.Second, w.hasNodes(true))
 		if w.nodeUpdates != 5 {
-			w.t.Errorf("%d nodes were published, want 2 and then one for each change", w.nodeUpdates)
+			w.t.Errorf("%d nodes were delivered, want 2 and then one for each change", w.nodeUpdates)
 		}
 		w.expectLog("Loaded")
 	})
@@ -93,7 +93,7 @@ func TestNodesOutlastFalseReplies(t *testing.T) {
 				w.pass(10 * time.Minute)
 				w.expect(w.hasBothNodes)
 				if w.nodeUpdates != 2 {
-					w.t.Errorf("%d nodes were published, want only the first 2", w.nodeUpdates)
+					w.t.Errorf("%d nodes were delivered, want only the first 2", w.nodeUpdates)
 				}
 			})
 		})

@@ -20,7 +20,7 @@ const (
 
 // progress follows whether the mirror is current.
 type progress struct {
-	status, published registry.Status
+	status, delivered registry.Status
 	// synced is set once this watcher has read every service, whatever it was seeded with.
 	synced bool
 	// listOutage and fetchOutage are the present troubles, if any.
@@ -52,7 +52,7 @@ type checkpoint struct {
 func newProgress(seed registry.Status) progress {
 	return progress{
 		status:           seed,
-		published:        seed,
+		delivered:        seed,
 		lastContact:      time.Now(),
 		busySince:        time.Now(),
 		unreadable:       map[*entry]error{},
@@ -125,7 +125,7 @@ func (p *progress) outage() error {
 }
 
 // flush passes on what has changed. The first load goes out in one piece.
-func (w *Watcher) flush(publish func(registry.Update)) {
+func (w *Watcher) flush(onUpdate func(registry.Update)) {
 	p := &w.progress
 	if w.fetches.idle() && len(w.fetches.delayed) == 0 {
 		p.fetchOutage = nil // What failed has since been dropped.
@@ -142,9 +142,9 @@ func (w *Watcher) flush(publish func(registry.Update)) {
 		p.status.Newest = w.list.highest
 	}
 	w.advanceComplete()
-	if len(update.Services) > 0 || len(update.Nodes) > 0 || !p.status.Equal(&p.published) {
-		p.published, update.Status = p.status, p.status
-		publish(update)
+	if len(update.Services) > 0 || len(update.Nodes) > 0 || !p.status.Equal(&p.delivered) {
+		p.delivered, update.Status = p.status, p.status
+		onUpdate(update)
 	}
 }
 

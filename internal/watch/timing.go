@@ -1,8 +1,9 @@
 package watch
 
 import (
-	"math/rand/v2"
 	"time"
+
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 // alarm finds the earliest of the moments that Run's steps wait for.
@@ -38,12 +39,8 @@ const (
 // nominal value up to it.
 func backoff(failures int, limit time.Duration) time.Duration {
 	pause := min(firstBackoff<<min(max(failures-1, 0), 16), limit)
-	return pause/2 + upTo(pause/2)
+	return wait.Jitter(pause/2, pause)
 }
 
 // jittered keeps the nodes of a cluster from acting in step.
-func jittered(period time.Duration) time.Duration { return period + upTo(period/4) }
-
-func upTo(limit time.Duration) time.Duration {
-	return rand.N(limit)
-}
+func jittered(period time.Duration) time.Duration { return wait.Jitter(period, period+period/4) }

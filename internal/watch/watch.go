@@ -22,7 +22,7 @@ import (
 type Options struct {
 	registry.Selection
 	Client *nomadapi.Client
-	// Seed is what was known before. It is already published, and may be empty.
+	// Seed is what was known before. It is already delivered, and may be empty.
 	Seed registry.Dump
 	// ObserveSync is told how long it took to catch up with Nomad.
 	ObserveSync func(kind SyncKind, took time.Duration)
@@ -56,11 +56,11 @@ func New(options Options) *Watcher {
 	return w
 }
 
-// outcomeBacklog lets the event stream be read while a large change is published.
+// outcomeBacklog lets the event stream be read while a large change is delivered.
 const outcomeBacklog = 1024
 
 // Run implements registry.Source. It returns when all its requests have.
-func (w *Watcher) Run(ctx context.Context, publish func(registry.Update)) {
+func (w *Watcher) Run(ctx context.Context, onUpdate func(registry.Update)) {
 	defer w.requests.Wait()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
@@ -78,7 +78,7 @@ func (w *Watcher) Run(ctx context.Context, publish func(registry.Update)) {
 		w.startStream(ctx, &next)
 		w.startFetches(ctx, &next)
 		w.startNodes(ctx, &next)
-		w.flush(publish)
+		w.flush(onUpdate)
 		timer.Reset(next.delay())
 	}
 }

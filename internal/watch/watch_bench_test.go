@@ -26,18 +26,18 @@ func startWatcher(b *testing.B, cluster *nomadtest.Cluster) (changes <-chan []re
 		b.Fatal(err)
 	}
 	ctx, cancel := context.WithCancel(b.Context())
-	published := make(chan []registry.Service, 1)
+	delivered := make(chan []registry.Service, 1)
 	watcher := New(Options{Client: client, ObserveSync: func(SyncKind, time.Duration) {}, Log: benchLog{b}})
 	var run sync.WaitGroup
 	run.Go(func() {
 		watcher.Run(ctx, func(update registry.Update) {
 			if len(update.Services) > 0 {
-				published <- update.Services
+				delivered <- update.Services
 			}
 		})
 	})
-	<-published
-	return published, func() {
+	<-delivered
+	return delivered, func() {
 		cancel()
 		run.Wait()
 		client.Close()

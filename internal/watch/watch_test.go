@@ -59,12 +59,12 @@ func TestIdleMinutesCostAtMostSixRequests(t *testing.T) {
 	}
 }
 
-func TestFirstLoadIsPublishedInOnePiece(t *testing.T) {
+func TestFirstLoadIsDeliveredInOnePiece(t *testing.T) {
 	story(t, func(w *world) {
 		w.Fill(50, 2)
 		w.observe = func() {
-			if w.status.Loaded != (len(w.published) == 53) {
-				w.t.Errorf("%d services were published with the status %+v", len(w.published), w.status)
+			if w.status.Loaded != (len(w.delivered) == 53) {
+				w.t.Errorf("%d services were delivered with the status %+v", len(w.delivered), w.status)
 			}
 		}
 		w.expectCost("all", 53+7, w.startAndSettle)

@@ -21,7 +21,7 @@ const secret = "5ecre7-0000-4000-8000-70ce70ce70ce"
 type services = map[registry.Key][]registry.Registration
 
 // world is a watcher and a fake Nomad under controlled time. Whatever the story,
-// it fails the test if the watcher publishes something untrue, shows the token,
+// it fails the test if the watcher delivers something untrue, shows the token,
 // or leaves a goroutine or a connection behind.
 type world struct {
 	*nomadtest.Cluster
@@ -32,15 +32,15 @@ type world struct {
 	selection  registry.Selection
 	seed       registry.Dump
 	connection nomadapi.Connection
-	// altersServices allows the watcher to publish less of a service than Nomad has.
+	// altersServices allows the watcher to deliver less of a service than Nomad has.
 	altersServices bool
 
 	mu          sync.Mutex
-	published   map[registry.Key]registry.Service
+	delivered   map[registry.Key]registry.Service
 	status      registry.Status
 	nodes       map[string]registry.Node
 	nodeUpdates int
-	// history holds each state that a service has had since the one last published.
+	// history holds each state that a service has had since the one last delivered.
 	history map[registry.Key][][]registry.Registration
 	// observe, if set, sees the world after each publication, with the lock held.
 	observe func()
@@ -57,7 +57,7 @@ func story(t *testing.T, tell func(w *world)) {
 		t.Cleanup(func() { time.Sleep(time.Second) }) // A slowed request may still be asleep in the fake.
 		w := &world{
 			Cluster: nomadtest.NewCluster(), t: t, connection: nomadapi.Connection{Token: secret},
-			published: map[registry.Key]registry.Service{}, history: map[registry.Key][][]registry.Registration{},
+			delivered: map[registry.Key]registry.Service{}, history: map[registry.Key][][]registry.Registration{},
 			nodes: map[string]registry.Node{},
 		}
 		w.agent = w.addAgent()
@@ -96,7 +96,7 @@ func (w *world) start() {
 	}
 	w.status = w.seed.Status
 	for _, service := range w.seed.Services {
-		w.published[service.Key] = service
+		w.delivered[service.Key] = service
 	}
 	for _, node := range w.seed.Nodes {
 		w.nodes[node.ID] = node
@@ -107,7 +107,7 @@ func (w *world) start() {
 	watcher := New(Options{Selection: w.selection, Client: client, Seed: w.seed, ObserveSync: w.synced, Log: w})
 	ctx, cancel := context.WithCancel(context.Background())
 	var run sync.WaitGroup
-	run.Go(func() { watcher.Run(ctx, w.publish) })
+	run.Go(func() { watcher.Run(ctx, w.onUpdate) })
 	w.t.Cleanup(func() {
 		cancel()
 		run.Wait()
@@ -181,26 +181,26 @@ func (w *world) visible(key registry.Key, registrations []registry.Registration)
 	})
 }
 
-// publish holds the invariant: a service only moves forward through the states
+// onUpdate holds the invariant: a service only moves forward through the states
 // that it had in Nomad. So one that did not change is never gone or different.
-func (w *world) publish(update registry.Update) {
+func (w *world) onUpdate(update registry.Update) {
 	changed, status := update.Services, update.Status
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.status = status
 	w.checkNoToken(status.LastError + status.Problem)
 	for _, service := range changed {
-		key, previous := service.Key, w.published[service.Key]
-		w.published[key] = service
+		key, previous := service.Key, w.delivered[service.Key]
+		w.delivered[key] = service
 		if service.Gone() {
-			delete(w.published, key)
+			delete(w.delivered, key)
 		}
 		if states := w.history[key]; states != nil && !w.altersServices && !same(previous.Registrations, service.Registrations) {
 			at := slices.IndexFunc(states, func(state []registry.Registration) bool {
 				return same(w.visible(key, state), service.Registrations)
 			})
 			if at < 0 {
-				w.t.Errorf("%v was published as %v, but its states are %v", key, service.Registrations, states)
+				w.t.Errorf("%v was delivered as %v, but its states are %v", key, service.Registrations, states)
 			}
 			w.history[key] = states[max(at, 0):]
 		}
@@ -269,14 +269,14 @@ func (w *world) expect(condition func() error) {
 	w.within(0, condition)
 }
 
-// current is the condition that what is published is the truth, and says so.
+// current is the condition that what is delivered is the truth, and says so.
 func (w *world) current() error {
 	if !w.status.Synced || !w.status.StaleSince.IsZero() || w.status.Problem != "" {
 		return fmt.Errorf("the status is %+v, want it current", w.status)
 	}
 	truth := w.Services()
-	for _, key := range slices.Concat(slices.Collect(maps.Keys(truth)), slices.Collect(maps.Keys(w.published))) {
-		got, want := w.published[key], w.visible(key, truth[key])
+	for _, key := range slices.Concat(slices.Collect(maps.Keys(truth)), slices.Collect(maps.Keys(w.delivered))) {
+		got, want := w.delivered[key], w.visible(key, truth[key])
 		if !w.selection.Includes(key.Namespace) {
 			want = nil
 		} else if !w.status.Scope.Covers(key.Namespace) {
@@ -299,15 +299,15 @@ func (w *world) troubled(problem string) func() error {
 }
 
 func (w *world) notLoaded() error {
-	if w.status.Loaded || len(w.published) > 0 {
-		return fmt.Errorf("the status is %+v with %d services, want nothing loaded", w.status, len(w.published))
+	if w.status.Loaded || len(w.delivered) > 0 {
+		return fmt.Errorf("the status is %+v with %d services, want nothing loaded", w.status, len(w.delivered))
 	}
 	return nil
 }
 
 func (w *world) has(name string, instances int) func() error {
 	return func() error {
-		if got := len(w.published[parseKey(name)].Registrations); got != instances {
+		if got := len(w.delivered[parseKey(name)].Registrations); got != instances {
 			return fmt.Errorf("%s has %d instances, want %d", name, got, instances)
 		}
 		return nil

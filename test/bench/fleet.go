@@ -45,7 +45,7 @@ func (f *fleet) add(services int) {
 	watcher := watch.New(watch.Options{
 		Client: client, Log: benchLog{f.t}, ObserveSync: func(watch.SyncKind, time.Duration) {},
 	})
-	publish := func(update registry.Update) {
+	onUpdate := func(update registry.Update) {
 		f.note(number, update.Services)
 		seen += len(update.Services)
 		if update.Status.Synced && seen >= services {
@@ -55,7 +55,7 @@ func (f *fleet) add(services int) {
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	running.Go(func() { watcher.Run(ctx, publish) })
+	running.Go(func() { watcher.Run(ctx, onUpdate) })
 	f.t.Cleanup(func() {
 		cancel()
 		running.Wait()

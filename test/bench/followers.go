@@ -26,20 +26,20 @@ const (
 	crowdPerService = 10
 	// crowdBatch is how many simulated followers start at a time.
 	crowdBatch = 50
-	// changesPerTrial is how many changes each copy is timed on, for each of the trials.
+	// changesPerTrial is how many changes each DNS server is timed on, for each of the trials.
 	changesPerTrial = 10
 )
 
-// realCopy is bin/coredns, with its metrics and Go's profiler.
-type realCopy struct {
+// realPeer is bin/coredns, with its metrics and Go's profiler.
+type realPeer struct {
 	inspectedServer
 	metrics *rig.CoreDNS
 }
 
-func (b *bench) startRealCopy(nomad taskAPI, options ...string) realCopy {
+func (b *bench) startRealPeer(nomad taskAPI, options ...string) realPeer {
 	profiler, metrics := rig.Loopback(rig.Port(b)), &rig.CoreDNS{MetricsPort: rig.Port(b)}
 	block := []string{"pprof " + profiler, "prometheus " + rig.Loopback(metrics.MetricsPort), nomad.stanza(options...)}
-	return realCopy{inspectedServer{coreDNS{block: block}.start(b), profiler}, metrics}
+	return realPeer{inspectedServer{coreDNS{block: block}.start(b), profiler}, metrics}
 }
 
 // followers measures what it costs to follow a hub, and to be one.
@@ -49,26 +49,26 @@ func (b *bench) followers() {
 	b.scoped((*bench).weighFollower)
 }
 
-// timeFollower compares three real copies: one that stands alone, a hub, and its follower.
+// timeFollower compares three real DNS servers: one that stands alone, a hub, and its follower.
 func (b *bench) timeFollower() {
 	type entrant struct {
 		name     string
-		copy     realCopy
+		server   realPeer
 		requests float64
 		delays   series
 	}
 	changes := b.trials * changesPerTrial
 	services := newServices("svc", 3*changes, instancesEach)
 	nomad := b.startTaskAPI(registeringJob(services))
-	addresses := b.registerCopies(nomad, 2)
+	addresses := b.registerPeers(nomad, 2)
 	start := func(name string, options ...string) *entrant {
-		c := b.startRealCopy(nomad, options...)
+		c := b.startRealPeer(nomad, options...)
 		time.Sleep(b.rest / 5) // Whatever a start asks for late counts too.
-		return &entrant{name: name, copy: c, requests: c.metrics.Metric(b, "coredns_nomad_api_requests_total")}
+		return &entrant{name: name, server: c, requests: c.metrics.Metric(b, "coredns_nomad_api_requests_total")}
 	}
 	alone, hub := start("Standing alone"), start("Hub", peersOption(addresses[0], "hubs 1"))
 	follower := start("Follower", peersOption(addresses[1], "hubs 1"))
-	follower.copy.metrics.AwaitMetric(b, 1, "coredns_nomad_peer_role", "role=follower")
+	follower.server.metrics.AwaitMetric(b, 1, "coredns_nomad_peer_role", "role=follower")
 
 	remover, count := b.nomadRemover(nomad.Nomad), len(services)
 	interleave(changes, []*entrant{alone, hub, follower}, func(e *entrant) {
@@ -76,18 +76,18 @@ func (b *bench) timeFollower() {
 		services = services[1:]
 		remove := remover(s)
 		time.Sleep(changeGap)
-		delay, err := timeChange(rig.DNSAt(e.copy.address), s.name+".service.nomad", s, remove)
+		delay, err := timeChange(rig.DNSAt(e.server.address), s.name+".service.nomad", s, remove)
 		rig.Must(b, err)
 		e.delays.add(delay)
 	})
 
-	rows := [][]string{{"Copy", "Requests at its start", "Write to answer, ms", "90th percentile"}}
+	rows := [][]string{{"Server", "Requests at its start", "Write to answer, ms", "90th percentile"}}
 	for _, e := range []*entrant{alone, hub, follower} {
 		rows = append(rows, []string{e.name, figure(e.requests), e.delays.String(), figure(e.delays.quantile(0.9))})
 	}
-	b.table(fmt.Sprintf("%d services and %d changes for each copy, through the Task API with ACLs", count, changes), rows...)
+	b.table(fmt.Sprintf("%d services and %d changes for each DNS server, through the Task API with ACLs", count, changes), rows...)
 	b.table("A follower", []string{"Figure", "Target", "Result"},
-		atMost(5).row("Median delay beyond that of a copy that stands alone, ms", series{follower.delays.median() - alone.delays.median()}),
+		atMost(5).row("Median delay beyond that of a DNS server that stands alone, ms", series{follower.delays.median() - alone.delays.median()}),
 		atMost(5).row("Requests at its start", series{follower.requests}))
 }
 
@@ -107,8 +107,8 @@ type crowd struct {
 func (b *bench) timeCrowd() {
 	services := newServices("svc", 2*b.trials, instancesEach)
 	nomad := b.startTaskAPI(registeringJob(services))
-	address := b.registerCopies(nomad, 1)[0]
-	hub, alone := b.startRealCopy(nomad, peersOption(address)), b.startRealCopy(nomad)
+	address := b.registerPeers(nomad, 1)[0]
+	hub, alone := b.startRealPeer(nomad, peersOption(address)), b.startRealPeer(nomad)
 	remover := b.nomadRemover(nomad.Nomad)
 	var aloneDelays, delays, cpu series
 	for _, s := range services[:b.trials] {
@@ -146,7 +146,7 @@ func (b *bench) timeCrowd() {
 		[]string{"Figure", "Target", "Result"},
 		atMost(1000).row("Write to the last follower, ms", delays),
 		atMost(1000).row("The slowest of those", series{delays.quantile(1)}),
-		[]string{"Write to the answer of a copy that stands alone, ms", "", aloneDelays.String()},
+		[]string{"Write to the answer of a DNS server that stands alone, ms", "", aloneDelays.String()},
 		[]string{"The hub's CPU for a change, ms", "", cpu.String()},
 		[]string{"The hub's CPU at rest, cores", "", figure(idle)},
 		atMost(0).row("Times that a follower gave up on the hub", series{float64(c.strayed.Load())}),
@@ -178,7 +178,7 @@ func (b *bench) startCrowd(c *crowd, hub netip.AddrPort) {
 
 func (c *crowd) newFollower(hub netip.AddrPort, log benchLog, markLoaded func()) *peers.Group {
 	isLoaded := false
-	publish := func(update registry.Update) {
+	onUpdate := func(update registry.Update) {
 		if isLoaded && len(update.Services) > 0 && c.arrived.Add(1) == c.size {
 			c.complete <- time.Now()
 		}
@@ -194,7 +194,7 @@ func (c *crowd) newFollower(hub netip.AddrPort, log benchLog, markLoaded func())
 			return []registry.Registration{{Address: hub.Addr().String(), Port: int(hub.Port())}}, nil
 		},
 		Clusters: []peers.Cluster{{
-			Name: "home", OnUpdate: publish,
+			Name: "home", OnUpdate: onUpdate,
 			Watch:       func(registry.Dump) registry.Source { return c },
 			LeaderIndex: func(context.Context, registry.Key) (uint64, error) { return 0, errors.ErrUnsupported },
 		}},
@@ -214,7 +214,7 @@ func (fixedSecret) Read(context.Context) (string, error)           { return benc
 func (fixedSecret) Create(context.Context, string) (string, error) { return "", errors.ErrUnsupported }
 
 // liveMemory returns the bytes of heap and goroutine stacks that outlast a garbage collection.
-func (c realCopy) liveMemory(b *bench) float64 {
+func (c realPeer) liveMemory(b *bench) float64 {
 	return c.liveHeap(b) + c.metrics.Metric(b, "go_memstats_stack_inuse_bytes")
 }
 
@@ -226,7 +226,7 @@ func (b *bench) residentMemory(pid int) float64 {
 	return 1024 * number(string(residentLine.FindSubmatch(status)[1]))
 }
 
-// weighFollower compares the memory of three copies with the large record set, in the job's settings.
+// weighFollower compares the memory of three DNS servers with the large record set, in the job's settings.
 // The follower has then read a second snapshot, of the data that it already held.
 func (b *bench) weighFollower() {
 	services := newServices("svc", b.services*scaleFactor, scaleInstances)
@@ -252,9 +252,9 @@ func (b *bench) weighFollower() {
 	cluster.Set("default", "last", registry.Registration{Address: "192.0.2.1", Port: 80})
 	rig.DNSAt(follower.address).Await(b, "last.service.nomad", dns.TypeA, "192.0.2.1")
 
-	copies := []inspectedServer{alone, hub, follower}
+	members := []inspectedServer{alone, hub, follower}
 	var peak, live []series
-	for _, c := range copies {
+	for _, c := range members {
 		peak, live = append(peak, series{b.peakMemory(c.PID())}), append(live, series{c.liveHeap(b) / (1 << 20)})
 	}
 	b.table(fmt.Sprintf("Memory with %s registrations, from a fake Nomad", figure(float64(len(services)*scaleInstances))),

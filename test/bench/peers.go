@@ -17,43 +17,43 @@ import (
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
-// defaultHubs is how many copies watch Nomad, of up to 900.
+// defaultHubs is how many peers watch Nomad, of up to 900.
 const defaultHubs = 3
 
-// peers measures what copies cost a real Nomad server through the Task API, with and without
-// the peers option. It has a tenth of the services, or the copies that stand alone would take
+// peers measures what DNS servers cost a real Nomad server through the Task API, with and without
+// the peers option. It has a tenth of the services, or the DNS servers that stand alone would take
 // many minutes to start.
 func (b *bench) peers() {
 	services := newServices("svc", max(b.services/scaleFactor, 1), instancesEach)
 	nomad := b.startTaskAPI(registeringJob(services), b.rollingJob(0))
 	b.awaitDeployment(nomad.Nomad, 0)
-	addresses, pid := b.registerCopies(nomad, b.watchers), nomad.Servers[0].PID()
+	addresses, pid := b.registerPeers(nomad, b.watchers), nomad.Servers[0].PID()
 
-	rows := [][]string{{"Copies", "Start: server CPU, s", "Requests", "Rolling update: seconds", "Server CPU, s", "Requests"}}
+	rows := [][]string{{"DNS servers", "Start: server CPU, s", "Requests", "Rolling update: seconds", "Server CPU, s", "Requests"}}
 	version := 0
 	measure := func(name string, start func(*bench, *fleet)) (cpu float64) {
 		b.scoped(func(b *bench) {
 			b.Logf("%s", name)
-			copies, before := newFleet(b, ""), b.cpuTime(pid)
-			start(b, copies)
+			members, before := newFleet(b, ""), b.cpuTime(pid)
+			start(b, members)
 			time.Sleep(b.rest / 5) // A new watch checks its first load, a moment later.
-			row := []string{name, figure((b.cpuTime(pid) - before).Seconds()), figure(total(copies.takeRequests()))}
+			row := []string{name, figure((b.cpuTime(pid) - before).Seconds()), figure(total(members.takeRequests()))}
 
 			version++
 			started, before := time.Now(), b.cpuTime(pid)
 			nomad.Submit(b, b.rollingJob(version))
 			b.awaitDeployment(nomad.Nomad, version)
-			copies.awaitAgreement(nomad.Registrations(b, b.rollingJob(version)))
+			members.awaitAgreement(nomad.Registrations(b, b.rollingJob(version)))
 			cpu = (b.cpuTime(pid) - before).Seconds()
-			rows = append(rows, append(row, figure(time.Since(started).Seconds()), figure(cpu), figure(total(copies.takeRequests()))))
+			rows = append(rows, append(row, figure(time.Since(started).Seconds()), figure(cpu), figure(total(members.takeRequests()))))
 		})
 		return cpu
 	}
 	alone := func(count int) func(*bench, *fleet) {
-		return func(b *bench, copies *fleet) {
+		return func(b *bench, members *fleet) {
 			for range count {
-				c := b.newCopy(copies, nomad)
-				b.runUntilCleanup(func(ctx context.Context) { c.watch(registry.Dump{}).Run(ctx, c.publish) })
+				c := b.newMember(members, nomad)
+				b.runUntilCleanup(func(ctx context.Context) { c.watch(registry.Dump{}).Run(ctx, c.onUpdate) })
 				b.awaitLoaded(c.loaded)
 			}
 		}
@@ -61,11 +61,11 @@ func (b *bench) peers() {
 
 	measure("None", alone(0))
 	few := measure(fmt.Sprintf("%d that stand alone", defaultHubs), alone(defaultHubs))
-	together := measure(fmt.Sprintf("%d peers", b.watchers), func(b *bench, copies *fleet) { b.startPeers(copies, nomad, addresses) })
+	together := measure(fmt.Sprintf("%d peers", b.watchers), func(b *bench, members *fleet) { b.startPeers(members, nomad, addresses) })
 	apart := measure(fmt.Sprintf("%d that stand alone", b.watchers), alone(b.watchers))
 	b.table(fmt.Sprintf("%d services and a rolling update of %d allocations, through the Task API with ACLs", len(services), b.rollout), rows...)
 	b.table("The server's CPU in the rolling update", []string{"Figure", "Target", "Peers", "Standing alone"},
-		atMost(2).row(fmt.Sprintf("%d copies, against %d that stand alone", b.watchers, defaultHubs), series{together / few}, series{apart / few}))
+		atMost(2).row(fmt.Sprintf("%d peers, against %d that stand alone", b.watchers, defaultHubs), series{together / few}, series{apart / few}))
 }
 
 func total(counts map[string]int) (sum float64) {
@@ -75,15 +75,15 @@ func total(counts map[string]int) (sum float64) {
 	return sum
 }
 
-// member is a copy in this process, without the DNS server. Nomad cannot tell it from a real one.
+// member is a peer in this process, which serves no DNS. Nomad cannot tell it from a real one.
 type member struct {
-	client  *nomadapi.Client
-	log     benchLog
-	publish func(registry.Update)
-	loaded  chan struct{}
+	client   *nomadapi.Client
+	log      benchLog
+	onUpdate func(registry.Update)
+	loaded   chan struct{}
 }
 
-func (b *bench) newCopy(f *fleet, nomad taskAPI) member {
+func (b *bench) newMember(f *fleet, nomad taskAPI) member {
 	f.mu.Lock()
 	number := len(f.rolling)
 	f.rolling = append(f.rolling, nil)
@@ -93,7 +93,7 @@ func (b *bench) newCopy(f *fleet, nomad taskAPI) member {
 	b.Cleanup(client.Close)
 	loaded := make(chan struct{})
 	markLoaded := sync.OnceFunc(func() { close(loaded) })
-	return member{client: client, log: benchLog{b}, loaded: loaded, publish: func(update registry.Update) {
+	return member{client: client, log: benchLog{b}, loaded: loaded, onUpdate: func(update registry.Update) {
 		f.note(number, update.Services)
 		if update.Status.Synced {
 			markLoaded()
@@ -119,11 +119,11 @@ func (b *bench) awaitLoaded(loaded <-chan struct{}) {
 	select {
 	case <-loaded:
 	case <-time.After(rig.Patience):
-		b.Fatalf("a copy has no data after %v", rig.Patience)
+		b.Fatalf("a DNS server has no data after %v", rig.Patience)
 	}
 }
 
-// startPeers starts all the copies at once, and waits until only the hubs watch Nomad.
+// startPeers starts all the peers at once, and waits until only the hubs watch Nomad.
 func (b *bench) startPeers(f *fleet, nomad taskAPI, addresses []netip.AddrPort) {
 	var (
 		groups  []*peers.Group
@@ -132,12 +132,12 @@ func (b *bench) startPeers(f *fleet, nomad taskAPI, addresses []netip.AddrPort) 
 	for _, address := range addresses {
 		listener, err := net.Listen("tcp", address.String())
 		rig.Must(b, err)
-		m := b.newCopy(f, nomad)
+		m := b.newMember(f, nomad)
 		variable := nomadapi.Item{Client: m.client, Namespace: peersService.Namespace, Path: keyVariable, Name: "keys"}
 		members, groups = append(members, m), append(groups, peers.New(peers.Options{
 			Service: peersService, Listener: listener, Secrets: secret.Options{Variable: variable, Log: m.log},
 			Choose: m.client.Choose, Dial: peers.DialFrom(address.Addr()), Interner: registry.NewInterner(), Log: m.log,
-			Clusters: []peers.Cluster{{Name: "home", OnUpdate: m.publish, Watch: m.watch, LeaderIndex: m.client.LeaderIndex}},
+			Clusters: []peers.Cluster{{Name: "home", OnUpdate: m.onUpdate, Watch: m.watch, LeaderIndex: m.client.LeaderIndex}},
 		}))
 	}
 	b.runUntilCleanup(func(ctx context.Context) { runAll(ctx, groups) })
@@ -149,7 +149,7 @@ func (b *bench) startPeers(f *fleet, nomad taskAPI, addresses []netip.AddrPort) 
 		isNoHub := func(g *peers.Group) bool { return !g.Watching() }
 		isNoFollower := func(g *peers.Group) bool { return g.Status().Role != peers.Follower }
 		if slices.ContainsFunc(groups[:hubs], isNoHub) || slices.ContainsFunc(groups[hubs:], isNoFollower) {
-			return fmt.Errorf("the first %d copies are not the only hubs", hubs)
+			return fmt.Errorf("the first %d peers are not the only hubs", hubs)
 		}
 		return nil
 	})

@@ -16,13 +16,13 @@ import (
 
 const (
 	keyVariable = "coredns/peers"
-	benchSecret = "a-secret-for-copies-on-loopback-only"
+	benchSecret = "a-secret-for-peers-on-loopback-only"
 )
 
 var peersService = registry.Key{Namespace: "default", Service: "dns"}
 
 // taskAPI is a Nomad with ACLs, whose server runs apart from its client, and the socket
-// and identity of one task. Every copy uses those, as it would use its own task's.
+// and identity of one task. Every DNS server uses those, as it would use its own task's.
 type taskAPI struct {
 	*rig.Nomad
 	connection nomadapi.Connection
@@ -62,12 +62,12 @@ func peersOption(listen netip.AddrPort, options ...string) string {
 	return fmt.Sprintf("peers %s {\nlisten %v\nkey_variable %s\n%s\n}", peersService.Service, listen, keyVariable, strings.Join(options, "\n"))
 }
 
-// registerCopies registers so many copies, and returns their addresses in the order of their rank.
-func (b *bench) registerCopies(nomad taskAPI, count int) []netip.AddrPort {
+// registerPeers registers so many peers, and returns their addresses in the order of their rank.
+func (b *bench) registerPeers(nomad taskAPI, count int) []netip.AddrPort {
 	registration, first := rig.Job{ID: peersService.Service}, rig.Ports(b, count)
 	var addresses []netip.AddrPort
 	for i := range count {
-		// On one node, the copies rank by their IDs, which end in the port.
+		// On one node, the peers rank by their IDs, which end in the port.
 		addresses = append(addresses, netip.MustParseAddrPort(rig.Loopback(first+i)))
 		registration.Services = append(registration.Services, rig.Service{Name: peersService.Service, Address: "127.0.0.1", Port: first + i})
 	}
