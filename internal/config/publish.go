@@ -111,7 +111,7 @@ func (p *Publish) check() error {
 	case len(p.Allow) == 0:
 		return errors.New(`the block has no "allow NAMESPACE PATTERN...", so nothing could be published`)
 	case p.Expire < publish.MinBeatsToExpire*p.Heartbeat:
-		return fmt.Errorf("expire is %s, expected at least %d heartbeats (%s), so that another copy has time to take over",
+		return fmt.Errorf("expire is %s, expected at least %d heartbeats (%s), so that another server has time to take over",
 			p.Expire, publish.MinBeatsToExpire, publish.MinBeatsToExpire*p.Heartbeat)
 	}
 	return nil

@@ -15,7 +15,7 @@ func newPublishDesc(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	publishWriter   = newPublishDesc("publish_writer", "1 on the copy that holds its owner's lease.")
+	publishWriter   = newPublishDesc("publish_writer", "1 on the server that holds its owner's lease.")
 	publishError    = newPublishDesc("publish_error", "1 while the zone cannot be read, or the heartbeat not be written.")
 	publishDead     = newPublishDesc("publish_dead_owners", "Other owners that have stopped beating.")
 	publishNames    = newPublishDesc("publish_names", "Names that tags ask for or that we claim.", "state")

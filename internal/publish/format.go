@@ -81,11 +81,11 @@ func decodeClaim(text string) (claim, error) {
 	return c, err
 }
 
-// heartbeat is an owner's sign of life, and the lease among its copies.
+// heartbeat is an owner's sign of life, and the lease among its servers.
 type heartbeat struct {
 	count    uint64
 	interval time.Duration
-	// writer is the copy that holds the lease, or empty if it has given it up.
+	// writer is the server that holds the lease, or empty if it has given it up.
 	writer string
 	// stale is set while the writer's data does not follow Nomad.
 	stale bool

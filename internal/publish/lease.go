@@ -10,12 +10,12 @@ import (
 // releaseTimeout bounds how long giving up the lease delays a shutdown.
 const releaseTimeout = 2 * time.Second
 
-// lease is this copy's part in its owner's heartbeat. Every write is conditional on
-// that record, so a copy that has lost the lease cannot write, even before it knows.
+// lease is this server's part in its owner's heartbeat. Every write is conditional on
+// that record, so a server that has lost the lease cannot write, even before it knows.
 type lease struct {
 	// held is as of the latest read.
 	held bool
-	// beatAt is when this copy last wrote the record, and beatStale what it said there.
+	// beatAt is when this server last wrote the record, and beatStale what it said there.
 	beatAt    time.Time
 	beatStale bool
 	// unseen is the count that it wrote, until a read has shown that or a later one.
@@ -81,7 +81,7 @@ func (p *Publisher) noteLease(held bool, writer string) {
 	p.forgetClaims()
 }
 
-// release lets another copy take over at once. It removes nothing.
+// release lets another server take over at once. It removes nothing.
 func (p *Publisher) release(ctx context.Context) {
 	if !p.lease.held && p.lease.unseen == 0 {
 		return

@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// missedBeats is how many a writer may miss before another copy takes over.
+	// missedBeats is how many a writer may miss before another server takes over.
 	missedBeats = 3
 	// MinBeatsToExpire leaves time for a takeover, which may start a beat late.
 	MinBeatsToExpire = missedBeats + 2

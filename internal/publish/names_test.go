@@ -32,7 +32,7 @@ func TestDoubtRemovesNothing(t *testing.T) {
 		east.tell(partial)
 		w.expect(www, publish.A, "10.0.0.9", "10.1.0.1")
 		w.expect("cart.shop."+origin, publish.A, "10.0.0.2")
-		east.tell(publish.Listing{})
+		east.tell(publish.ServiceUpdate{})
 		w.expect("cart.shop."+origin, publish.A)
 	})
 }
@@ -46,7 +46,7 @@ func TestDoubtKeepsTheAddressOfAFailingInstance(t *testing.T) {
 		east.tell(partial)
 		w.expect(www, publish.A, "10.0.0.1", "10.0.0.2")
 		w.expectStatus(east, "held=www.example.test.: removing nothing: unread")
-		east.tell(publish.Listing{})
+		east.tell(publish.ServiceUpdate{})
 		w.expect(www, publish.A, "10.0.0.2")
 	})
 }

@@ -129,7 +129,7 @@ func TestStandbyTakesOver(t *testing.T) {
 	}{
 		"after three missed beats":     {(*member).crash, 4 * beat},
 		"at once from one that stops":  {func(m *member) { m.stop() }, 0},
-		"from one that has lost Nomad": {func(m *member) { m.tell(publish.Listing{Stale: "no contact"}) }, 0},
+		"from one that has lost Nomad": {func(m *member) { m.tell(publish.ServiceUpdate{Stale: "no contact"}) }, 0},
 		"from one that is no hub now":  {func(m *member) { m.ineligible.Store(true); m.want("www 10.0.0.2") }, 0},
 		"from one that cannot write":   {func(m *member) { m.readOnly.Store(true) }, 4 * beat},
 	} {
@@ -153,7 +153,7 @@ func TestStandbyTakesOver(t *testing.T) {
 	}
 }
 
-func TestWriteOfADeposedCopyFails(t *testing.T) {
+func TestWriteOfADeposedWriterFails(t *testing.T) {
 	story(t, func(w *world) {
 		hang := make(chan bool, 2)
 		writer := w.start("east", func(m *member, _ *publish.Options) {
@@ -181,9 +181,7 @@ func TestReloadsKeepTheLeaseAndTheCountOfSilence(t *testing.T) {
 		w.start("west").want("www 10.1.0.1").crash()
 		for range 6 {
 			time.Sleep(2 * beat)
-			next := w.start("east", func(_ *member, o *publish.Options) { o.Seat = east.Seat }).want("www 10.0.0.1")
-			east.stop()
-			east = next
+			east = w.start("east", func(m *member, _ *publish.Options) { m.predecessor = east }).want("www 10.0.0.1")
 		}
 		time.Sleep(promptly)
 		w.expect(www, publish.A, "10.0.0.1")

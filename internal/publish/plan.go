@@ -13,11 +13,11 @@ const maxValues = 200
 type intent struct {
 	name, owner string
 	ttl         uint32
-	// wished includes healthy.
-	wished, healthy values
+	// desired includes healthy.
+	desired, healthy values
 	// previous is our claim as we last knew it, in case somebody has deleted it.
 	previous values
-	// keep forbids removing what is no longer wished, and what dead owners have left.
+	// keep forbids removing what is no longer desired, and what dead owners have left.
 	keep bool
 	// keepUnhealthy widens that to unhealthy values, which an instance that we do not know may serve.
 	keepUnhealthy bool
@@ -61,13 +61,13 @@ func makePlan(z *zone, in intent) plan {
 	var p plan
 	p.obstacle = findObstacle(z, in, unclaimed, len(claims)+len(ours) > 0)
 	living := slices.DeleteFunc(slices.Clone(others), func(c claim) bool { return in.owners[c.owner] != alive })
-	possible := in.wished.union(ours)
+	possible := in.desired.union(ours)
 	if in.frozen || p.obstacle.state != "" {
 		possible = ours.intersect(present)
 	}
-	p.claim = dropUnhealthy(in.wished.intersect(possible), in.healthy, claimedValues(living).intersect(present))
+	p.claim = dropUnhealthy(in.desired.intersect(possible), in.healthy, claimedValues(living).intersect(present))
 	if in.keep {
-		kept := possible.minus(in.wished)
+		kept := possible.minus(in.desired)
 		if in.keepUnhealthy {
 			kept = possible.intersect(ours).minus(p.claim)
 		}
@@ -121,19 +121,19 @@ func findObstacle(z *zone, in intent, unclaimed values, shared bool) outcome {
 		types := slices.Sorted(maps.Keys(z.names[in.name]))
 		return outcome{Foreign, fmt.Sprintf("it holds a record of type %s, and no owner claims it", types[0])}
 	}
-	if len(in.wished) > maxValues {
-		return outcome{Refused, fmt.Sprintf("it would have %d values, and the limit is %d", len(in.wished), maxValues)}
+	if len(in.desired) > maxValues {
+		return outcome{Refused, fmt.Sprintf("it would have %d values, and the limit is %d", len(in.desired), maxValues)}
 	}
 	return outcome{}
 }
 
 // dropUnhealthy leaves an unhealthy value in if there would be no other of its type.
-func dropUnhealthy(wished, healthy, ofOthers values) values {
+func dropUnhealthy(desired, healthy, ofOthers values) values {
 	served := map[Type]bool{}
-	for value := range wished.intersect(healthy).union(ofOthers) {
+	for value := range desired.intersect(healthy).union(ofOthers) {
 		served[value.Type] = true
 	}
-	return wished.filter(func(value Value) bool { return healthy.has(value) || !served[value.Type] })
+	return desired.filter(func(value Value) bool { return healthy.has(value) || !served[value.Type] })
 }
 
 // ownClaim keeps the record's text if it says the same, since a later release may have added keys.

@@ -12,21 +12,21 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
 )
 
-// cluster is an owner with two copies, of which either may be dead (nil).
+// cluster is an owner with two servers, of which either may be dead (nil).
 type cluster struct {
-	owner  string
-	copies [2]*member
-	wishes []string
+	owner   string
+	servers [2]*member
+	desired []string
 }
 
 func (c *cluster) living() []*member {
-	return slices.DeleteFunc(slices.Clone(c.copies[:]), func(m *member) bool { return m == nil })
+	return slices.DeleteFunc(slices.Clone(c.servers[:]), func(m *member) bool { return m == nil })
 }
 
-func (c *cluster) wishAtRandom(random *rand.Rand, names []string) {
-	c.wishes = nil
+func (c *cluster) changeAtRandom(random *rand.Rand, names []string) {
+	c.desired = nil
 	for range random.IntN(8) {
-		c.wishes = append(c.wishes, fmt.Sprintf("%s 10.0.0.%d", names[random.IntN(len(names))], random.IntN(6)))
+		c.desired = append(c.desired, fmt.Sprintf("%s 10.0.0.%d", names[random.IntN(len(names))], random.IntN(6)))
 	}
 }
 
@@ -71,23 +71,23 @@ func converge(w *world, random *rand.Rand, waitADay bool) (conflicts uint64) {
 
 	for round := range 80 {
 		c, slot := clusters[random.IntN(3)], random.IntN(2)
-		switch m, action := c.copies[slot], random.IntN(10); {
+		switch m, action := c.servers[slot], random.IntN(10); {
 		case m == nil:
-			c.copies[slot] = w.start(c.owner, unreliable(random.Uint64(), &faulty))
+			c.servers[slot] = w.start(c.owner, unreliable(random.Uint64(), &faulty))
 		case action < 3:
 			conflicts += m.Status().Requests.Writes[publish.ResultConflict]
 			m.down.Store(action > 0) // It crashes, or else it stops in good order.
 			m.stop()
-			c.copies[slot] = nil
+			c.servers[slot] = nil
 		default:
 			// All change at once, so that their writes race.
 			for _, c := range clusters {
-				c.wishAtRandom(random, slices.Concat(shared, []string{"legacy", "alias", "joined"}))
+				c.changeAtRandom(random, slices.Concat(shared, []string{"legacy", "alias", "joined"}))
 			}
 		}
 		for _, c := range clusters {
 			for _, m := range c.living() {
-				m.Update(listing(c.wishes...))
+				m.Update(listing(c.desired...))
 			}
 		}
 		if round == 40 {
@@ -99,13 +99,13 @@ func converge(w *world, random *rand.Rand, waitADay bool) (conflicts uint64) {
 
 	// One owner must live to clean up, and at times another dies for good.
 	if len(clusters[0].living()) == 0 {
-		clusters[0].copies[0] = w.start("east").want(clusters[0].wishes...)
+		clusters[0].servers[0] = w.start("east").want(clusters[0].desired...)
 	}
 	if random.IntN(2) == 0 {
 		for _, m := range clusters[1].living() {
 			m.crash()
 		}
-		clusters[1].copies = [2]*member{}
+		clusters[1].servers = [2]*member{}
 	}
 	faulty.Store(false)
 	time.Sleep(expire + 10*beat)
@@ -131,8 +131,8 @@ func (w *world) expectUnion(clusters []*cluster, names []string, afterADay bool)
 	for _, name := range names {
 		var want []string
 		for _, c := range clusters {
-			for _, wish := range c.wishes {
-				value, ours := strings.CutPrefix(wish, name+" ")
+			for _, line := range c.desired {
+				value, ours := strings.CutPrefix(line, name+" ")
 				if !ours || len(c.living()) == 0 {
 					continue
 				}

@@ -5,9 +5,11 @@ package publish
 import (
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 // Settings is a publish block of the Corefile, but for the provider.
@@ -27,25 +29,26 @@ type Settings struct {
 type Options struct {
 	Settings
 	Provider Provider
-	Seat     *Seat
 	Log      registry.Logger
-	// Eligible reports whether this copy takes part just now. Nil means always.
+	// Eligible reports whether this server takes part just now. Nil means always.
 	Eligible func() bool
 }
 
-// Publisher is one copy's part in publishing to one zone.
+// Publisher is one server's part in publishing to one zone.
 type Publisher struct {
 	Options
 
 	mu sync.Mutex
-	// news is what Run has not taken yet, or nil.
-	news *Listing
-	wake chan struct{}
+	// pending is what Run has not taken yet, or nil.
+	pending *ServiceUpdate
+	wake    wait.Signal
+
+	status atomic.Pointer[Status]
 
 	// The rest belongs to Run.
-	seatState
+	writerState
 	zone       *zone
-	wishes     wishes
+	desired    desiredRecords
 	stale      string
 	incomplete map[string]string
 	notAlive   map[string]ownerState
@@ -53,68 +56,65 @@ type Publisher struct {
 	entries    map[string]*entry
 	// dirty holds the names to plan.
 	dirty map[string]struct{}
-	// rereadWhole is set if our copy of the zone is suspect, and wholeAt is when it was last replaced.
+	// rereadWhole is set if what we know of the zone is suspect, and wholeAt is when it was last replaced.
 	rereadWhole bool
 	wholeAt     time.Time
 	report      report
 }
 
-// New returns a Publisher that changes no name until it has a Listing.
+// New returns a Publisher that changes no name until it has a ServiceUpdate.
 func New(options Options) *Publisher {
 	p := &Publisher{
-		Options: options, wake: make(chan struct{}, 1),
-		zone: newZone(options.Zone), wishes: newWishes(), stale: "Nomad has not been read yet",
+		Options: options, wake: wait.NewSignal(), writerState: newWriterState(),
+		zone: newZone(options.Zone), desired: newDesiredRecords(), stale: "Nomad has not been read yet",
 		entries: map[string]*entry{}, dirty: map[string]struct{}{}, rereadWhole: true, report: newReport(),
 	}
-	p.Seat.status.CompareAndSwap(nil, p.makeStatus())
+	p.status.Store(p.makeStatus())
 	return p
 }
 
-// Update hands over news. It never waits for the provider.
-func (p *Publisher) Update(listing Listing) {
+// Update hands over a change. It never waits for the provider.
+func (p *Publisher) Update(update ServiceUpdate) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.news == nil {
-		p.news = &Listing{Services: map[registry.Key][]Instance{}}
+	if p.pending == nil {
+		p.pending = &ServiceUpdate{Services: map[registry.Key][]Instance{}}
 	}
-	maps.Copy(p.news.Services, listing.Services)
-	p.news.Stale, p.news.Incomplete = listing.Stale, listing.Incomplete
-	select {
-	case p.wake <- struct{}{}:
-	default:
-	}
+	maps.Copy(p.pending.Services, update.Services)
+	p.pending.Stale, p.pending.Incomplete = update.Stale, update.Incomplete
+	p.wake.Send()
 }
 
-// takeNews reports whether there is anything new to do.
-func (p *Publisher) takeNews() bool {
+// takePending reports whether there is anything new to do.
+func (p *Publisher) takePending() bool {
 	p.mu.Lock()
-	news := p.news
-	p.news = nil
+	pending := p.pending
+	p.pending = nil
 	p.mu.Unlock()
-	if news == nil {
+	if pending == nil {
 		return false
 	}
 
 	changed := false
-	for key, instances := range news.Services {
+	for key, instances := range pending.Services {
 		list, rejections := p.readService(key.Namespace, instances)
 		p.noteRejections(key, rejections)
-		for _, name := range p.wishes.set(key, list) {
+		for _, name := range p.desired.set(key, list) {
 			p.retry(name)
 			changed = true
 		}
 	}
-	if (news.Stale == "") != (p.stale == "") {
+	if (pending.Stale == "") != (p.stale == "") {
 		p.markAll()
 		changed = true
 	}
-	if !maps.Equal(news.Incomplete, p.incomplete) {
+	if !maps.Equal(pending.Incomplete, p.incomplete) {
 		p.markUnsettled()
 		if len(p.notAlive) > 0 {
 			p.markAll() // An eviction may have been waiting.
 		}
 		changed = changed || len(p.dirty) > 0
 	}
-	p.stale, p.incomplete = news.Stale, news.Incomplete
+	p.stale, p.incomplete = pending.Stale, pending.Incomplete
 	return changed
 }

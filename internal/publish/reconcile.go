@@ -16,7 +16,7 @@ const maxPlans = 500
 // entry is what we remember of a name that we want, claim, or are to clean up.
 type entry struct {
 	tally tally
-	// previous is the claim that this copy, as the writer, last knew the zone to hold.
+	// previous is the claim that this server, as the writer, last knew the zone to hold.
 	previous values
 	// refusal is the primary's answer to the latest attempt to write all that we want.
 	refusal string
@@ -27,7 +27,7 @@ type entry struct {
 }
 
 func (p *Publisher) markAll() {
-	for _, name := range slices.Concat(p.zone.claimedNames(), slices.Collect(maps.Keys(p.wishes.byName)), slices.Collect(maps.Keys(p.entries))) {
+	for _, name := range slices.Concat(p.zone.claimedNames(), slices.Collect(maps.Keys(p.desired.byName)), slices.Collect(maps.Keys(p.entries))) {
 		p.dirty[name] = struct{}{}
 	}
 }
@@ -60,7 +60,7 @@ func (p *Publisher) forgetClaims() {
 }
 
 // reconcile plans the dirty names. The writer carries the plans out, and says so;
-// the other copies only report them.
+// the other servers only report them.
 func (p *Publisher) reconcile(ctx context.Context, now time.Time) (wrote bool, err error) {
 	p.countRemovals(now)
 	writing := p.lease.held && !p.DryRun
@@ -119,24 +119,24 @@ func (p *Publisher) planName(name string, now time.Time) (plan, outcome) {
 	in := intent{name: name, owner: p.Owner, ttl: p.TTL, previous: e.previous, frozen: e.refusals > 0, owners: p.notAlive}
 	// Old data may hold addresses that have since gone to another service, so it adds nothing.
 	if p.stale == "" {
-		in.wished, in.healthy = p.wishes.of(name)
+		in.desired, in.healthy = p.desired.of(name)
 	}
 	missingTarget := p.dropUntargeted(&in)
 	keepReason := p.keepReason(name)
 	in.keep, in.keepUnhealthy = keepReason != "", p.incompleteReason(name) != ""
 
 	planned := makePlan(p.zone, in)
-	if planned.repairs && p.lease.held && p.contests[name] == nil {
-		p.contests[name] = &contest{}
+	if planned.repairs && p.lease.held && p.repairs[name] == nil {
+		p.repairs[name] = &repairHistory{}
 	}
-	dispute := p.contests[name]
-	contested := dispute != nil && (dispute.active(now) || planned.repairs && !dispute.permitsRepair(now))
+	history := p.repairs[name]
+	contested := history != nil && (history.active(now) || planned.repairs && !history.permitsRepair(now))
 	if contested {
 		in.frozen = true
 		planned = makePlan(p.zone, in)
 	}
 
-	wanted := len(p.wishes.byName[name]) > 0
+	wanted := len(p.desired.byName[name]) > 0
 	switch {
 	case planned.obstacle.state != "" && wanted:
 		return planned, planned.obstacle
@@ -156,7 +156,7 @@ func (p *Publisher) planName(name string, now time.Time) (plan, outcome) {
 
 func (p *Publisher) keepReason(name string) string {
 	switch {
-	case p.isTarget(name) && p.zone.pointedTo[name] > 0 && len(p.wishes.byName[name]) == 0:
+	case p.isTarget(name) && p.zone.pointedTo[name] > 0 && len(p.desired.byName[name]) == 0:
 		return "an SRV record points to it"
 	case p.delaying && p.entries[name].tally.surplus > 0:
 		return fmt.Sprintf("more than half of our values would go, which waits %v", massRemovalWait)
@@ -170,10 +170,10 @@ func (p *Publisher) dropUntargeted(in *intent) (missing string) {
 		return ""
 	}
 	ours := p.ownValues(in.name)
-	for _, value := range in.wished.minus(ours).sorted() {
+	for _, value := range in.desired.minus(ours).sorted() {
 		if len(p.ownValues(value.target())) == 0 {
 			missing = value.target()
-			delete(in.wished, value)
+			delete(in.desired, value)
 		}
 	}
 	return missing
@@ -196,13 +196,13 @@ func (p *Publisher) settle(name string, planned plan, result outcome) {
 	if result.state != Refused {
 		e.refusal = ""
 	}
-	if result.state == "" && len(p.wishes.byName[name]) > 0 {
-		result = outcome{Published, fmt.Sprintf("%d of %d values", len(planned.claim), len(p.wishes.byName[name]))}
+	if result.state == "" && len(p.desired.byName[name]) > 0 {
+		result = outcome{Published, fmt.Sprintf("%d of %d values", len(planned.claim), len(p.desired.byName[name]))}
 	}
 	if result.state == "" {
 		p.removalDelay.replace(e.tally, tally{})
 		delete(p.entries, name)
-		delete(p.contests, name)
+		delete(p.repairs, name)
 	}
 	delete(p.dirty, name)
 	p.noteOutcome(name, result)

@@ -13,7 +13,7 @@ type tally struct {
 	claimed, surplus int
 }
 
-// removalDelay holds back a removal so large that it is more likely a fault than a wish.
+// removalDelay holds back a removal so large that it is more likely a fault than intended.
 type removalDelay struct {
 	total tally
 	// since is when the surplus became that large, or zero.
@@ -46,10 +46,10 @@ func (p *Publisher) countRemovals(now time.Time) {
 		var fresh tally
 		if !p.isTarget(name) {
 			ours := p.ownValues(name)
-			wished, _ := p.wishes.of(name)
+			desired, _ := p.desired.of(name)
 			fresh.claimed = len(ours)
 			if p.incompleteReason(name) == "" {
-				fresh.surplus = len(ours.minus(wished))
+				fresh.surplus = len(ours.minus(desired))
 			}
 		}
 		p.removalDelay.replace(p.entries[name].tally, fresh)

@@ -16,7 +16,7 @@ type outcome struct {
 	detail string
 }
 
-// report is what the next Status is made from. It logs each piece of news once.
+// report is what the next Status is made from. It logs each change once.
 type report struct {
 	eligible bool
 	err      string

@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"math/rand/v2"
 	"time"
+
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 const (
@@ -18,56 +19,43 @@ const (
 	maxConflicts = 5
 )
 
-// Run publishes until ctx ends. It then gives up the lease, and leaves the records.
+// Run publishes until ctx ends. It keeps the lease: see Inherit and Release.
 func (p *Publisher) Run(ctx context.Context) {
-	if !p.Seat.take(ctx, p) {
-		return
-	}
 	p.removalDelay.total, p.lease.beatAt = tally{}, time.Time{}
-	defer func() {
-		if !p.Seat.hasSuccessor() {
-			p.release(ctx)
-		}
-		p.Seat.vacant <- p.seatState
-	}()
 
 	failures := 0
 	for ctx.Err() == nil {
-		p.takeNews()
-		wait, err := p.step(ctx)
+		p.takePending()
+		pause, err := p.step(ctx)
 		if ctx.Err() != nil {
 			return
 		}
 		if err == nil {
 			failures = 0
 		} else {
-			wait = jitter(min(firstPause<<min(failures, 10), longestPause, p.Heartbeat))
+			pause = jitter(min(firstPause<<min(failures, 10), longestPause, p.Heartbeat))
 			failures++
 		}
 		isConflict := errors.Is(err, ErrConflict)
 		if isConflict && failures >= maxConflicts {
-			p.suspectCopy()
+			p.suspectZone()
 		}
 		if !isConflict || failures > maxConflicts {
 			p.noteError(err)
 		}
-		p.sleep(ctx, wait, err == nil)
+		p.sleep(ctx, pause, err == nil)
 	}
 }
 
-// sleep ends early for news, unless it is a pause after a failure.
-func (p *Publisher) sleep(ctx context.Context, wait time.Duration, forNews bool) {
-	deadline := time.Now().Add(wait)
+// sleep ends early for a change in Nomad, unless it is a pause after a failure.
+func (p *Publisher) sleep(ctx context.Context, pause time.Duration, interruptible bool) {
+	deadline := time.Now().Add(pause)
 	for {
-		p.Seat.status.Store(p.makeStatus())
-		select {
-		case <-ctx.Done():
+		p.status.Store(p.makeStatus())
+		if !p.wake.WaitUntil(ctx, deadline) || !time.Now().Before(deadline) {
 			return
-		case <-time.After(time.Until(deadline)):
-			return
-		case <-p.wake:
 		}
-		if !p.takeNews() || !forNews {
+		if !p.takePending() || !interruptible {
 			continue
 		}
 		if p.lease.held || p.DryRun {
@@ -78,7 +66,7 @@ func (p *Publisher) sleep(ctx context.Context, wait time.Duration, forNews bool)
 }
 
 // jitter keeps owners that collided from colliding again.
-func jitter(wait time.Duration) time.Duration { return wait*2/3 + rand.N(wait*2/3) }
+func jitter(pause time.Duration) time.Duration { return wait.Jitter(pause*2/3, pause*4/3) }
 
 // step reads the zone and makes the next writes. It returns when to step again, which
 // is at once after a write: that is how every write is read back.
@@ -131,8 +119,8 @@ func (p *Publisher) read(ctx context.Context) error {
 	return nil
 }
 
-// suspectCopy is for a zone that was edited or restored without a new serial.
-func (p *Publisher) suspectCopy() {
+// suspectZone is for a zone that was edited or restored without a new serial.
+func (p *Publisher) suspectZone() {
 	p.rereadWhole = p.rereadWhole || time.Since(p.wholeAt) >= p.Heartbeat
 }
 

@@ -39,14 +39,14 @@ func States() []State {
 // Failed reports whether the state lasts until somebody acts.
 func (s State) Failed() bool { return s != Published && s != Pending && s != Held && s != "" }
 
-// Role is what a copy does.
+// Role is what a server does.
 type Role string
 
 // The roles.
 const (
 	Writer  Role = "writer"
 	Standby Role = "standby"
-	// Idle copies take no part, and do not read the zone.
+	// Idle servers take no part, and do not read the zone.
 	Idle   Role = "idle"
 	DryRun Role = "dry_run"
 )
@@ -82,7 +82,7 @@ func resultOf(err error) Result {
 	return ResultFailed
 }
 
-// Requests counts what a copy has asked of the provider.
+// Requests counts what a server has asked of the provider.
 type Requests struct {
 	// Reads and Writes are indexed by Result.
 	Reads, Writes       [results]uint64
@@ -111,7 +111,7 @@ type Status struct {
 }
 
 // Status takes no lock.
-func (p *Publisher) Status() *Status { return p.Seat.status.Load() }
+func (p *Publisher) Status() *Status { return p.status.Load() }
 
 // Lines describes the status for people.
 func (s *Status) Lines() []string {

@@ -30,15 +30,15 @@ type Instance struct {
 	Unhealthy              bool
 }
 
-// wish is a record that a tag asks for.
-type wish struct {
+// desiredRecord is a record that a tag asks for.
+type desiredRecord struct {
 	name      string
 	value     Value
 	unhealthy bool
 }
 
 // readService returns what a service's tags ask for, and why any of them were rejected.
-func (s *Settings) readService(namespace string, instances []Instance) (wishes []wish, rejections []string) {
+func (s *Settings) readService(namespace string, instances []Instance) (records []desiredRecord, rejections []string) {
 	for i := range instances {
 		tags := readTags(instances[i].Registration)
 		for _, text := range tags.names {
@@ -47,7 +47,7 @@ func (s *Settings) readService(namespace string, instances []Instance) (wishes [
 				continue
 			}
 			more, err := s.readTag(namespace, name, &tags, &instances[i])
-			wishes = append(wishes, more...)
+			records = append(records, more...)
 			if err == nil {
 				continue
 			}
@@ -57,7 +57,7 @@ func (s *Settings) readService(namespace string, instances []Instance) (wishes [
 			}
 		}
 	}
-	return wishes, rejections
+	return records, rejections
 }
 
 // IsTagged reports whether a registration asks to be published.
@@ -89,7 +89,7 @@ func (s *Settings) leavesToOtherZone(name string) bool {
 	})
 }
 
-func (s *Settings) readTag(namespace, name string, tags *tags, instance *Instance) ([]wish, error) {
+func (s *Settings) readTag(namespace, name string, tags *tags, instance *Instance) ([]desiredRecord, error) {
 	if len(tags.names) > maxTags || len(tags.addresses) > maxTags {
 		return nil, fmt.Errorf("the instance has more than %d such tags", maxTags)
 	}
@@ -105,7 +105,7 @@ func (s *Settings) readTag(namespace, name string, tags *tags, instance *Instanc
 		return nil, errors.New("an SRV record needs a port, and the instance has none")
 	}
 
-	var wishes []wish
+	var records []desiredRecord
 	for _, address := range addresses {
 		value := Value{AAAA, address.String()}
 		if address.Is4() {
@@ -113,12 +113,12 @@ func (s *Settings) readTag(namespace, name string, tags *tags, instance *Instanc
 		}
 		if isSRV {
 			target := targetName(address, s.Zone)
-			wishes = append(wishes, wish{name: target, value: value})
+			records = append(records, desiredRecord{name: target, value: value})
 			value = Value{SRV, fmt.Sprint(instance.Priority, instance.Weight, instance.Port) + " " + target}
 		}
-		wishes = append(wishes, wish{name, value, instance.Unhealthy})
+		records = append(records, desiredRecord{name, value, instance.Unhealthy})
 	}
-	return wishes, nil
+	return records, nil
 }
 
 func (s *Settings) checkName(namespace, name string) error {

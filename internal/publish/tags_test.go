@@ -12,7 +12,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-func readOne(namespace string, tags ...string) (wishes []wish, rejections []string) {
+func readOne(namespace string, tags ...string) (records []desiredRecord, rejections []string) {
 	s := Settings{Zone: "example.test.", OtherZones: []string{"sub.example.test.", "other.test."}, Allow: []Rule{
 		{"default", "*"}, {"shop", "shop"}, {"shop", "*.shop"}, {AnyNamespace, "demo-*"},
 	}}
@@ -33,9 +33,9 @@ func TestTags(t *testing.T) {
 		{"shop", "dns.publish=a.b.shop.example.test", "a.b.shop.example.test. A 10.0.0.1"},
 		{"any", "dns.publish=demo-1.example.test", "demo-1.example.test. A 10.0.0.1"},
 	} {
-		wishes, rejections := readOne(row.namespace, strings.Split(row.tags, "|")...)
+		records, rejections := readOne(row.namespace, strings.Split(row.tags, "|")...)
 		var got []string
-		for _, w := range wishes {
+		for _, w := range records {
 			got = append(got, fmt.Sprint(w.name, " ", w.value))
 		}
 		if strings.Join(got, "|") != row.want || len(rejections) > 0 {
@@ -66,9 +66,9 @@ func TestRejectedTags(t *testing.T) {
 		{"shop", "*.example.test", "no allow line"},
 		{"other", "a.shop.example.test", "no allow line"},
 	} {
-		wishes, rejections := readOne(row.namespace, strings.Split("dns.publish="+row.name, "|")...)
-		if len(wishes) > 0 || len(rejections) != 1 || !strings.Contains(rejections[0], row.want) {
-			t.Errorf("%q: got %v and %q, want %q", row.name, wishes, rejections, row.want)
+		records, rejections := readOne(row.namespace, strings.Split("dns.publish="+row.name, "|")...)
+		if len(records) > 0 || len(rejections) != 1 || !strings.Contains(rejections[0], row.want) {
+			t.Errorf("%q: got %v and %q, want %q", row.name, records, rejections, row.want)
 		}
 	}
 }
@@ -78,8 +78,8 @@ func FuzzTagStaysANameInTheZone(f *testing.F) {
 	f.Add("*.a.Example.test.", "10.0.0.1")
 	f.Add("a\" \"b\n.example.test", "10.0.0.1")
 	f.Fuzz(func(t *testing.T, name, address string) {
-		wishes, rejections := readOne("default", "dns.publish="+name, "dns.publish.address="+address)
-		for _, w := range wishes {
+		records, rejections := readOne("default", "dns.publish="+name, "dns.publish.address="+address)
+		for _, w := range records {
 			record, err := dns.NewRR(w.name + " 30 IN " + w.value.String())
 			if err != nil || record.Header().Name != w.name || !dns.IsSubDomain("example.test.", w.name) || dns.IsSubDomain("_nomad.example.test.", w.name) {
 				t.Errorf("%+v: %v", w, err)

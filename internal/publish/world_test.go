@@ -39,11 +39,15 @@ func story(t *testing.T, tell func(w *world)) {
 	synctest.Test(t, func(t *testing.T) { tell(&world{T: t}) })
 }
 
-// member is one copy, and its link to the primary.
+// member is one server, and its link to the primary.
 type member struct {
 	*publish.Publisher
 	client publish.Provider
-	stop   func()
+	// predecessor is the one that it replaces in a reload, and desired what it was last told.
+	predecessor *member
+	desired     []string
+	// pause ends Run, and stop also gives up the lease.
+	pause, stop func()
 
 	down, readOnly, ineligible atomic.Bool
 	// around runs each request, if it is set before the start.
@@ -102,25 +106,34 @@ func (w *world) start(owner string, edits ...func(*member, *publish.Options)) *m
 			Zone: origin, Owner: owner, TTL: 30, Heartbeat: beat, Expire: expire,
 			Allow: []publish.Rule{{Namespace: "default", Pattern: "*"}},
 		},
-		Provider: m, Seat: publish.NewSeat(), Log: m, Eligible: func() bool { return !m.ineligible.Load() },
+		Provider: m, Log: m, Eligible: func() bool { return !m.ineligible.Load() },
 	}
 	for _, edit := range edits {
 		edit(m, &options)
 	}
 	m.Publisher = publish.New(options)
+	if m.predecessor != nil {
+		m.Update(listing(m.predecessor.desired...))
+		m.predecessor.pause()
+		m.Inherit(m.predecessor.Publisher)
+	}
 	ctx, cancel := context.WithCancel(w.Context())
 	var running sync.WaitGroup
 	running.Go(func() { m.Run(ctx) })
-	m.stop = func() {
+	m.pause = func() {
 		cancel()
 		running.Wait()
 	}
-	w.Cleanup(m.stop)
+	m.stop = func() {
+		m.pause()
+		m.Release()
+	}
+	w.Cleanup(m.pause)
 	return m
 }
 
 // listing reads "name address", where the name is relative and an "!" after the address marks it unhealthy.
-func listing(lines ...string) publish.Listing {
+func listing(lines ...string) publish.ServiceUpdate {
 	var instances []publish.Instance
 	for _, line := range lines {
 		name, address, _ := strings.Cut(line, " ")
@@ -130,14 +143,17 @@ func listing(lines ...string) publish.Listing {
 			IP:           netip.MustParseAddr(address), Port: 80, Priority: 1, Weight: 1, Unhealthy: unhealthy,
 		})
 	}
-	return publish.Listing{Services: map[registry.Key][]publish.Instance{{Namespace: "default", Service: "web"}: instances}}
+	return publish.ServiceUpdate{Services: map[registry.Key][]publish.Instance{{Namespace: "default", Service: "web"}: instances}}
 }
 
-// want gives a copy its instances, and waits as long as that may take to show.
-func (m *member) want(lines ...string) *member { return m.tell(listing(lines...)) }
+// want gives a server its instances, and waits as long as that may take to show.
+func (m *member) want(lines ...string) *member {
+	m.desired = lines
+	return m.tell(listing(lines...))
+}
 
-func (m *member) tell(news publish.Listing) *member {
-	m.Update(news)
+func (m *member) tell(update publish.ServiceUpdate) *member {
+	m.Update(update)
 	time.Sleep(promptly)
 	return m
 }

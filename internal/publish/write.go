@@ -79,7 +79,7 @@ func (p *Publisher) noteWrite(w pendingWrite, err error, now time.Time) {
 		e.previous = w.claim
 		e.attempts++
 		if w.repairs {
-			p.contests[w.name].repairs = append(p.contests[w.name].repairs, now)
+			p.repairs[w.name].times = append(p.repairs[w.name].times, now)
 			p.requests.Repairs++
 		}
 		p.Log.Infof("Published %s: %s", w.name, w.describe())

@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// zone is our copy of the outside zone.
+// zone is what we know of the outside zone.
 type zone struct {
 	origin string
 	names  map[string]map[Type]*RRset
@@ -52,7 +52,7 @@ func (z *zone) apply(diff Diff) (touched []string, all bool) {
 	return touched, all
 }
 
-// edit reports whether the record was news.
+// edit reports whether the record changed anything.
 func (z *zone) edit(record Record) bool {
 	set := z.rrset(record.Name, record.Type)
 	at, found := slices.BinarySearch(set.Data, record.Data)

@@ -29,28 +29,28 @@ type freshness struct {
 	scope   registry.Scope
 }
 
-// Run calls update with each change until ctx ends.
-func Run(ctx context.Context, live *view.Live, allow []publish.Rule, update func(publish.Listing)) {
+// Run calls onUpdate with each change until ctx ends.
+func Run(ctx context.Context, live *view.Live, allow []publish.Rule, onUpdate func(publish.ServiceUpdate)) {
 	f := feed{allow: allow, listed: map[registry.Key]struct{}{}, stale: map[registry.Key]string{}}
 	for v, changed := range live.Changes(ctx) {
-		update(f.next(v, changed))
+		onUpdate(f.next(v, changed))
 	}
 }
 
-func (f *feed) next(v *view.View, changed []registry.Key) publish.Listing {
-	listing := publish.Listing{Services: map[registry.Key][]publish.Instance{}}
+func (f *feed) next(v *view.View, changed []registry.Key) publish.ServiceUpdate {
+	update := publish.ServiceUpdate{Services: map[registry.Key][]publish.Instance{}}
 	if reason := cmp.Or(v.Home().Unusable, v.Home().Stale); reason != nil {
-		listing.Stale = "Nomad's data is not current: " + reason.Text
+		update.Stale = "Nomad's data is not current: " + reason.Text
 	}
 	for _, key := range changed {
-		f.list(v, key, &listing)
+		f.list(v, key, &update)
 	}
 	for _, key := range f.alsoAffected(v) {
-		f.list(v, key, &listing)
+		f.list(v, key, &update)
 	}
-	listing.Incomplete = f.incomplete(v)
+	update.Incomplete = f.incomplete(v)
 	f.previous = &freshness{isCurrent(v.Home()), v.Home().Status.Scope}
-	return listing
+	return update
 }
 
 func isCurrent(home *view.Cluster) bool { return home.Unusable == nil && home.Stale == nil }
@@ -66,7 +66,7 @@ func (f *feed) alsoAffected(v *view.View) []registry.Key {
 	return nil
 }
 
-func (f *feed) list(v *view.View, key registry.Key, listing *publish.Listing) {
+func (f *feed) list(v *view.View, key registry.Key, update *publish.ServiceUpdate) {
 	service := v.List(config.HomeIndex, names.Selector{Namespace: key.Namespace, Service: key.Service})
 	var instances []publish.Instance
 	for _, instance := range service.Instances {
@@ -80,7 +80,7 @@ func (f *feed) list(v *view.View, key registry.Key, listing *publish.Listing) {
 		})
 	}
 	if _, was := f.listed[key]; was || len(instances) > 0 {
-		listing.Services[key] = instances
+		update.Services[key] = instances
 	}
 
 	delete(f.listed, key)
@@ -89,7 +89,7 @@ func (f *feed) list(v *view.View, key registry.Key, listing *publish.Listing) {
 		return
 	}
 	f.listed[key] = struct{}{}
-	if reason := cmp.Or(service.Incomplete, service.Stale); reason != nil && listing.Stale == "" {
+	if reason := cmp.Or(service.Incomplete, service.Stale); reason != nil && update.Stale == "" {
 		f.stale[key] = reason.Text
 	}
 }

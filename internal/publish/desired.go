@@ -7,8 +7,8 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-// Listing is news of the cluster.
-type Listing struct {
+// ServiceUpdate is a change in the cluster.
+type ServiceUpdate struct {
 	// Services holds those that changed, by lower-case key. One without instances is gone.
 	Services map[registry.Key][]Instance
 	// Stale says why the instances may be out of date, if they may.
@@ -17,9 +17,9 @@ type Listing struct {
 	Incomplete map[string]string
 }
 
-// wishes is what the cluster's tags ask for.
-type wishes struct {
-	byService map[registry.Key][]wish
+// desiredRecords is what the cluster's tags ask for.
+type desiredRecords struct {
+	byService map[registry.Key][]desiredRecord
 	byName    map[string]map[Value]demand
 }
 
@@ -28,36 +28,36 @@ type demand struct {
 	all, healthy int
 }
 
-func newWishes() wishes {
-	return wishes{byService: map[registry.Key][]wish{}, byName: map[string]map[Value]demand{}}
+func newDesiredRecords() desiredRecords {
+	return desiredRecords{byService: map[registry.Key][]desiredRecord{}, byName: map[string]map[Value]demand{}}
 }
 
-// set replaces a service's wishes, and returns the names that this concerns.
-func (w *wishes) set(key registry.Key, list []wish) (touched []string) {
-	net := map[wish]int{}
-	for _, old := range w.byService[key] {
+// set replaces a service's records, and returns the names that this concerns.
+func (r *desiredRecords) set(key registry.Key, list []desiredRecord) (touched []string) {
+	net := map[desiredRecord]int{}
+	for _, old := range r.byService[key] {
 		net[old]--
 	}
 	for _, fresh := range list {
 		net[fresh]++
 	}
-	maps.DeleteFunc(net, func(_ wish, count int) bool { return count == 0 })
+	maps.DeleteFunc(net, func(_ desiredRecord, count int) bool { return count == 0 })
 	for changed, count := range net {
-		w.count(changed, count)
+		r.count(changed, count)
 		touched = append(touched, changed.name)
 	}
-	w.byService[key] = slices.Clip(list)
+	r.byService[key] = slices.Clip(list)
 	if len(list) == 0 {
-		delete(w.byService, key)
+		delete(r.byService, key)
 	}
 	return touched
 }
 
-func (w *wishes) count(changed wish, count int) {
-	demands := w.byName[changed.name]
+func (r *desiredRecords) count(changed desiredRecord, count int) {
+	demands := r.byName[changed.name]
 	if demands == nil {
 		demands = map[Value]demand{}
-		w.byName[changed.name] = demands
+		r.byName[changed.name] = demands
 	}
 	d := demands[changed.value]
 	d.all += count
@@ -69,14 +69,14 @@ func (w *wishes) count(changed wish, count int) {
 		delete(demands, changed.value)
 	}
 	if len(demands) == 0 {
-		delete(w.byName, changed.name)
+		delete(r.byName, changed.name)
 	}
 }
 
 // of returns the values that a name should have, and those that a healthy instance asks for.
-func (w *wishes) of(name string) (all, healthy values) {
+func (r *desiredRecords) of(name string) (all, healthy values) {
 	all, healthy = values{}, values{}
-	for value, d := range w.byName[name] {
+	for value, d := range r.byName[name] {
 		all[value] = struct{}{}
 		if d.healthy > 0 {
 			healthy[value] = struct{}{}
