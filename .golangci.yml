@@ -47,6 +47,20 @@ linters:
               desc: it links the stock nomad plugin, and a second registration panics
             - pkg: github.com/coredns/coredns/test
               desc: it imports core/plugin
+        answers:
+          files: ["**/internal/view/*", "**/internal/reply/*", "**/internal/xfr/*", "!$test"]
+          list-mode: lax
+          deny:
+            - pkg: github.com/corednsnomad/coredns-nomad/internal/config
+              desc: config fills view.Options, so that the query path needs nothing of the Corefile
+            - pkg: github.com/corednsnomad/coredns-nomad/internal/nomadapi
+              desc: a query never waits for Nomad
+        wiring:
+          files: ["**/internal/**", "**/cmd/**", "**/test/**", "**/demo/**"]
+          list-mode: lax
+          deny:
+            - pkg: github.com/corednsnomad/coredns-nomad/internal/lifecycle
+              desc: only the root connects the parts
     exhaustive:
       default-signifies-exhaustive: true
     govet:

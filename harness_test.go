@@ -15,6 +15,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
+	"github.com/corednsnomad/coredns-nomad/internal/lifecycle"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 	"github.com/corednsnomad/coredns-nomad/internal/xfr"
@@ -69,15 +70,15 @@ func newHarnessIn(t testing.TB, keys, zones string, options ...string) *harness 
 	if err != nil {
 		t.Fatal(err)
 	}
-	h := &harness{handler: &handler{Config: parsed}, inputs: inputs{map[string]hostnames.Result{}}, t: t}
+	h := &harness{handler: &handler{Block: lifecycle.Block{Config: parsed}}, inputs: inputs{map[string]hostnames.Result{}}, t: t}
 	for i := range parsed.Clusters {
 		store := catalog.NewStore(catalog.Inputs{Health: healthByTag{}, Hostnames: resolvedFrom{&h.inputs}, Zones: parsed.Zones, Log: quietLog{}})
 		store.KeepDeparted(parsed.TTL)
 		h.stores = append(h.stores, store)
 		h.setStatus(i, loaded)
 	}
-	h.live = view.NewLive(parsed, h.stores)
-	h.primary = &xfr.Primary{Config: parsed, Live: h.live, Serials: &xfr.Serials{}}
+	h.Live = view.NewLive(&parsed.Options, h.stores)
+	h.Primary = &xfr.Primary{Options: &parsed.Options, Live: h.Live, Serials: &xfr.Serials{}}
 	return h
 }
 

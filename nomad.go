@@ -12,12 +12,10 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/lifecycle"
 	"github.com/corednsnomad/coredns-nomad/internal/metrics"
-	"github.com/corednsnomad/coredns-nomad/internal/peers"
-	"github.com/corednsnomad/coredns-nomad/internal/publish"
 	"github.com/corednsnomad/coredns-nomad/internal/reply"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
-	"github.com/corednsnomad/coredns-nomad/internal/xfr"
 )
 
 const pluginName = "nomad"
@@ -25,16 +23,11 @@ const pluginName = "nomad"
 // handler answers the queries of one stanza. It is complete before the first, and
 // stays usable after shutdown, when queries still arrive.
 type handler struct {
-	*config.Config
-	next       plugin.Handler
-	live       *view.Live
-	primary    *xfr.Primary
-	publishers []*publish.Publisher
-	ready      func() bool
+	lifecycle.Block
+	next  plugin.Handler
+	ready func() bool
 	// recursive is set if the server also resolves names that are not ours.
 	recursive bool
-	// group is nil without the peers option.
-	group *peers.Group
 
 	queries metrics.Queries
 	waiting waiters
@@ -64,7 +57,7 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 		return dns.RcodeRefused, nil
 	}
 
-	q := query{w: w, request: r, zone: zone, name: name, view: h.live.Current()}
+	q := query{w: w, request: r, zone: zone, name: name, view: h.Live.Current()}
 	q.view.Find(&q.result, zone, name, question.Qtype == dns.TypeA || question.Qtype == dns.TypeAAAA || question.Qtype == dns.TypeANY)
 	if q.result.Name.IsExplanation() && !comesFrom(w, h.ExplainTo) {
 		q.view.HideExplanation(&q.result, zone, name)

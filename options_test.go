@@ -114,7 +114,7 @@ func TestVirtualNames(t *testing.T) {
 	h.putWebInTwoNamespaces()
 	h.put(0, service("shop/db", at("10.0.0.3", 80, failingTag)), service("ports", at("10.0.0.4", 80)), service("late/db2", at("10.0.0.5", 80)))
 	h.expect("web.virtual.nomad A => SERVFAIL !Not Ready")
-	h.live.SetVirtual(addressByNamespace{"default": "244.0.0.1", "shop": "244.0.0.2"})
+	h.Live.SetVirtual(addressByNamespace{"default": "244.0.0.1", "shop": "244.0.0.2"})
 	h.setStatus(1, registry.Status{})
 	h.expect(
 		"web.virtual.nomad A => 244.0.0.1",

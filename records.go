@@ -43,7 +43,7 @@ func (h *handler) addRecords(ctx context.Context, b *reply.Builder, q *query) {
 		h.addOtherAnswers(b, q)
 	}
 	if len(b.Answer) == 0 && !b.Truncated && b.Authoritative {
-		b.Add(&b.Ns, reply.SOA(q.zone, h.primary.RecentSerial(q.view), h.NegativeTTL, h.NegativeTTL))
+		b.Add(&b.Ns, reply.SOA(q.zone, h.Primary.RecentSerial(q.view), h.NegativeTTL, h.NegativeTTL))
 	}
 	b.AddExtendedError(q.result.Reason)
 }
@@ -64,7 +64,7 @@ func (h *handler) addApex(b *reply.Builder, q *query) {
 	owner := q.request.Question[0].Name
 	q.result.Reason = q.view.Home().Stale
 	if q.wants(b, dns.TypeSOA) {
-		b.Add(&b.Answer, reply.SOA(q.zone, h.primary.Serial(q.view), h.TTL, h.NegativeTTL))
+		b.Add(&b.Answer, reply.SOA(q.zone, h.Primary.Serial(q.view), h.TTL, h.NegativeTTL))
 		b.Answer[0].Header().Name = owner
 		return
 	}
@@ -100,8 +100,7 @@ func (h *handler) addOtherAnswers(b *reply.Builder, q *query) {
 	case name.Kind == names.Pointer && q.wants(b, dns.TypePTR):
 		b.AddPointers(q.result.Pointers, h.TTL)
 	case name.Kind == names.Status && q.wants(b, dns.TypeTXT):
-		b.AddText(append(q.view.Status(), h.peersStatus()...))
-		b.AddText(h.publishStatus())
+		b.AddText(append(q.view.Status(), h.Status()...))
 	case name.Kind == names.Why && q.wants(b, dns.TypeTXT):
 		b.AddText(q.view.Why(q.zone, names.Subject(q.name)))
 	}

@@ -6,34 +6,14 @@ import (
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
-
-	"github.com/corednsnomad/coredns-nomad/internal/config"
-	"github.com/corednsnomad/coredns-nomad/internal/registry"
-	"github.com/corednsnomad/coredns-nomad/internal/state"
 )
-
-// nestZones finds the zones that are parts of another block's, and the other way round.
-// With another Nomad behind it, service.eu.example.com is no part of example.com.
-func (s *stanza) nestZones(others []*stanza) {
-	for _, other := range others {
-		if s.homeNomad().Same(other.homeNomad()) {
-			s.NestIn(other.Zones)
-			other.NestIn(s.Zones)
-		}
-	}
-}
-
-// homeNomad leaves out the token and the selection, in which a tenant's block differs from the rest.
-func (s *stanza) homeNomad() state.Origin {
-	return state.NewOrigin(s.Clusters[config.HomeIndex].Connection, registry.Selection{})
-}
 
 // resolvesOtherNames reports whether the stanza's block, or another on its port, passes
 // queries to a resolver. Without RA in the reply, nslookup then discards our answer.
-func (s *stanza) resolvesOtherNames(c *caddy.Controller) bool {
+func (h *handler) resolvesOtherNames(c *caddy.Controller) bool {
 	return slices.ContainsFunc(serverConfigs(c), func(other *dnsserver.Config) bool {
-		sameHost := slices.ContainsFunc(other.ListenHosts, func(host string) bool { return slices.Contains(s.server.ListenHosts, host) })
-		return sameHost && other.Port == s.server.Port && (other.Handler("forward") != nil || other.Handler("grpc") != nil)
+		sameHost := slices.ContainsFunc(other.ListenHosts, func(host string) bool { return slices.Contains(h.Server.ListenHosts, host) })
+		return sameHost && other.Port == h.Server.Port && (other.Handler("forward") != nil || other.Handler("grpc") != nil)
 	})
 }
 
@@ -56,16 +36,16 @@ func serverConfigs(c *caddy.Controller) (all []*dnsserver.Config) {
 }
 
 // warnIfUnreachable reports the two mistakes that keep queries from getting to us.
-func (s *stanza) warnIfUnreachable() {
-	if s.server.Handler("forward") != nil && slices.Index(dnsserver.Directives, "forward") < slices.Index(dnsserver.Directives, pluginName) {
+func (h *handler) warnIfUnreachable() {
+	if h.Server.Handler("forward") != nil && slices.Index(dnsserver.Directives, "forward") < slices.Index(dnsserver.Directives, pluginName) {
 		log.Warning("This build runs forward before nomad, so a forward that covers Nomad's zones takes their queries. " +
 			"To fix, if this one does: move the nomad line in plugin.cfg to just after kubernetes, or give nomad a server block of its own")
 	}
-	if s.server.Handler("rewrite") != nil || s.server.Handler("autopath") != nil {
+	if h.Server.Handler("rewrite") != nil || h.Server.Handler("autopath") != nil {
 		return // They bring names from outside the block's zones.
 	}
-	blockZones := plugin.OriginsFromArgsOrServerBlock(nil, s.keys)
-	for _, zone := range s.Zones {
+	blockZones := plugin.OriginsFromArgsOrServerBlock(nil, h.Keys)
+	for _, zone := range h.Zones {
 		if plugin.Zones(blockZones).Matches(zone.Name) == "" && !slices.ContainsFunc(blockZones, zone.Contains) {
 			log.Warningf("The zone %q is outside its server block, so this block gets no query for it. "+
 				"If it should: add it to the zones of the block, which are %q", zone.Name, blockZones)

@@ -3,6 +3,8 @@ package nomad
 import (
 	"slices"
 	"testing"
+
+	"github.com/corednsnomad/coredns-nomad/internal/lifecycle"
 )
 
 func TestZonesOfOtherBlocksNestIfTheyHaveTheSameNomad(t *testing.T) {
@@ -26,13 +28,14 @@ func TestZonesOfOtherBlocksNestIfTheyHaveTheSameNomad(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			for place := range len(row.others) + 1 {
-				var stanzas []*stanza
+				var generation lifecycle.Generation
 				var harnesses []*harness
 				for _, b := range slices.Insert(slices.Clone(row.others), place, row.asked) {
 					h := newHarnessIn(t, b.key, b.zones, b.option)
-					s := &stanza{handler: h.handler}
-					s.nestZones(stanzas)
-					stanzas, harnesses = append(stanzas, s), append(harnesses, h)
+					if err := generation.Add(&h.Block); err != nil {
+						t.Fatal(err)
+					}
+					harnesses = append(harnesses, h)
 				}
 				harnesses[place].putWebInTwoNamespaces()
 				harnesses[place].expect(row.name + " A => " + row.want)

@@ -98,7 +98,7 @@ func TestBurstOfChangesIsOneNotify(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHarness(t, "nomad")
 		var sent atomic.Int32
-		go h.primary.Notify(t.Context(), func(zone string) error {
+		go h.Primary.Notify(t.Context(), func(zone string) error {
 			sent.Add(1)
 			return errors.New("no secondary accepts " + zone)
 		}, quietLog{})

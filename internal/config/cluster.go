@@ -11,6 +11,7 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
+	"github.com/corednsnomad/coredns-nomad/internal/view"
 )
 
 const (
@@ -23,6 +24,7 @@ const (
 // clusterDraft is a Cluster while its lines are read.
 type clusterDraft struct {
 	Cluster
+	maxStale time.Duration
 	// root is the folder that relative paths start from.
 	root   string
 	tlsSet bool
@@ -58,7 +60,7 @@ var clusterOptions = options[clusterDraft]{
 		return nil
 	}},
 	"max_stale": {usage: "DURATION", minArgs: 1, maxArgs: 1, apply: func(d *clusterDraft, l *line) (err error) {
-		d.MaxStale, err = parseAtLeast(l.args[0], time.Millisecond)
+		d.maxStale, err = parseAtLeast(l.args[0], time.Millisecond)
 		return err
 	}},
 	"health": {usage: "[INTERVAL [RATE]]", maxArgs: 2, apply: (*clusterDraft).setHealth},
@@ -74,7 +76,7 @@ func checkNotEmpty(text string) error {
 func (d *clusterDraft) addAddresses(l *line) error {
 	for _, address := range l.args {
 		// Another cluster would quietly become the home cluster.
-		if address == "" && d.Name == Home {
+		if address == "" && d.Name == view.Home {
 			continue
 		}
 		if err := nomadapi.CheckAddress(address); err != nil {
@@ -148,37 +150,39 @@ func (d *clusterDraft) setHealth(l *line) (err error) {
 // parseWhere reads the name of a cluster or a locality.
 func parseWhere(text string) (string, error) {
 	name, err := parseLabel(text)
-	if err == nil && (names.IsKeyword(name) || name == Home) {
+	if err == nil && (names.IsKeyword(name) || name == view.Home) {
 		return "", fmt.Errorf("the name %q is reserved: expected none of home, service, job, alloc and addr", name)
 	}
 	return name, err
 }
 
-func (s *stanza) addCluster(l *line) error {
+func (d *draft) addCluster(l *line) error {
 	name, err := parseWhere(l.args[0])
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(s.others, func(other *clusterDraft) bool { return other.Name == name }) {
+	if slices.ContainsFunc(d.others, func(other *clusterDraft) bool { return other.Name == name }) {
 		return fmt.Errorf("there is already a cluster %q: expected each name once", name)
 	}
-	draft := &clusterDraft{Cluster: Cluster{Name: name}, root: s.home.root}
-	if err := clusterOptions.read(draft, l.block); err != nil {
+	other := &clusterDraft{Cluster: Cluster{Name: name}, root: d.home.root}
+	if err := clusterOptions.read(other, l.block); err != nil {
 		return placedError{err}
 	}
-	s.others = append(s.others, draft)
+	d.others = append(d.others, other)
 	return nil
 }
 
-func (s *stanza) finishClusters() error {
-	if err := s.home.readEnvironment(); err != nil {
+func (d *draft) finishClusters() error {
+	if err := d.home.readEnvironment(); err != nil {
 		return err
 	}
-	for _, draft := range append([]*clusterDraft{&s.home}, s.others...) {
-		if len(draft.Connection.Addresses) == 0 {
-			draft.borrow(&s.home)
+	for _, cluster := range append([]*clusterDraft{&d.home}, d.others...) {
+		if len(cluster.Connection.Addresses) == 0 {
+			cluster.borrow(&d.home)
 		}
-		s.Clusters = append(s.Clusters, draft.Cluster)
+		cluster.Selection.Nodes = d.NodeNames
+		d.Clusters = append(d.Clusters, cluster.Cluster)
+		d.PerCluster = append(d.PerCluster, view.ClusterOptions{Name: cluster.Name, Selection: cluster.Selection, MaxStale: cluster.maxStale})
 	}
 	return nil
 }

@@ -8,64 +8,52 @@ import (
 	"strings"
 
 	"github.com/corednsnomad/coredns-nomad/internal/names"
+	"github.com/corednsnomad/coredns-nomad/internal/view"
 )
 
-// Target returns the name that the CNAME tier gives for a service, or "" if it gives none.
-func (l *Locality) Target(selector *names.Selector) string {
-	if l.CNAME == "" || selector.Group != names.ByService || selector.Tag != "" {
-		return ""
+func (d *draft) finishLocalities() error {
+	everywhere := &view.Locality{Tiers: [][]view.Member{nil}, KeepsAll: true}
+	d.Localities = map[string]*view.Locality{names.Everywhere: everywhere}
+	for i, cluster := range d.Clusters {
+		d.Localities[cluster.Name] = &view.Locality{Tiers: [][]view.Member{{{Cluster: i}}}}
+		everywhere.Tiers[0] = append(everywhere.Tiers[0], view.Member{Cluster: i})
 	}
-	target := strings.ReplaceAll(l.CNAME, "{service}", selector.Service)
-	target = strings.ReplaceAll(target, "{namespace}", selector.Namespace)
-	if !names.IsDomain(strings.TrimSuffix(target, ".")) {
-		return ""
-	}
-	return target
-}
+	d.Localities[""] = d.Localities[view.Home]
 
-func (s *stanza) finishLocalities() error {
-	everywhere := &Locality{Tiers: [][]Member{nil}, KeepsAll: true}
-	s.Localities = map[string]*Locality{names.Everywhere: everywhere}
-	for i, cluster := range s.Clusters {
-		s.Localities[cluster.Name] = &Locality{Tiers: [][]Member{{{Cluster: i}}}}
-		everywhere.Tiers[0] = append(everywhere.Tiers[0], Member{Cluster: i})
-	}
-	s.Localities[""] = s.Localities[Home]
-
-	for _, l := range s.localities {
-		if err := s.addLocality(l.args[0], l.args[1:]); err != nil {
+	for _, l := range d.localities {
+		if err := d.addLocality(l.args[0], l.args[1:]); err != nil {
 			return l.errorf("locality: %w", err)
 		}
 	}
-	if l := s.defaultLocality; l != nil {
-		locality := s.Localities[names.Fold(l.args[0])]
+	if l := d.defaultLocality; l != nil {
+		locality := d.Localities[names.Fold(l.args[0])]
 		switch {
 		case locality == nil || l.args[0] == "":
 			return l.errorf("default_locality: got %q, expected the name of a locality or a cluster", l.args[0])
 		case locality.CNAME != "":
 			return l.errorf("default_locality: %q ends in a CNAME, which would make every name exist: expected a locality without one", l.args[0])
 		}
-		s.Localities[""] = locality
+		d.Localities[""] = locality
 	}
-	for _, l := range s.localities {
-		if s.loops(s.Localities[names.Fold(l.args[0])]) {
+	for _, l := range d.localities {
+		if d.loops(d.Localities[names.Fold(l.args[0])]) {
 			return l.errorf("locality: the CNAME of %q points back at it: expected a name that ends elsewhere", l.args[0])
 		}
 	}
 	return nil
 }
 
-func (s *stanza) addLocality(text string, tiers []string) error {
+func (d *draft) addLocality(text string, tiers []string) error {
 	name, err := parseWhere(text)
 	switch {
 	case err != nil:
 		return err
-	case s.clusterIndex(name) >= 0:
+	case d.clusterIndex(name) >= 0:
 		return fmt.Errorf("%q is the name of a cluster: expected another", name)
-	case s.Localities[name] != nil:
+	case d.Localities[name] != nil:
 		return fmt.Errorf("there is already a locality %q: expected each name once", name)
 	}
-	locality := &Locality{}
+	locality := &view.Locality{}
 	for i, tier := range tiers {
 		if strings.HasSuffix(tier, ".") || strings.Contains(tier, "{") {
 			locality.CNAME = names.Fold(tier)
@@ -74,24 +62,24 @@ func (s *stanza) addLocality(text string, tiers []string) error {
 			}
 			break
 		}
-		members, err := s.parseTier(tier)
+		members, err := d.parseTier(tier)
 		if err != nil {
 			return fmt.Errorf("tier %d of %q: %w", i+1, name, err)
 		}
 		locality.Tiers = append(locality.Tiers, members)
 	}
-	s.Localities[name] = locality
+	d.Localities[name] = locality
 	return nil
 }
 
-func (s *stanza) parseTier(text string) ([]Member, error) {
-	var members []Member
+func (d *draft) parseTier(text string) ([]view.Member, error) {
+	var members []view.Member
 	for part := range strings.SplitSeq(names.Fold(text), ",") {
-		member, err := s.parseMember(part)
+		member, err := d.parseMember(part)
 		if err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(members, func(other Member) bool { other.Share = member.Share; return other == member }) {
+		if slices.ContainsFunc(members, func(other view.Member) bool { other.Share = member.Share; return other == member }) {
 			return nil, fmt.Errorf("got %q twice, expected each member once", part)
 		}
 		members = append(members, member)
@@ -102,7 +90,7 @@ func (s *stanza) parseTier(text string) ([]Member, error) {
 var errEmptyMember = errors.New("an empty member, as from an unset variable or a comma before a space: " +
 	"expected DATACENTER, CLUSTER, CLUSTER/DATACENTER or node=ID")
 
-func (s *stanza) parseMember(text string) (member Member, err error) {
+func (d *draft) parseMember(text string) (member view.Member, err error) {
 	text, share, weighted := strings.Cut(text, ":")
 	if weighted {
 		if member.Share, err = parseCount(share, math.MaxUint8); err != nil {
@@ -111,7 +99,7 @@ func (s *stanza) parseMember(text string) (member Member, err error) {
 	}
 	cluster, datacenter, qualified := strings.Cut(text, "/")
 	node, isNode := strings.CutPrefix(text, "node=")
-	switch index := s.clusterIndex(cluster); {
+	switch index := d.clusterIndex(cluster); {
 	case cluster == "" || qualified && datacenter == "" || isNode && node == "":
 		return member, errEmptyMember
 	case isNode:
@@ -128,24 +116,24 @@ func (s *stanza) parseMember(text string) (member Member, err error) {
 	return member, nil
 }
 
-func (s *stanza) clusterIndex(name string) int {
-	return slices.IndexFunc(s.Clusters, func(cluster Cluster) bool { return cluster.Name == name })
+func (d *draft) clusterIndex(name string) int {
+	return slices.IndexFunc(d.Clusters, func(cluster Cluster) bool { return cluster.Name == name })
 }
 
 // sample stands for any service when a CNAME is checked.
 var sample = names.Selector{Service: "a", Namespace: "b"}
 
 // loops reports whether a locality's CNAME leads back to it, directly or through others.
-func (s *stanza) loops(start *Locality) bool {
+func (d *draft) loops(start *view.Locality) bool {
 	locality, selector := start, sample
-	for range s.Localities {
+	for range d.Localities {
 		target := locality.Target(&selector)
-		zone := s.Zones.Match(target)
+		zone := d.Zones.Match(target)
 		if target == "" || zone == nil {
 			return false
 		}
 		name := zone.Parse(target)
-		if locality, selector = s.Localities[name.Where], name.Selector; name.Kind != names.Instances || locality == nil {
+		if locality, selector = d.Localities[name.Where], name.Selector; name.Kind != names.Instances || locality == nil {
 			return false
 		}
 		if locality == start {

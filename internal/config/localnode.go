@@ -21,8 +21,8 @@ type LocalNode struct {
 
 var nodeID = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
-var localNodeOption = option[stanza]{
-	usage: "ID [{ ... }]", minArgs: 1, maxArgs: 1, optionalBlock: true, apply: (*stanza).setLocalNode,
+var localNodeOption = option[draft]{
+	usage: "ID [{ ... }]", minArgs: 1, maxArgs: 1, optionalBlock: true, apply: (*draft).setLocalNode,
 }
 
 var localAgentOptions = options[clusterDraft]{
@@ -42,34 +42,34 @@ func (d *clusterDraft) setLateTokenFile(l *line) error {
 	return nil
 }
 
-func (s *stanza) setLocalNode(l *line) error {
+func (d *draft) setLocalNode(l *line) error {
 	// A name or a short ID would match no registration, and make this node look like another.
-	s.LocalNode.ID = strings.ToLower(strings.TrimSpace(l.args[0]))
-	if !nodeID.MatchString(s.LocalNode.ID) {
+	d.LocalNode.ID = strings.ToLower(strings.TrimSpace(l.args[0]))
+	if !nodeID.MatchString(d.LocalNode.ID) {
 		return fmt.Errorf("got %.80q, expected the node's whole ID, as in ${node.unique.id} or `nomad node status -self -verbose`", l.args[0])
 	}
 	if len(l.block) == 0 {
 		return nil
 	}
-	s.localAgent = &clusterDraft{root: s.home.root}
-	if err := localAgentOptions.read(s.localAgent, l.block); err != nil {
+	d.localAgent = &clusterDraft{root: d.home.root}
+	if err := localAgentOptions.read(d.localAgent, l.block); err != nil {
 		return placedError{err}
 	}
-	if len(s.localAgent.Connection.Addresses) == 0 {
+	if len(d.localAgent.Connection.Addresses) == 0 {
 		return errors.New("the block has no address: expected the URL of the node's agent, or no block")
 	}
 	return nil
 }
 
 // finishLocalNode gives the agent the home cluster's token, and its TLS but for what the block sets.
-func (s *stanza) finishLocalNode() {
-	if s.localAgent == nil {
+func (d *draft) finishLocalNode() {
+	if d.localAgent == nil {
 		return
 	}
-	addresses := s.localAgent.Connection.Addresses
-	s.LocalNode.TokenFile, s.localAgent.Connection.TokenFile = s.localAgent.Connection.TokenFile, ""
-	s.localAgent.borrow(&s.home)
-	s.LocalNode.Agent = s.localAgent.Connection
-	s.LocalNode.Agent.Addresses = addresses
-	s.LocalNode.Agent.BasicAuth = "" // It is for a proxy in front of the other addresses.
+	addresses := d.localAgent.Connection.Addresses
+	d.LocalNode.TokenFile, d.localAgent.Connection.TokenFile = d.localAgent.Connection.TokenFile, ""
+	d.localAgent.borrow(&d.home)
+	d.LocalNode.Agent = d.localAgent.Connection
+	d.LocalNode.Agent.Addresses = addresses
+	d.LocalNode.Agent.BasicAuth = "" // It is for a proxy in front of the other addresses.
 }

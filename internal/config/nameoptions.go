@@ -17,28 +17,28 @@ type consulZone struct {
 }
 
 // nameOptions say which names there are, and for whom.
-var nameOptions = options[stanza]{
-	"default_namespace": {usage: "NAME", minArgs: 1, maxArgs: 1, apply: func(s *stanza, l *line) (err error) {
-		s.DefaultNamespace, err = parseLabel(l.args[0])
+var nameOptions = options[draft]{
+	"default_namespace": {usage: "NAME", minArgs: 1, maxArgs: 1, apply: func(d *draft, l *line) (err error) {
+		d.DefaultNamespace, err = parseLabel(l.args[0])
 		return err
 	}},
-	"consul_zone": {usage: "ZONE [NAMESPACE...]", minArgs: 1, maxArgs: unlimited, repeats: true, apply: (*stanza).addConsulZone},
-	"fallthrough": {usage: "[ZONES...]", maxArgs: unlimited, apply: func(s *stanza, l *line) error {
+	"consul_zone": {usage: "ZONE [NAMESPACE...]", minArgs: 1, maxArgs: unlimited, repeats: true, apply: (*draft).addConsulZone},
+	"fallthrough": {usage: "[ZONES...]", maxArgs: unlimited, apply: func(d *draft, l *line) error {
 		zones, err := parseZones(l.args)
-		s.Fall.SetZonesFromArgs(zones)
+		d.Fall.SetZonesFromArgs(zones)
 		return err
 	}},
-	"node_names": {apply: func(s *stanza, _ *line) error {
-		s.NodeNames = true
+	"node_names": {apply: func(d *draft, _ *line) error {
+		d.NodeNames = true
 		return nil
 	}},
-	"srv_targets": {usage: "zone|parent", minArgs: 1, maxArgs: 1, apply: (*stanza).setTargets},
-	"explain": {usage: "[CIDR...]", maxArgs: unlimited, apply: func(s *stanza, l *line) error {
-		s.Explain = true
-		return s.ExplainTo.add(l.args)
+	"srv_targets": {usage: "zone|parent", minArgs: 1, maxArgs: 1, apply: (*draft).setTargets},
+	"explain": {usage: "[CIDR...]", maxArgs: unlimited, apply: func(d *draft, l *line) error {
+		d.Explain = true
+		return d.ExplainTo.add(l.args)
 	}},
-	"allow": {usage: "CIDR...", minArgs: 1, maxArgs: unlimited, repeats: true, apply: func(s *stanza, l *line) error {
-		return s.Allow.add(l.args)
+	"allow": {usage: "CIDR...", minArgs: 1, maxArgs: unlimited, repeats: true, apply: func(d *draft, l *line) error {
+		return d.Allow.add(l.args)
 	}},
 }
 
@@ -54,16 +54,16 @@ func adviceFor(l *line) string {
 	return fmt.Sprintf(`write the zones before the brace, as in "nomad %s {"`, strings.Join(l.args, " "))
 }
 
-func (s *stanza) setTargets(l *line) error {
+func (d *draft) setTargets(l *line) error {
 	choice := strings.ToLower(l.args[0])
 	if choice != "zone" && choice != "parent" {
 		return fmt.Errorf("got %q, expected zone or parent", l.args[0])
 	}
-	s.parentTargets = choice == "parent"
+	d.parentTargets = choice == "parent"
 	return nil
 }
 
-func (s *stanza) addConsulZone(l *line) error {
+func (d *draft) addConsulZone(l *line) error {
 	zones, err := parseZones(l.args[:1])
 	if err != nil {
 		return err
@@ -79,9 +79,9 @@ func (s *stanza) addConsulZone(l *line) error {
 		namespaces = append(namespaces, names.Fold(arg))
 	}
 	zone := consulZone{zones[0], names.JoinNamespaces(namespaces...)}
-	if slices.ContainsFunc(s.consulZones, func(other consulZone) bool { return other.name == zone.name && other != zone }) {
+	if slices.ContainsFunc(d.consulZones, func(other consulZone) bool { return other.name == zone.name && other != zone }) {
 		return errors.New("the zone is already set with other namespaces: expected them all on one line")
 	}
-	s.consulZones = append(s.consulZones, zone)
+	d.consulZones = append(d.consulZones, zone)
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/coredns/caddy"
 
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
+	"github.com/corednsnomad/coredns-nomad/internal/view"
 )
 
 const secret = "5ec2e75e-0000-4000-8000-5ec2e75ec2e7"
@@ -49,7 +50,7 @@ func expectEqual[T any](t *testing.T, what string, got, want T) {
 
 func TestBareStanza(t *testing.T) {
 	parsed := mustParse(t, "nomad", ".:53")
-	expectEqual(t, "clusters", parsed.Clusters, []Cluster{{Name: Home, Connection: nomadapi.Connection{Addresses: []string{"http://127.0.0.1:4646"}}}})
+	expectEqual(t, "clusters", parsed.Clusters, []Cluster{{Name: view.Home, Connection: nomadapi.Connection{Addresses: []string{"http://127.0.0.1:4646"}}}})
 	expectEqual(t, "TTLs", []uint32{parsed.TTL, parsed.NegativeTTL}, []uint32{5, 5})
 	expectEqual(t, "start-up", parsed.StartupTimeout, 5*time.Second)
 	expectEqual(t, "negative TTL under a lower ttl", mustParse(t, "nomad { ttl 2 }").NegativeTTL, 2)
@@ -123,7 +124,7 @@ func TestOnlyClustersWithoutAnAddressShareCredentials(t *testing.T) {
 
 func TestLocalityMembers(t *testing.T) {
 	parsed := mustParse(t, "nomad {\nlocality near node=AB dc1:2,eu/DC2,eu:7 home {service}.x.\ncluster eu {\n}\n}")
-	expectEqual(t, "near", *parsed.Localities["near"], Locality{CNAME: "{service}.x.", Tiers: [][]Member{
+	expectEqual(t, "near", *parsed.Localities["near"], view.Locality{CNAME: "{service}.x.", Tiers: [][]view.Member{
 		{{Node: "ab"}}, {{Datacenter: "dc1", Share: 2}, {Cluster: 1, Datacenter: "dc2"}, {Cluster: 1, Share: 7}}, {{}},
 	}})
 }

@@ -33,33 +33,33 @@ type Peers struct {
 // IsSet reports whether the stanza has the peers option.
 func (p *Peers) IsSet() bool { return p.Service.Service != "" }
 
-var peersOption = option[stanza]{usage: "SERVICE [NAMESPACE] { ... }", minArgs: 1, maxArgs: 2, block: true, apply: (*stanza).setPeers}
+var peersOption = option[draft]{usage: "SERVICE [NAMESPACE] { ... }", minArgs: 1, maxArgs: 2, block: true, apply: (*draft).setPeers}
 
 // variablePath is Nomad's own rule, less the empty segments that its HTTP router would redirect.
 var variablePath = regexp.MustCompile(`^[A-Za-z0-9_~-]+(/[A-Za-z0-9_~-]+)*$`)
 
 const maxVariablePath = 128
 
-var peersOptions = options[stanza]{
-	"listen": {usage: "IP:PORT", minArgs: 1, maxArgs: 1, apply: (*stanza).setPeersListen},
-	"key_file": {usage: "FILE", minArgs: 1, maxArgs: 1, apply: func(s *stanza, l *line) error {
-		s.Peers.KeyFile = s.home.path(l.args[0])
+var peersOptions = options[draft]{
+	"listen": {usage: "IP:PORT", minArgs: 1, maxArgs: 1, apply: (*draft).setPeersListen},
+	"key_file": {usage: "FILE", minArgs: 1, maxArgs: 1, apply: func(d *draft, l *line) error {
+		d.Peers.KeyFile = d.home.path(l.args[0])
 		return checkNotEmpty(l.args[0])
 	}},
-	"key_variable": {usage: "PATH", minArgs: 1, maxArgs: 1, apply: func(s *stanza, l *line) error {
-		s.Peers.KeyVariable = l.args[0]
+	"key_variable": {usage: "PATH", minArgs: 1, maxArgs: 1, apply: func(d *draft, l *line) error {
+		d.Peers.KeyVariable = l.args[0]
 		if !variablePath.MatchString(l.args[0]) || len(l.args[0]) > maxVariablePath {
 			return fmt.Errorf(`expected the path of a Nomad variable: up to %d letters, digits, "-", "_", "~" and "/"`, maxVariablePath)
 		}
 		return nil
 	}},
-	"hubs": {usage: "N", minArgs: 1, maxArgs: 1, apply: func(s *stanza, l *line) (err error) {
-		s.Peers.Hubs, err = parseCount(l.args[0], maxHubs)
+	"hubs": {usage: "N", minArgs: 1, maxArgs: 1, apply: func(d *draft, l *line) (err error) {
+		d.Peers.Hubs, err = parseCount(l.args[0], maxHubs)
 		return err
 	}},
 }
 
-func (s *stanza) setPeers(l *line) error {
+func (d *draft) setPeers(l *line) error {
 	service := registry.Key{Service: l.args[0], Namespace: cmp.Or(env("NOMAD_NAMESPACE"), "default")}
 	if len(l.args) > 1 {
 		service.Namespace = l.args[1]
@@ -70,20 +70,20 @@ func (s *stanza) setPeers(l *line) error {
 	if !namespaceName.MatchString(service.Namespace) {
 		return fmt.Errorf(`got the namespace %.80q, expected the one that the copies register in`, service.Namespace)
 	}
-	s.Peers.Service = service
-	err := peersOptions.read(s, l.block)
+	d.Peers.Service = service
+	err := peersOptions.read(d, l.block)
 	if err != nil {
 		return placedError{err}
 	}
-	return s.Peers.checkKeys()
+	return d.Peers.checkKeys()
 }
 
-func (s *stanza) setPeersListen(l *line) error {
+func (d *draft) setPeersListen(l *line) error {
 	address, err := netip.ParseAddrPort(l.args[0])
 	if err != nil || address.Port() == 0 || address.Addr().IsUnspecified() || address.Addr().Zone() != "" {
 		return fmt.Errorf("got %.80q, expected the IP address and port that this copy is registered at, such as 192.0.2.1:5380", l.args[0])
 	}
-	s.Peers.Listen = netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
+	d.Peers.Listen = netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
 	return nil
 }
 

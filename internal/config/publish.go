@@ -32,8 +32,8 @@ type Publish struct {
 	KeyFile string
 }
 
-var publishOption = option[stanza]{
-	usage: "ZONE { ... }", minArgs: 1, maxArgs: 1, repeats: true, block: true, apply: (*stanza).addPublish,
+var publishOption = option[draft]{
+	usage: "ZONE { ... }", minArgs: 1, maxArgs: 1, repeats: true, block: true, apply: (*draft).addPublish,
 }
 
 var publishOptions = options[Publish]{
@@ -75,7 +75,7 @@ var publishOptions = options[Publish]{
 	}},
 }
 
-func (s *stanza) addPublish(l *line) error {
+func (d *draft) addPublish(l *line) error {
 	zone := names.Fold(strings.TrimSuffix(l.args[0], "."))
 	if !names.IsDomain(zone) || len(zone) > longestPublishZone {
 		return fmt.Errorf("got %.80q, expected a zone of at most %d characters, such as example.com", l.args[0], longestPublishZone)
@@ -87,16 +87,16 @@ func (s *stanza) addPublish(l *line) error {
 	if err := p.check(); err != nil {
 		return err
 	}
-	p.KeyFile = s.home.path(p.KeyFile)
+	p.KeyFile = d.home.path(p.KeyFile)
 
-	if slices.ContainsFunc(s.Publish, func(other Publish) bool { return other.Zone == p.Zone }) {
+	if slices.ContainsFunc(d.Publish, func(other Publish) bool { return other.Zone == p.Zone }) {
 		return fmt.Errorf("the zone %s already has a block: expected one", p.Zone)
 	}
-	for i := range s.Publish {
-		other := &s.Publish[i]
+	for i := range d.Publish {
+		other := &d.Publish[i]
 		other.OtherZones, p.OtherZones = append(other.OtherZones, p.Zone), append(p.OtherZones, other.Zone)
 	}
-	s.Publish = append(s.Publish, p)
+	d.Publish = append(d.Publish, p)
 	return nil
 }
 

@@ -14,7 +14,7 @@ const (
 	maxVirtualBits = 30
 )
 
-func (s *stanza) setVirtual(l *line) error {
+func (d *draft) setVirtual(l *line) error {
 	text := defaultVirtualRange
 	if len(l.args) > 0 {
 		text = l.args[0]
@@ -32,12 +32,12 @@ func (s *stanza) setVirtual(l *line) error {
 			return fmt.Errorf("got %q, expected a range that leaves out %s, to which clients cannot connect through a router", text, special)
 		}
 	}
-	s.Virtual = prefix
+	d.Virtual = prefix
 	return nil
 }
 
-func (s *stanza) checkVirtual() error {
-	if s.Virtual.IsValid() && s.LocalNode.ID == "" {
+func (d *draft) checkVirtual() error {
+	if d.Virtual.IsValid() && d.LocalNode.ID == "" {
 		return errors.New("virtual needs the option local_node, to know which instances are on this node")
 	}
 	return nil

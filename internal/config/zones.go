@@ -14,7 +14,7 @@ import (
 const queryLocality = "near"
 
 // finishZones needs the clusters, and the lines of the localities.
-func (s *stanza) finishZones(args, blockKeys []string) error {
+func (d *draft) finishZones(args, blockKeys []string) error {
 	listed, err := parseZones(args)
 	if err != nil {
 		return err
@@ -22,28 +22,25 @@ func (s *stanza) finishZones(args, blockKeys []string) error {
 	if len(args) == 0 {
 		listed = zonesOfBlock(blockKeys)
 	}
-	for _, zone := range s.consulZones {
+	for _, zone := range d.consulZones {
 		listed = append(listed, zone.name)
 	}
 	for _, name := range listed {
-		zone := s.newZone(name)
+		zone := d.newZone(name)
 		if zone.Style != names.Reverse && !names.Fits(strings.Repeat("f", names.LongestEndpointLabel)+zone.AddrSuffix) {
 			return fmt.Errorf("the zone %q leaves no room for SRV targets: expected at most 200 characters", name)
 		}
-		if !slices.Contains(s.Zones.Names(), name) {
-			s.Zones = append(s.Zones, zone)
+		if !slices.Contains(d.Zones.Names(), name) {
+			d.Zones = append(d.Zones, zone)
 		}
 	}
 	if len(args) == 0 {
 		// A block such as default.service.nomad takes a part of the zone that we have by default.
-		s.NestIn(names.Zones{names.NewZone(names.DefaultZone, "")})
+		d.NestIn(names.Zones{names.NewZone(names.DefaultZone, "")})
 	}
-	s.Zones.Nest()
-	s.addBlockSubzones(plugin.OriginsFromArgsOrServerBlock(nil, blockKeys))
-	s.finishReverseZones()
-	for i := range s.Clusters {
-		s.Clusters[i].Selection.Nodes = s.NodeNames
-	}
+	d.Zones.Nest()
+	d.addBlockSubzones(plugin.OriginsFromArgsOrServerBlock(nil, blockKeys))
+	d.finishReverseZones()
 	return nil
 }
 
@@ -62,11 +59,11 @@ func (c *Config) NestIn(others names.Zones) {
 
 // addBlockSubzones makes a sub-zone of each zone of the block that gets only a part of one
 // of ours. The SOA and the SRV targets of the whole would lie where no query for them arrives.
-func (s *stanza) addBlockSubzones(blockZones plugin.Zones) {
+func (d *draft) addBlockSubzones(blockZones plugin.Zones) {
 	for _, name := range blockZones {
-		parent, zone := s.Zones.Match(name), s.newZone(name)
+		parent, zone := d.Zones.Match(name), d.newZone(name)
 		if parent != nil && blockZones.Matches(parent.Name) == "" && zone.Nest(parent) {
-			s.Zones = append(s.Zones, zone)
+			d.Zones = append(d.Zones, zone)
 		}
 	}
 }
@@ -84,33 +81,33 @@ func zonesOfBlock(keys []string) []string {
 	return zones
 }
 
-func (s *stanza) newZone(name string) names.Zone {
-	zone := names.NewZone(name, s.DefaultNamespace)
-	if i := slices.IndexFunc(s.consulZones, func(zone consulZone) bool { return zone.name == name }); i >= 0 {
-		zone = s.newConsulZone(s.consulZones[i])
+func (d *draft) newZone(name string) names.Zone {
+	zone := names.NewZone(name, d.DefaultNamespace)
+	if i := slices.IndexFunc(d.consulZones, func(zone consulZone) bool { return zone.name == name }); i >= 0 {
+		zone = d.newConsulZone(d.consulZones[i])
 	}
-	zone.Nodes, zone.Virtual, zone.ParentTargets = s.NodeNames, s.Virtual.IsValid(), s.parentTargets
+	zone.Nodes, zone.Virtual, zone.ParentTargets = d.NodeNames, d.Virtual.IsValid(), d.parentTargets
 	return zone
 }
 
-func (s *stanza) newConsulZone(line consulZone) names.Zone {
+func (d *draft) newConsulZone(line consulZone) names.Zone {
 	if line.namespaces == "" {
-		line.namespaces = names.JoinNamespaces(s.DefaultNamespace)
+		line.namespaces = names.JoinNamespaces(d.DefaultNamespace)
 	}
 	zone := names.NewConsulZone(line.name, line.namespaces)
-	for _, cluster := range s.Clusters {
-		zone.Peers = append(zone.Peers, cluster.Name)
+	for _, cluster := range d.Clusters {
+		zone.Clusters = append(zone.Clusters, cluster.Name)
 	}
-	if s.hasLocality(queryLocality) {
+	if d.hasLocality(queryLocality) {
 		zone.QueryWhere = queryLocality
 	}
 	// With nothing here to stand in for them, prepared queries are left to the Consul behind us.
-	zone.Queries = zone.QueryWhere != "" || !s.Fall.Through("query."+line.name)
+	zone.Queries = zone.QueryWhere != "" || !d.Fall.Through("query."+line.name)
 	return zone
 }
 
-func (s *stanza) hasLocality(name string) bool {
-	return slices.ContainsFunc(s.localities, func(l *line) bool { return names.Fold(l.args[0]) == name })
+func (d *draft) hasLocality(name string) bool {
+	return slices.ContainsFunc(d.localities, func(l *line) bool { return names.Fold(l.args[0]) == name })
 }
 
 func (c *Config) finishReverseZones() {

@@ -137,7 +137,7 @@ func (z *Zone) labelledScope(labels string) (namespace, where string, ok bool) {
 		case label == namespaceLabel && namespace == "" && IsLabel(value):
 			namespace = value
 		case label == datacenterLabel && where == "" && isWhere(value),
-			label == peerLabel && where == "" && slices.Contains(z.Peers, value):
+			label == peerLabel && where == "" && slices.Contains(z.Clusters, value):
 			where = value
 		default:
 			return "", "", false
@@ -192,7 +192,7 @@ func (s *selectors) addOpenScopes(z *Zone, labels string) {
 	switch {
 	case where != "":
 	case label == peerLabel:
-		wheres = z.Peers
+		wheres = z.Clusters
 	default:
 		wheres = []string{Everywhere}
 	}

@@ -27,8 +27,8 @@ type Grammar struct {
 
 	// The rest is for Consul zones. Namespaces are those that names without one cover.
 	Namespaces Namespaces
-	// Peers are the clusters that the label peer may name.
-	Peers []string
+	// Clusters are those that the label peer may name.
+	Clusters []string
 	// Queries turns on the keyword query, whose names are at QueryWhere unless they say otherwise.
 	Queries    bool
 	QueryWhere string

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"reflect"
 	"strconv"
 	"strings"
 )
@@ -22,6 +23,9 @@ type Connection struct {
 	BasicAuth string
 	TLS       TLS
 }
+
+// Equal reports whether both reach Nomad in the same way, with the same rights.
+func (c Connection) Equal(other Connection) bool { return reflect.DeepEqual(c, other) }
 
 // isIdentity tells a workload identity, which is a JWT, from an ACL token by its dots.
 func isIdentity(token string) bool { return strings.Count(token, ".") == 2 }

@@ -3,7 +3,6 @@ package state
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
@@ -26,10 +25,7 @@ type Saver struct {
 	Clusters []Cluster
 	Stores   []*catalog.Store
 	Serial   func() uint32
-	// During a reload two savers have one path. They share Writing, and one is Active.
-	Writing *sync.Mutex
-	Active  func() bool
-	Log     registry.Logger
+	Log      registry.Logger
 
 	saved   []*catalog.Snapshot
 	savedAt time.Time
@@ -68,7 +64,7 @@ func (s *Saver) saveIfDue(force bool) bool {
 		return true
 	}
 	// A file that was ignored stays until there is something better to put in its place.
-	if !s.Active() || !slices.ContainsFunc(snapshots, func(s *catalog.Snapshot) bool { return s.Status.Loaded }) {
+	if !slices.ContainsFunc(snapshots, func(s *catalog.Snapshot) bool { return s.Status.Loaded }) {
 		return false
 	}
 	err := s.save(snapshots)
@@ -94,7 +90,5 @@ func (s *Saver) save(snapshots []*catalog.Snapshot) error {
 			file.Clusters = append(file.Clusters, cluster)
 		}
 	}
-	s.Writing.Lock()
-	defer s.Writing.Unlock()
 	return Save(s.Path, file)
 }

@@ -24,10 +24,10 @@ func (v *View) findAddress(result *Result, fallsThrough bool) {
 
 func (v *View) hasAddress(cluster *Cluster, name *names.Name) bool {
 	if name.Kind == names.Endpoint {
-		return cluster.HasEndpoint(name.Endpoint, v.config.TTL)
+		return cluster.HasEndpoint(name.Endpoint, v.options.TTL)
 	}
 	ip := name.Endpoint.Addr()
-	if !cluster.HasAddress(ip) && (!v.config.NodeNames || !cluster.HasNodeAt(ip)) {
+	if !cluster.HasAddress(ip) && (!v.options.NodeNames || !cluster.HasNodeAt(ip)) {
 		return false
 	}
 	// The <where> narrows nothing, as in Consul, but the name's ancestors must exist.
@@ -38,7 +38,7 @@ func (v *View) hasAddress(cluster *Cluster, name *names.Name) bool {
 // addressesUnknown returns why a cluster may have addresses that we do not know of, or nil.
 func (v *View) addressesUnknown(cluster *Cluster, ofNodes, fallsThrough bool) *Reason {
 	unknown := cluster.Unusable
-	if ofNodes && v.config.NodeNames {
+	if ofNodes && v.options.NodeNames {
 		unknown = cluster.NodesUnknown()
 	}
 	// What cannot be read may stay so for good, and would hide every address of the next plugin.

@@ -90,7 +90,7 @@ func (v *View) followAliases(start *catalog.Set, nested bool) (all followed) {
 func (v *View) findAlias(all *followed, host string, nested bool) *catalog.Set {
 	result := Result{nested: nested}
 	// The clusters are shared only between stanzas with the same zones, so one matches.
-	v.Find(&result, v.config.Zones.Match(host), host, false)
+	v.Find(&result, v.options.Zones.Match(host), host, false)
 	switch {
 	case result.Name.SRVOnly:
 	case result.Set != nil:
@@ -99,7 +99,7 @@ func (v *View) findAlias(all *followed, host string, nested bool) *catalog.Set {
 		return catalog.SetOf(result.Address)
 	case result.Presence == Unknown:
 		all.unknown = cmp.Or(all.unknown, result.Reason)
-	case result.CNAME != "", result.Presence == Absent && v.config.Fall.Through(host):
+	case result.CNAME != "", result.Presence == Absent && v.options.Fall.Through(host):
 		all.delegated = append(all.delegated, host)
 	}
 	return nil

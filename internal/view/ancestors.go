@@ -9,7 +9,7 @@ import (
 
 // findDescendant makes a missing name Present if a name below it exists, and Unknown if one might.
 func (v *View) findDescendant(result *Result, zone *names.Zone, name string) {
-	if result.Presence == Absent && (zone.IsAddrParent(name) || v.config.Zones.AnyUnder(name) || v.holdsTargets(zone, name)) {
+	if result.Presence == Absent && (zone.IsAddrParent(name) || v.options.Zones.AnyUnder(name) || v.holdsTargets(zone, name)) {
 		result.Presence, result.Name.Kind = Present, names.Nothing
 		return
 	}

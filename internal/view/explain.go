@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
-	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 )
@@ -22,7 +21,7 @@ func (v *View) Why(zone *names.Zone, subject string) []string {
 	switch {
 	case result.Delegated && result.Presence == Unknown:
 		outcome, result.Reason = "result depends on names that are answered elsewhere: "+PlainText(strings.Join(v.DelegatedAliases(result.Set), " "), 500), nil
-	case result.Presence == Absent && v.config.Fall.Through(subject):
+	case result.Presence == Absent && v.options.Fall.Through(subject):
 		outcome += " here, so the query falls through"
 	case result.CNAME != "":
 		outcome += " cname=" + result.CNAME
@@ -94,7 +93,7 @@ func (v *View) explainNodes(name string) (lines []string) {
 			}
 			source := node.Source()
 			lines = append(lines, fmt.Sprintf("address=%s name=%s node=%s datacenter=%s cluster=%s", PlainText(source.Address, 80),
-				PlainText(source.Name, 255), PlainText(source.ID, 40), PlainText(source.Datacenter, 64), v.config.Clusters[i].Name))
+				PlainText(source.Name, 255), PlainText(source.ID, 40), PlainText(source.Datacenter, 64), v.options.PerCluster[i].Name))
 		}
 	}
 	return lines
@@ -141,12 +140,12 @@ func (v *View) describeInstance(cluster int, instance *catalog.Instance) string 
 	registration := instance.Registration
 	return fmt.Sprintf("address=%s port=%d job=%s alloc=%s node=%s datacenter=%s cluster=%s",
 		PlainText(registration.Address, 80), registration.Port, PlainText(registration.Job, 80), PlainText(registration.Alloc, 40),
-		PlainText(registration.Node, 40), PlainText(registration.Datacenter, 64), v.config.Clusters[cluster].Name)
+		PlainText(registration.Node, 40), PlainText(registration.Datacenter, 64), v.options.PerCluster[cluster].Name)
 }
 
 func (v *View) verdict(selector *names.Selector, cluster int, instance *catalog.Instance, chosen map[target]bool) string {
 	route := v.route(selector.Where)
-	placed := slices.ContainsFunc(slices.Concat(route.Tiers...), func(member config.Member) bool {
+	placed := slices.ContainsFunc(slices.Concat(route.Tiers...), func(member Member) bool {
 		return member.Cluster == cluster && route.place(member).Holds(instance)
 	})
 	switch {

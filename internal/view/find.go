@@ -19,14 +19,14 @@ func (v *View) Find(result *Result, zone *names.Zone, name string, addresses boo
 			return
 		}
 	case kind == names.Endpoint, kind == names.HexAddress:
-		v.findAddress(result, v.config.Fall.Through(name))
+		v.findAddress(result, v.options.Fall.Through(name))
 	case kind == names.Node:
 		v.findNode(result)
 	case kind == names.Virtual:
 		v.findVirtual(result)
 	case kind == names.Pointer:
-		v.findPointers(result, v.config.Fall.Through(name))
-	case v.config.Explain && result.Name.IsExplanation():
+		v.findPointers(result, v.options.Fall.Through(name))
+	case v.options.Explain && result.Name.IsExplanation():
 		return
 	default:
 		v.findFixed(result)
@@ -58,7 +58,7 @@ func (v *View) KnownNamespace(result *Result) string {
 		return ""
 	}
 	namespace := result.Name.Namespace
-	if result.Set != nil || namespace == v.config.DefaultNamespace || v.hasNamespace(namespace) {
+	if result.Set != nil || namespace == v.options.DefaultNamespace || v.hasNamespace(namespace) {
 		return namespace
 	}
 	return ""

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
@@ -39,11 +38,11 @@ func (v *View) freshnessSince(cluster int, since time.Time, why string) Freshnes
 		return Freshness{}
 	}
 	age := v.at.Sub(since)
-	if limit := v.config.Clusters[cluster].MaxStale; limit != 0 && age >= limit {
+	if limit := v.options.PerCluster[cluster].MaxStale; limit != 0 && age >= limit {
 		return Freshness{Unusable: &Reason{Expired, "the data is older than max_stale: " + why}}
 	}
 	// An outage of the home cluster's servers must not move traffic.
-	return Freshness{Stale: &Reason{Stale, why}, Demoted: cluster != config.HomeIndex && age >= demoteAfter}
+	return Freshness{Stale: &Reason{Stale, why}, Demoted: cluster != HomeIndex && age >= demoteAfter}
 }
 
 // withService adds the age of a service that stopped following Nomad on its own.
@@ -56,7 +55,7 @@ func (v *View) withService(cluster int, staleSince time.Time) Freshness {
 // nextTransition returns when the cluster, or one of its services, is next demoted or expires.
 func (v *View) nextTransition(cluster int) (next time.Time) {
 	snapshot := v.Clusters[cluster].Snapshot
-	for _, limit := range [...]time.Duration{demoteAfter, v.config.Clusters[cluster].MaxStale} {
+	for _, limit := range [...]time.Duration{demoteAfter, v.options.PerCluster[cluster].MaxStale} {
 		reached := v.at.Add(-limit)
 		for _, since := range [...]time.Time{snapshot.Status.StaleSince, snapshot.FirstStale(reached.Add(time.Nanosecond))} {
 			if since.After(reached) {

@@ -5,25 +5,24 @@ import (
 	"slices"
 
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
-	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 )
 
 // route is the locality that a <where> stands for.
 type route struct {
-	*config.Locality
+	*Locality
 	// datacenter narrows the home cluster, if that is what the <where> names.
 	datacenter string
 }
 
 func (v *View) route(where string) route {
-	if locality := v.config.Localities[where]; locality != nil {
+	if locality := v.options.Localities[where]; locality != nil {
 		return route{Locality: locality}
 	}
-	return route{v.config.Localities[config.Home], where}
+	return route{v.options.Localities[Home], where}
 }
 
-func (r route) place(member config.Member) catalog.Place {
+func (r route) place(member Member) catalog.Place {
 	return catalog.Place{Datacenter: cmp.Or(r.datacenter, member.Datacenter), Node: member.Node}
 }
 

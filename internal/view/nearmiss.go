@@ -56,7 +56,7 @@ func (v *View) leftOutByOption(selector *names.Selector) string {
 	members := slices.Concat(v.route(selector.Where).Tiers...)
 	selected, filtered := false, false
 	for _, member := range members {
-		selection := v.config.Clusters[member.Cluster].Selection
+		selection := v.options.PerCluster[member.Cluster].Selection
 		same := func(namespace string) bool { return names.Fold(namespace) == selector.Namespace }
 		if selector.Merged || len(selection.Namespaces) == 0 || slices.ContainsFunc(selection.Namespaces, same) {
 			selected, filtered = true, filtered || selection.Filter != ""

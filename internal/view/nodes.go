@@ -4,7 +4,6 @@ import (
 	"cmp"
 
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
-	"github.com/corednsnomad/coredns-nomad/internal/config"
 )
 
 // NodesUnknown returns why the cluster's nodes cannot be used, or nil.
@@ -56,16 +55,16 @@ func (v *View) findNode(result *Result) {
 
 // nodePointer returns a name that leads to the node and no other, or "".
 func (v *View) nodePointer(cluster int, node *catalog.Node) string {
-	where := v.config.Clusters[cluster].Name
-	if cluster == config.HomeIndex && v.config.Localities[""] == v.config.Localities[config.Home] {
+	where := v.options.PerCluster[cluster].Name
+	if cluster == HomeIndex && v.options.Localities[""] == v.options.Localities[Home] {
 		where = ""
 	}
 	for _, label := range [...]string{node.Name, node.ID} {
 		var result Result
 		result.Name.ID, result.Name.Where = label, where
 		v.findNode(&result)
-		for i := range v.config.Forward {
-			if name := v.config.Forward[i].NodeName(label, where); name != "" && result.Address == node.IP {
+		for i := range v.options.Forward {
+			if name := v.options.Forward[i].NodeName(label, where); name != "" && result.Address == node.IP {
 				return name
 			}
 		}

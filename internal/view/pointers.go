@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 )
 
@@ -21,7 +20,7 @@ func (v *View) findPointers(result *Result, fallsThrough bool) {
 		cluster := &v.Clusters[i]
 		// Most addresses in a shared reverse zone are not ours, and another
 		// cluster's outage must not keep them from falling through.
-		if i == config.HomeIndex || !fallsThrough {
+		if i == HomeIndex || !fallsThrough {
 			unknown = cmp.Or(unknown, v.addressesUnknown(cluster, true, fallsThrough))
 		}
 		if cluster.Unusable != nil {
@@ -44,7 +43,7 @@ func (v *View) findPointers(result *Result, fallsThrough bool) {
 
 // nodePointers and servicePointers give "" for what has no name, and once for a prefix that holds anything.
 func (v *View) nodePointers(cluster int, prefix netip.Prefix) (pointers []string) {
-	if !v.config.NodeNames {
+	if !v.options.NodeNames {
 		return nil
 	}
 	for node := range v.Clusters[cluster].NodesIn(prefix) {
@@ -58,14 +57,14 @@ func (v *View) nodePointers(cluster int, prefix netip.Prefix) (pointers []string
 
 func (v *View) servicePointers(cluster int, prefix netip.Prefix) (pointers []string) {
 	where := ""
-	if cluster != config.HomeIndex {
-		where = v.config.Clusters[cluster].Name
+	if cluster != HomeIndex {
+		where = v.options.PerCluster[cluster].Name
 	}
 	for key := range v.Clusters[cluster].ServicesIn(prefix) {
 		if !prefix.IsSingleIP() {
 			return []string{""}
 		}
-		pointers = append(pointers, v.config.Forward.MainForm(names.Selector{Namespace: key.Namespace, Service: key.Service, Where: where}))
+		pointers = append(pointers, v.options.Forward.MainForm(names.Selector{Namespace: key.Namespace, Service: key.Service, Where: where}))
 	}
 	return pointers
 }

@@ -10,16 +10,15 @@ import (
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
-	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
 // View is all clusters of a stanza at one instant. It is never modified.
 type View struct {
-	// Clusters matches Config.Clusters.
+	// Clusters matches Options.PerCluster.
 	Clusters []Cluster
 
-	config  *config.Config
+	options *Options
 	virtual *atomic.Pointer[VirtualAddresses]
 	at      time.Time
 	// validUntil is when the age of some data next changes an answer, or zero for never.
@@ -34,23 +33,23 @@ type Cluster struct {
 
 // Live gives the views of a stanza's clusters as they change.
 type Live struct {
-	config *config.Config
-	stores []*catalog.Store
-	latest atomic.Pointer[View]
+	options *Options
+	stores  []*catalog.Store
+	latest  atomic.Pointer[View]
 	// virtual comes after the first views, since it is itself made from them.
 	virtual atomic.Pointer[VirtualAddresses]
 }
 
 // NewLive takes a store for each of the stanza's clusters.
-func NewLive(stanza *config.Config, stores []*catalog.Store) *Live {
-	for _, locality := range stanza.Localities {
+func NewLive(options *Options, stores []*catalog.Store) *Live {
+	for _, locality := range options.Localities {
 		for _, member := range slices.Concat(locality.Tiers...) {
 			if member.Node != "" {
 				stores[member.Cluster].IndexNode(member.Node)
 			}
 		}
 	}
-	return &Live{config: stanza, stores: stores}
+	return &Live{options: options, stores: stores}
 }
 
 // Current returns the view of this instant. It takes no lock.
@@ -77,7 +76,7 @@ func (l *Live) isCurrent(v *View) bool {
 }
 
 func (l *Live) newView(snapshots []*catalog.Snapshot) *View {
-	v := &View{Clusters: make([]Cluster, len(l.stores)), config: l.config, virtual: &l.virtual, at: time.Now()}
+	v := &View{Clusters: make([]Cluster, len(l.stores)), options: l.options, virtual: &l.virtual, at: time.Now()}
 	for i, snapshot := range snapshots {
 		v.Clusters[i].Snapshot = snapshot
 		v.Clusters[i].Freshness = v.clusterFreshness(i)
@@ -116,4 +115,4 @@ func (l *Live) Changes(ctx context.Context) iter.Seq2[*View, []registry.Key] {
 }
 
 // Home returns the cluster that the stanza's own options describe.
-func (v *View) Home() *Cluster { return &v.Clusters[config.HomeIndex] }
+func (v *View) Home() *Cluster { return &v.Clusters[HomeIndex] }

@@ -1,4 +1,4 @@
-package view
+package view_test
 
 import (
 	"fmt"
@@ -15,17 +15,18 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/view"
 )
 
 // The look-up is tested through the handler, in the root package.
 
-func newLive(t *testing.T) (*Live, *catalog.Store) {
+func newLive(t *testing.T) (*view.Live, *catalog.Store) {
 	stanza, err := config.Parse(caddy.NewTestController("dns", "nomad {\nmax_stale 1m\n}"))
 	if err != nil {
 		t.Fatal(err)
 	}
 	store := catalog.NewStore(catalog.Inputs{Hostnames: hostnames.New(hostnames.Options{}), Log: clog.NewWithPlugin("test")})
-	return NewLive(stanza, []*catalog.Store{store}), store
+	return view.NewLive(&stanza.Options, []*catalog.Store{store}), store
 }
 
 func serviceIn(namespace string) registry.Service {
@@ -52,7 +53,7 @@ func TestListingSaysWhenItIsIncomplete(t *testing.T) {
 		live, store := newLive(t)
 		store.Update(row.update, false)
 		for i, selector := range []names.Selector{{}, {Namespace: "a", Service: "web"}, {Namespace: "b", Service: "web"}} {
-			if reason := live.Current().List(config.HomeIndex, selector).Incomplete; (reason == nil) != row.complete[i] {
+			if reason := live.Current().List(view.HomeIndex, selector).Incomplete; (reason == nil) != row.complete[i] {
 				t.Errorf("%s, %+v: incomplete is %v", name, selector, reason)
 			}
 		}
@@ -62,12 +63,13 @@ func TestListingSaysWhenItIsIncomplete(t *testing.T) {
 func TestChangesComeFromTheStoreAndFromTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		live, store := newLive(t)
+		zone := names.NewZone(names.DefaultZone, "default")
 		began, seen := time.Now(), make(chan string, 10)
 		go func() {
 			for v, changed := range live.Changes(t.Context()) {
-				var result Result
-				v.Find(&result, &live.config.Zones[0], "web.service.a.nomad.", true)
-				seen <- fmt.Sprint(time.Since(began), changed, result.Presence == Present)
+				var result view.Result
+				v.Find(&result, &zone, "web.service.a.nomad.", true)
+				seen <- fmt.Sprint(time.Since(began), changed, result.Presence == view.Present)
 			}
 		}()
 		time.Sleep(time.Second)

@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
-	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
@@ -28,7 +27,7 @@ func (l *Live) SetVirtual(addresses VirtualAddresses) { l.virtual.Store(&address
 func (v *View) VirtualInstances(key registry.Key) (instances []*catalog.Instance) {
 	members := slices.Concat(v.route("").Tiers...)
 	for i := range v.Clusters {
-		if !slices.ContainsFunc(members, func(member config.Member) bool { return member.Cluster == i }) {
+		if !slices.ContainsFunc(members, func(member Member) bool { return member.Cluster == i }) {
 			continue
 		}
 		for _, instance := range v.Clusters[i].Instances(names.Selector{Namespace: key.Namespace, Service: key.Service}) {

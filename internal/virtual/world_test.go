@@ -94,7 +94,7 @@ func newWorld(t *testing.T, options string) *world {
 	for range stanza.Clusters {
 		w.stores = append(w.stores, catalog.NewStore(catalog.Inputs{Hostnames: hostnames.New(hostnames.Options{}), Log: w}))
 	}
-	w.live = view.NewLive(stanza, w.stores)
+	w.live = view.NewLive(&stanza.Options, w.stores)
 	return w
 }
 

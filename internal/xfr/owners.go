@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
@@ -143,7 +142,7 @@ func union[T any](v *view.View, list func(view.Cluster) iter.Seq[T], has func(vi
 func (p *Primary) wheres(v *view.View) []string {
 	// A secondary would take "*" for a wildcard, and "home" alone would only repeat the zone.
 	return slices.DeleteFunc(slices.Collect(maps.Keys(p.Localities)), func(where string) bool {
-		return where == names.Everywhere || where == config.Home && len(v.Clusters) == 1 && p.Localities[""] == p.Localities[where]
+		return where == names.Everywhere || where == view.Home && len(v.Clusters) == 1 && p.Localities[""] == p.Localities[where]
 	})
 }
 
@@ -163,7 +162,7 @@ func selectorsOf(v *view.View, service string, namespaces, wheres []string) map[
 				for _, where := range wheres {
 					addIn(where, instance.Tags())
 				}
-				if i == config.HomeIndex && names.IsLabel(instance.Datacenter()) {
+				if i == view.HomeIndex && names.IsLabel(instance.Datacenter()) {
 					addIn(instance.Datacenter(), instance.Tags())
 				}
 			}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/reply"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
@@ -27,7 +26,7 @@ const (
 
 // Primary is the primary server of a stanza's zones.
 type Primary struct {
-	*config.Config
+	*view.Options
 	Live    *view.Live
 	Serials *Serials
 	// ListenHosts are the addresses given to bind.

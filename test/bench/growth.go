@@ -95,7 +95,7 @@ func (b *bench) newModel(factor int) *model {
 	alias.Registrations[0].Address = "large.service.default.nomad"
 
 	m.store = catalog.NewStore(catalog.Inputs{Health: &m.health, Hostnames: hostnames.New(hostnames.Options{}), Zones: stanza.Zones, Log: benchLog{b}})
-	m.live = view.NewLive(stanza, []*catalog.Store{m.store})
+	m.live = view.NewLive(&stanza.Options, []*catalog.Store{m.store})
 	m.put(append(slices.Clone(m.small), m.large, alias)...)
 	return m
 }

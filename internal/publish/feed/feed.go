@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
@@ -67,7 +66,7 @@ func (f *feed) alsoAffected(v *view.View) []registry.Key {
 }
 
 func (f *feed) list(v *view.View, key registry.Key, update *publish.ServiceUpdate) {
-	service := v.List(config.HomeIndex, names.Selector{Namespace: key.Namespace, Service: key.Service})
+	service := v.List(view.HomeIndex, names.Selector{Namespace: key.Namespace, Service: key.Service})
 	var instances []publish.Instance
 	for _, instance := range service.Instances {
 		if !publish.IsTagged(instance.Registration) {
@@ -105,7 +104,7 @@ func (f *feed) incomplete(v *view.View) map[string]string {
 		if rule.Namespace == publish.AnyNamespace {
 			selector.Namespace = ""
 		}
-		if reason := v.List(config.HomeIndex, selector).Incomplete; reason != nil {
+		if reason := v.List(view.HomeIndex, selector).Incomplete; reason != nil {
 			reasons[rule.Namespace] = reason.Text
 		}
 	}

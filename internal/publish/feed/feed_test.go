@@ -30,7 +30,7 @@ func TestListingFollowsTheView(t *testing.T) {
 		t.Fatal(err)
 	}
 	store := catalog.NewStore(catalog.Inputs{Hostnames: hostnames.New(hostnames.Options{}), Log: clog.NewWithPlugin("test")})
-	live := view.NewLive(stanza, []*catalog.Store{store})
+	live := view.NewLive(&stanza.Options, []*catalog.Store{store})
 	f := feed{allow: []publish.Rule{{Namespace: "a"}, {Namespace: "b"}}, listed: map[registry.Key]struct{}{}, stale: map[registry.Key]string{}}
 
 	a, b, staleB := serviceIn("a"), serviceIn("b"), serviceIn("b")
@@ -95,7 +95,7 @@ func TestAnotherNodesBridgeAddressIsAsHealthyAsItsChecks(t *testing.T) {
 
 	f := feed{listed: map[registry.Key]struct{}{}, stale: map[registry.Key]string{}}
 	unhealthy := map[uint16]bool{}
-	for _, instance := range f.next(view.NewLive(stanza, []*catalog.Store{store}).Current(), nil).Services[web.Key] {
+	for _, instance := range f.next(view.NewLive(&stanza.Options, []*catalog.Store{store}).Current(), nil).Services[web.Key] {
 		unhealthy[instance.Port] = instance.Unhealthy
 	}
 	if want := map[uint16]bool{80: false, 81: true}; !maps.Equal(unhealthy, want) {

@@ -5,10 +5,32 @@ import (
 	"strings"
 
 	"github.com/coredns/coredns/plugin/metadata"
+	"github.com/coredns/coredns/plugin/transfer"
 	"github.com/coredns/coredns/request"
+	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 )
+
+// What other plugins ask of this one.
+
+// CacheBypassZones implements cache.ZoneBypasser. A cache in front of us would be no
+// faster, and would hide changes, freeze the order and strip the extended errors.
+func (h *handler) CacheBypassZones() []string { return h.Zones.Names() }
+
+// Ready implements ready.Readiness: there is data, however old. Were it "connected",
+// a Nomad outage would take away every replica just when stale answers matter.
+func (h *handler) Ready() bool { return h.ready() }
+
+// Transfer implements transfer.Transferer.
+func (h *handler) Transfer(name string, since uint32) (<-chan []dns.RR, error) {
+	name = strings.ToLower(name)
+	zone := h.Zones.Match(name)
+	if zone == nil || zone.Name != name {
+		return nil, transfer.ErrNotAuthoritative
+	}
+	return h.Primary.Transfer(zone, since)
+}
 
 // Metadata implements metadata.Provider. The labels say how the name reads, whether
 // or not it exists, and are empty for what it leaves out.

@@ -1,0 +1,48 @@
+package lifecycle
+
+import (
+	"slices"
+
+	"github.com/coredns/caddy"
+)
+
+type generationKey struct{}
+
+// Of returns the generation that is being set up. It starts and stops with its server.
+func Of(c *caddy.Controller) *Generation {
+	if g, ok := c.Get(generationKey{}).(*Generation); ok {
+		return g
+	}
+	g := &Generation{}
+	c.Set(generationKey{}, g)
+	c.OnStartup(func() error {
+		stopAbandoned()
+		return g.start()
+	})
+	c.OnRestartFailed(func() error {
+		stopAbandoned()
+		return nil
+	})
+	c.OnShutdown(func() error {
+		g.stop()
+		return nil
+	})
+	return g
+}
+
+// stopAbandoned stops the generations whose load failed after they had started.
+// Caddy tells them nothing, and only drops their instance from its list.
+func stopAbandoned() {
+	process.mu.Lock()
+	abandoned := slices.Clone(process.running)
+	process.mu.Unlock()
+	for _, instance := range caddy.Instances() {
+		instance.StorageMu.RLock()
+		alive, _ := instance.Storage[generationKey{}].(*Generation)
+		instance.StorageMu.RUnlock()
+		abandoned = slices.DeleteFunc(abandoned, func(g *Generation) bool { return g == alive })
+	}
+	for _, g := range abandoned {
+		g.stop()
+	}
+}

@@ -1,0 +1,109 @@
+package lifecycle
+
+import (
+	"reflect"
+	"slices"
+
+	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/metrics"
+	"github.com/corednsnomad/coredns-nomad/internal/state"
+)
+
+// clusterSpec is all that shapes a cluster's record set. Blocks that agree on it share one.
+type clusterSpec struct {
+	config.Cluster
+	localNode config.LocalNode
+	resolvers []string
+	// ownZones tells which hostnames are ours.
+	ownZones []string
+	// One group of peers feeds all of a stanza's clusters, so a reload keeps them all or none.
+	peers         config.Peers
+	peersClusters []config.Cluster
+}
+
+func clusterSpecOf(stanza *config.Config, index int) clusterSpec {
+	spec := clusterSpec{Cluster: stanza.Clusters[index], localNode: stanza.LocalNode, resolvers: stanza.Resolvers, ownZones: stanza.Zones.Names()}
+	if stanza.Peers.IsSet() {
+		spec.peers, spec.peersClusters = stanza.Peers, stanza.Clusters
+	}
+	return spec
+}
+
+func (s clusterSpec) Equal(other clusterSpec) bool { return reflect.DeepEqual(s, other) }
+
+// stored returns how the state file knows the cluster.
+func (s clusterSpec) stored() state.Cluster {
+	return state.Cluster{Name: s.Name, Origin: state.NewOrigin(s.Connection, s.Selection)}
+}
+
+func buildClusters(g *Generation) error {
+	files := state.Files{}
+	for _, b := range g.blocks {
+		for i := range b.Clusters {
+			c, err := b.findOrBuild(clusterSpecOf(b.Config, i), files)
+			if err != nil {
+				return err
+			}
+			g.use(&c.shared)
+			b.clusters = append(b.clusters, c)
+		}
+	}
+	for _, file := range files {
+		process.serials.Resume(file.Serial)
+	}
+	g.collectors = append(g.collectors, metrics.Collector(g.readClusters))
+	return nil
+}
+
+// findOrBuild returns a running cluster with this spec, or builds one with the best data
+// there is: that of a running cluster of the same origin, else the state file's.
+func (b *Block) findOrBuild(spec clusterSpec, files state.Files) (*cluster, error) {
+	if same := findCluster(func(_ *Block, c *cluster) bool { return c.spec.Equal(spec) }); same != nil {
+		return same, nil
+	}
+	wanted := spec.stored()
+	predecessor := findCluster(func(holder *Block, c *cluster) bool {
+		// Only the same block may hand data to another token.
+		entitled := holder.identity() == b.identity() || c.spec.Connection.Equal(spec.Connection)
+		return entitled && c.spec.Name == wanted.Name && c.spec.stored().Origin.Same(wanted.Origin) && c.store.Snapshot().Status.Loaded
+	})
+	if predecessor != nil {
+		return newCluster(spec, seed{predecessor: predecessor})
+	}
+	return newCluster(spec, seed{dump: files.Restore(b.StateFile, wanted, ClusterLog(spec.Name))})
+}
+
+// findCluster returns the newest running cluster that fits, or nil.
+func findCluster(fits func(*Block, *cluster) bool) *cluster {
+	for _, g := range slices.Backward(process.running) {
+		for _, b := range g.blocks {
+			for _, c := range b.clusters {
+				if fits(b, c) {
+					return c
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (g *Generation) readClusters(readings metrics.Readings) {
+	seen := map[*cluster]bool{}
+	for _, b := range g.blocks {
+		v := b.Live.Current()
+		for i, c := range b.clusters {
+			if seen[c] {
+				continue
+			}
+			seen[c] = true
+			readings.AddRecords(c.spec.Name, &v.Clusters[i])
+			readings.AddHostnames(c.spec.Name, c.hostnames.Stats())
+			if c.group != nil {
+				readings.AddPeers(c.spec.Name, c.group)
+			}
+			if c.health != nil {
+				readings.AddHealth(c.spec.Name, c.health.Stats())
+			}
+		}
+	}
+}

@@ -1,0 +1,88 @@
+package lifecycle
+
+import (
+	"fmt"
+
+	"github.com/coredns/coredns/plugin/pkg/reuseport"
+
+	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
+	"github.com/corednsnomad/coredns-nomad/internal/peers"
+	"github.com/corednsnomad/coredns-nomad/internal/peers/secret"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/view"
+)
+
+// peersConflict refuses two stanzas that would each take some of the calls to one address.
+func peersConflict(a, b *config.Config) error {
+	if a.Peers.Listen.IsValid() && a.Peers.Listen == b.Peers.Listen && !clusterSpecOf(a, view.HomeIndex).Equal(clusterSpecOf(b, view.HomeIndex)) {
+		return fmt.Errorf("another block listens for peers at %s: expected the same zones, clusters and peers in both, "+
+			"or an address for each", a.Peers.Listen)
+	}
+	return nil
+}
+
+// buildPeers gives each block the group that feeds its clusters, unless they came with one.
+// It runs and is shared as a part of the home cluster.
+func buildPeers(g *Generation) error {
+	for _, b := range g.blocks {
+		if !b.Peers.IsSet() {
+			continue
+		}
+		home := b.home()
+		if home.group == nil {
+			if err := b.buildGroup(home); err != nil {
+				return err
+			}
+		}
+		b.status = append(b.status, func() []string { return []string{home.group.Status().String()} })
+	}
+	return nil
+}
+
+func (b *Block) buildGroup(home *cluster) error {
+	options := peers.Options{
+		Service:  b.Peers.Service,
+		Hubs:     b.Peers.Hubs,
+		Node:     b.LocalNode.ID,
+		Secrets:  secret.Options{File: b.Peers.KeyFile, Log: Log},
+		Choose:   home.client.Choose,
+		Dial:     peers.DialFrom(b.Peers.Listen.Addr()),
+		Interner: registry.NewInterner(),
+		Log:      Log,
+	}
+	if b.Peers.KeyVariable != "" {
+		options.Secrets.Variable = nomadapi.Item{Client: home.client, Namespace: b.Peers.Service.Namespace, Path: b.Peers.KeyVariable, Name: "keys"}
+	}
+	for _, c := range b.clusters {
+		options.Clusters = append(options.Clusters, c.forPeers())
+	}
+	if b.Peers.Listen.IsValid() {
+		// In a reload that changes the spec, the old group still listens there.
+		listener, err := reuseport.Listen("tcp", b.Peers.Listen.String())
+		if err != nil {
+			return fmt.Errorf("peers: %w", err)
+		}
+		options.Listener = listener
+		home.closers = append(home.closers, func() { _ = listener.Close() })
+	}
+	home.group = peers.New(options)
+	home.add(home.group.Run)
+	return nil
+}
+
+func (c *cluster) forPeers() peers.Cluster {
+	fed := peers.Cluster{
+		Name:        c.spec.Name,
+		Region:      c.spec.Connection.Region,
+		Selection:   c.spec.Selection,
+		Seed:        c.store.Snapshot().Dump(),
+		OnUpdate:    c.apply,
+		Watch:       c.watch,
+		LeaderIndex: c.client.LeaderIndex,
+	}
+	if c.health != nil {
+		fed.Checker = c.health
+	}
+	return fed
+}

@@ -1,0 +1,85 @@
+package lifecycle
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+
+	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/metrics"
+	"github.com/corednsnomad/coredns-nomad/internal/publish"
+	"github.com/corednsnomad/coredns-nomad/internal/publish/feed"
+	"github.com/corednsnomad/coredns-nomad/internal/publish/rfc2136"
+	"github.com/corednsnomad/coredns-nomad/internal/view"
+)
+
+// A successor keeps the lease, so a reload neither interrupts the heartbeat nor makes a second writer.
+var publishers = exclusive[leaseKey, *publish.Publisher]{inherit: (*publish.Publisher).Inherit, release: (*publish.Publisher).Release}
+
+// leaseKey is the same for publish blocks that take part in the same lease.
+type leaseKey struct {
+	zone, owner, primary string
+	dryRun               bool
+}
+
+func leaseKeyOf(block *config.Publish) leaseKey {
+	return leaseKey{block.Zone, block.Owner, block.Primary, block.DryRun}
+}
+
+// publisherSpec is all that decides what a publisher writes.
+type publisherSpec struct {
+	block   config.Publish
+	home    config.Cluster
+	reading view.ClusterOptions
+}
+
+func publisherSpecOf(stanza *config.Config, block config.Publish) publisherSpec {
+	return publisherSpec{block, stanza.Clusters[view.HomeIndex], stanza.PerCluster[view.HomeIndex]}
+}
+
+func (s publisherSpec) Equal(other publisherSpec) bool { return reflect.DeepEqual(s, other) }
+
+// publishersConflict refuses two stanzas that would remove each other's records.
+func publishersConflict(a, b *config.Config) error {
+	for _, ours := range a.Publish {
+		for _, theirs := range b.Publish {
+			if leaseKeyOf(&ours) == leaseKeyOf(&theirs) && !publisherSpecOf(a, ours).Equal(publisherSpecOf(b, theirs)) {
+				return fmt.Errorf("another block publishes in %s as %s with other settings: expected an owner for each", ours.Zone, ours.Owner)
+			}
+		}
+	}
+	return nil
+}
+
+func buildPublishers(g *Generation) error {
+	var all []func() *publish.Publisher
+	for _, b := range g.blocks {
+		group := b.home().group
+		for _, block := range b.Publish {
+			p := publish.New(publish.Options{
+				Settings: block.Settings, Log: Log,
+				Eligible: func() bool { return group == nil || group.Watching() },
+				Provider: rfc2136.New(block.Zone, block.Primary, block.KeyFile),
+			})
+			current := publishers.add(g, leaseKeyOf(&block), p)
+			g.run(func(ctx context.Context) { feed.Run(ctx, b.Live, block.Allow, p.Update) })
+			b.status = append(b.status, func() []string { return plainLines(current().Status().Lines()) })
+			all = append(all, current)
+		}
+	}
+	g.collectors = append(g.collectors, metrics.PublishCollector(func() (statuses []*publish.Status) {
+		for _, current := range all {
+			statuses = append(statuses, current().Status())
+		}
+		return statuses
+	}))
+	return nil
+}
+
+func plainLines(lines []string) (plain []string) {
+	const longestLine = 500
+	for _, line := range lines {
+		plain = append(plain, view.PlainText(line, longestLine))
+	}
+	return plain
+}

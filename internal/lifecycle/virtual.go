@@ -1,0 +1,77 @@
+package lifecycle
+
+import (
+	"errors"
+	"net/netip"
+	"reflect"
+	"slices"
+
+	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/metrics"
+	"github.com/corednsnomad/coredns-nomad/internal/view"
+	"github.com/corednsnomad/coredns-nomad/internal/virtual"
+)
+
+// routers have one key, as the node has one table.
+var routers = exclusive[struct{}, *virtual.Router]{release: func(*virtual.Router) {
+	// A process that is ending leaves the rules for the next one to take over.
+	if len(process.running) > 0 {
+		virtual.RemoveRules(Log)
+	}
+}}
+
+// routerSpec is all that decides the node's rules.
+type routerSpec struct {
+	addresses netip.Prefix
+	localNode config.LocalNode
+	clusters  []config.Cluster
+	reading   []view.ClusterOptions
+	locality  *view.Locality
+}
+
+func routerSpecOf(stanza *config.Config) routerSpec {
+	return routerSpec{stanza.Virtual, stanza.LocalNode, stanza.Clusters, stanza.PerCluster, stanza.Localities[""]}
+}
+
+func (s routerSpec) Equal(other routerSpec) bool { return reflect.DeepEqual(s, other) }
+
+func routersConflict(a, b *config.Config) error {
+	if a.Virtual.IsValid() && b.Virtual.IsValid() && !routerSpecOf(a).Equal(routerSpecOf(b)) {
+		return errors.New("another block has virtual with other settings: expected the same range, local_node, clusters and default_locality")
+	}
+	return nil
+}
+
+// buildRouter makes the one router that the blocks with the option virtual share.
+// Without any, it removes the rules that an earlier process may have left.
+func buildRouter(g *Generation) error {
+	first := slices.IndexFunc(g.blocks, func(b *Block) bool { return b.Virtual.IsValid() })
+	if first < 0 {
+		g.parts = append(g.parts, part{start: removeUnwantedRules, stop: func() {}})
+		return nil
+	}
+	b := g.blocks[first]
+	router, err := virtual.New(virtual.Options{
+		Range:        b.Virtual,
+		Node:         b.LocalNode.ID,
+		Networks:     b.home().client,
+		Live:         b.Live,
+		ObserveWrite: metrics.ObserveVirtualWrite,
+		Log:          Log,
+	})
+	if err != nil {
+		return err
+	}
+	for _, b := range g.blocks {
+		b.Live.SetVirtual(router)
+	}
+	routers.add(g, struct{}{}, router)
+	g.collectors = append(g.collectors, metrics.Collector(func(readings metrics.Readings) { readings.AddVirtual(view.Home, router.Stats()) }))
+	return nil
+}
+
+func removeUnwantedRules() {
+	if len(routers.queues) == 0 {
+		virtual.RemoveRules(Log)
+	}
+}
