@@ -199,16 +199,21 @@ func (w *twins) compareBlocked(t *testing.T, token, path string, ahead uint64, c
 }
 
 // compareStreams makes a change while subscribed, and compares what comes until the
-// streams have been quiet for a while.
+// streams have been quiet for a while. What the fake has sent is awaited from the real one.
 func (w *twins) compareStreams(t *testing.T, token, namespace string, change func()) {
 	t.Helper()
+	const realSide, fakeSide = 0, 1
 	var (
 		streams  [2]io.ReadCloser
 		decoders [2]*json.Decoder
 		outcomes [2]string
 	)
 	next := func(side int) bool {
-		defer time.AfterFunc(2*time.Second, func() { _ = streams[side].Close() }).Stop()
+		quiet := 2 * time.Second
+		if side == realSide && len(outcomes[realSide]) < len(outcomes[fakeSide]) {
+			quiet = rig.Patience
+		}
+		defer time.AfterFunc(quiet, func() { _ = streams[side].Close() }).Stop()
 		var frame any
 		if decoders[side].Decode(&frame) != nil {
 			return false
@@ -216,7 +221,7 @@ func (w *twins) compareStreams(t *testing.T, token, namespace string, change fun
 		outcomes[side] += canonical(frame)
 		return true
 	}
-	for side := range streams {
+	for side := range slices.Backward(streams[:]) {
 		path := fmt.Sprintf("/v1/event/stream?topic=Service&namespace=%s&index=%d", namespace, w.index(t, side))
 		reply, err := w.get(t, side, token, path) //nolint:bodyclose // next closes it.
 		rig.Must(t, err)
@@ -224,7 +229,7 @@ func (w *twins) compareStreams(t *testing.T, token, namespace string, change fun
 		next(side)
 	}
 	change()
-	for side := range streams {
+	for side := range slices.Backward(streams[:]) {
 		for more := true; more; {
 			more = next(side)
 		}

@@ -202,11 +202,22 @@ func TestCoreAskedAgentStopped(t *testing.T) {
 	asked := d.nomad.AddClient(t, "dc2")
 	alone, withSecond := d.serve(t, asked), d.serve(t, asked, d.nomad.Servers[0])
 
-	d.settle(t)
-	asked.Stop(t)
-	awaitStaleness(t, alone, true)
-	if alone.Metric(t, "coredns_nomad_api_requests_total", "result=no_index") == 0 {
-		t.Error("the agent never gave its empty list, so this run proves nothing about it")
+	// The agent may exit before it has said so. Answers must hold either way, but only
+	// a stop in which it does say so proves anything.
+	const maxStops = 30
+	for stops := 1; ; stops++ {
+		d.settle(t)
+		asked.Stop(t)
+		awaitStaleness(t, alone, true)
+		if alone.Metric(t, "coredns_nomad_api_requests_total", "result=no_index") > 0 {
+			t.Logf("the agent gave its empty list at stop %d", stops)
+			break
+		}
+		if stops == maxStops {
+			t.Fatalf("the agent has not given its empty list in %d stops", stops)
+		}
+		asked.Start(t)
+		d.awaitCurrent(t, alone)
 	}
 	before := d.shrinking
 	d.shrink(t)

@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const logTailLines = 40
@@ -150,6 +152,8 @@ func (p *Process) Freeze(t T) {
 	t.Helper()
 	p.run.Load().frozen.Store(true)
 	p.Signal(t, syscall.SIGSTOP)
+	// Its threads go on answering until one of them has run to take the signal.
+	Must(t, unix.Waitid(unix.P_PID, p.PID(), nil, unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil))
 }
 
 // Thaw undoes Freeze.
