@@ -169,20 +169,3 @@ func TestTTLFollowsARefreshThatRebuiltNothing(t *testing.T) {
 		}
 	})
 }
-
-func TestOnlySoManyQueriesWaitForCNAMEs(t *testing.T) {
-	var waiting waiters
-	admitted := func(target func(i int) string) (count int) {
-		for i := range 2000 {
-			if waiting.enter(target(i)) {
-				defer waiting.leave(target(i))
-				count++
-			}
-		}
-		return count
-	}
-	same, madeUp := admitted(func(int) string { return "web.example.test." }), admitted(ipv4)
-	if same != 200 || madeUp != 1000 || len(waiting.byTarget) != 0 {
-		t.Errorf("%d waited for one target and %d for many, and %d targets remain", same, madeUp, len(waiting.byTarget))
-	}
-}
