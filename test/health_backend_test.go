@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,6 +25,8 @@ type checkedBackend struct {
 	port int
 
 	passing atomic.Bool
+	// paused keeps checks waiting for their reply while it is locked.
+	paused sync.RWMutex
 	// changedAt is when a check first got the current status, in Unix nanoseconds.
 	changedAt  atomic.Int64
 	lastStatus atomic.Bool
@@ -44,6 +47,8 @@ func startCheckedBackend(t rig.T, host int, passing bool) *checkedBackend {
 }
 
 func (b *checkedBackend) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+	b.paused.RLock()
+	defer b.paused.RUnlock()
 	passing := b.passing.Load()
 	if b.lastStatus.Swap(passing) != passing {
 		b.changedAt.Store(time.Now().UnixNano())

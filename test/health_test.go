@@ -119,16 +119,20 @@ func restartDoesNotReuseSuccess(t *testing.T, nomad *rig.Nomad, server *rig.Core
 	const name = "restarted.service.nomad"
 	backend := startCheckedBackend(t, 5, true)
 	job := rig.Job{ID: "restarted", Services: []rig.Service{backend.service("restarted")}}
-	job.Services[0].Checks[0].Interval = 8 * time.Second
+	job.Services[0].Checks[0].Interval, job.Services[0].Checks[0].Timeout = 8*time.Second, rig.Patience
 	nomad.Run(t, job)
 	server.Await(t, name, dns.TypeA, backend.ip)
 
+	backend.paused.Lock()
+	resume := sync.OnceFunc(backend.paused.Unlock)
+	defer resume()
 	backend.passing.Store(false)
 	alloc := &api.Allocation{ID: nomad.Registrations(t, job)[0].AllocID}
 	rig.Must(t, nomad.API().Allocations().Restart(alloc, "", nil))
 	server.Await(t, name, dns.TypeA, rig.NXDomain)
 	probe := backend.neverServed(t, server, name)
 	awaitCheckStatus(t, nomad, job, "success") // the result from before the restart
+	resume()
 	awaitCheckStatus(t, nomad, job, "failure")
 	probe.Stop()
 
