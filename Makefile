@@ -71,8 +71,9 @@ fmt:
 	linter=$$(scripts/tool golangci-lint) && "$$linter" fmt ./...
 
 generate:
-	go build -o bin/protoc-gen-go google.golang.org/protobuf/cmd/protoc-gen-go
-	protoc=$$(scripts/tool protoc) && "$$protoc" --plugin=bin/protoc-gen-go --go_out=paths=source_relative:. internal/peers/wire/peers.proto
+	go build -o bin/ google.golang.org/protobuf/cmd/protoc-gen-go google.golang.org/grpc/cmd/protoc-gen-go-grpc
+	protoc=$$(scripts/tool protoc) && "$$protoc" --plugin=bin/protoc-gen-go --go_out=paths=source_relative:. \
+		--plugin=bin/protoc-gen-go-grpc --go-grpc_out=paths=source_relative,require_unimplemented_servers=false:. internal/peers/wire/peers.proto
 
 fuzz:
 	scripts/fuzz $(FUZZ_TIME)

@@ -108,7 +108,7 @@ func startHealthSite(t *testing.T) *healthSite {
 		nomad.Run(t, job)
 		s.allocs = append(s.allocs, nomad.Registrations(t, job)[0].AllocID)
 	}
-	for i, c := range s.copies {
+	for i, c := range s.peers {
 		node := nomad.Clients[i]
 		s.pollers[s.allocs[i]] = fmt.Sprint("agent ", i)
 		rig.WriteFile(t, c.Dir, "keys", peerSecret)
@@ -120,13 +120,13 @@ func startHealthSite(t *testing.T) *healthSite {
 		c.Process.Start(t)
 	}
 	t.Cleanup(func() { // before the proxies, which wait for their requests
-		for _, c := range s.copies {
+		for _, c := range s.peers {
 			c.Kill(t)
 		}
 	})
 	rig.Eventually(t, func() error {
 		var roles []string
-		for _, c := range s.copies {
+		for _, c := range s.peers {
 			status, err := c.status()
 			if err != nil {
 				return err
@@ -154,7 +154,7 @@ func (s *healthSite) passing() (addresses []string) {
 }
 
 // setPassing returns how long after the check's run the last of the copies agreed with it.
-func (s *healthSite) setPassing(t *testing.T, node int, passing bool, copies ...*peerCopy) time.Duration {
+func (s *healthSite) setPassing(t *testing.T, node int, passing bool, copies ...*peerProcess) time.Duration {
 	t.Helper()
 	s.backends[node].passing.Store(passing)
 	for _, c := range copies {
@@ -163,7 +163,7 @@ func (s *healthSite) setPassing(t *testing.T, node int, passing bool, copies ...
 	return time.Since(time.Unix(0, s.backends[node].changedAt.Load()))
 }
 
-func (s *healthSite) awaitVerdictBy(t *testing.T, c *peerCopy, node int) {
+func (s *healthSite) awaitVerdictBy(t *testing.T, c *peerProcess, node int) {
 	t.Helper()
 	awaitWhy(t, c.CoreDNS, siteWeb, fmt.Sprintf("withheld: a check is failing, says node %s: says 'ok' ? ?", s.nomad.Clients[node].NodeID))
 }
@@ -171,58 +171,58 @@ func (s *healthSite) awaitVerdictBy(t *testing.T, c *peerCopy, node int) {
 func TestHealthAmongPeers(t *testing.T) {
 	t.Parallel()
 	s := startHealthSite(t)
-	one, other := (s.hub+1)%len(s.copies), (s.hub+2)%len(s.copies)
+	one, other := (s.hub+1)%len(s.peers), (s.hub+2)%len(s.peers)
 
 	t.Run("each allocation is polled by its own node alone", func(t *testing.T) {
 		s.log.awaitPollers(t, s.pollers)
-		s.setPassing(t, one, false, s.copies...)
-		s.awaitVerdictBy(t, s.copies[other], one)
-		s.setPassing(t, one, true, s.copies...)
+		s.setPassing(t, one, false, s.peers...)
+		s.awaitVerdictBy(t, s.peers[other], one)
+		s.setPassing(t, one, true, s.peers...)
 	})
 
 	t.Run("a node with no copy is covered", func(t *testing.T) {
-		s.setPassing(t, nodeNoCopy, false, s.copies...)
-		s.awaitVerdictBy(t, s.copies[other], s.hub)
-		s.setPassing(t, nodeNoCopy, true, s.copies...)
+		s.setPassing(t, nodeNoCopy, false, s.peers...)
+		s.awaitVerdictBy(t, s.peers[other], s.hub)
+		s.setPassing(t, nodeNoCopy, true, s.peers...)
 	})
 
 	t.Run("a new instance that fails appears nowhere", func(t *testing.T) {
 		bad := startCheckedBackend(t, 9, false)
-		bad.neverServed(t, s.copies[s.hub].CoreDNS, "doomed.service.nomad")
-		probe := bad.neverServed(t, s.copies[other].CoreDNS, "doomed.service.nomad")
+		bad.neverServed(t, s.peers[s.hub].CoreDNS, "doomed.service.nomad")
+		probe := bad.neverServed(t, s.peers[other].CoreDNS, "doomed.service.nomad")
 		plain := rig.Service{Name: "plain", Address: "10.0.0.1", Port: 80}
 		s.nomad.Run(t, rig.Job{ID: "doomed", Node: s.nomad.Clients[one], Services: []rig.Service{bad.service("doomed"), plain}})
-		s.copies[other].Await(t, "plain.service.nomad", dns.TypeA, plain.Address)
-		awaitWhy(t, s.copies[other].CoreDNS, "doomed.service.nomad", "a check is failing")
+		s.peers[other].Await(t, "plain.service.nomad", dns.TypeA, plain.Address)
+		awaitWhy(t, s.peers[other].CoreDNS, "doomed.service.nomad", "a check is failing")
 		probe.WaitForMore(t, threePolls/3)
 	})
 
 	t.Run("a verdict outlasts its copy and reloads", func(t *testing.T) {
-		s.setPassing(t, one, false, s.copies...)
-		probe := s.copies[other].Probe(t, siteWeb, dns.TypeA, s.passing()...)
-		s.copies[one].Kill(t)
-		s.awaitVerdictBy(t, s.copies[other], s.hub)
+		s.setPassing(t, one, false, s.peers...)
+		probe := s.peers[other].Probe(t, siteWeb, dns.TypeA, s.passing()...)
+		s.peers[one].Kill(t)
+		s.awaitVerdictBy(t, s.peers[other], s.hub)
 		covered := maps.Clone(s.pollers)
 		covered[s.allocs[one]] = fmt.Sprint("servers ", s.hub)
 		s.log.awaitPollers(t, covered)
 
-		s.copies[one].Start(t)
-		s.awaitVerdictBy(t, s.copies[other], one)
+		s.peers[one].Start(t)
+		s.awaitVerdictBy(t, s.peers[other], one)
 		for _, i := range []int{other, s.hub, one} {
 			// Another rate makes a new poller.
-			s.copies[i].SetCorefile(t, strings.Replace(s.corefiles[i], "health 1s", "health 1s 60", 1))
-			rig.Must(t, s.copies[i].Reload(t))
+			s.peers[i].SetCorefile(t, strings.Replace(s.corefiles[i], "health 1s", "health 1s 60", 1))
+			rig.Must(t, s.peers[i].Reload(t))
 			probe.WaitForMore(t, threePolls/3)
 		}
 		s.log.awaitPollers(t, s.pollers)
 		probe.Stop()
-		s.setPassing(t, one, true, s.copies...)
+		s.setPassing(t, one, true, s.peers...)
 	})
 
 	t.Run("a copy with no secret polls only its own node", func(t *testing.T) {
-		s.setPassing(t, one, false, s.copies...)
+		s.setPassing(t, one, false, s.peers...)
 		want := slices.DeleteFunc(append(s.passing(), s.backends[one].ip), func(ip string) bool { return ip == s.backends[nodeNoCopy].ip })
-		s.setPassing(t, nodeNoCopy, false, s.copies...)
+		s.setPassing(t, nodeNoCopy, false, s.peers...)
 		alone := rig.Serve(t, s.nomad, quickHealth, "token "+s.token, "local_node "+s.nomad.Clients[nodeNoCopy].NodeID,
 			"peers dns {\nkey_variable forbidden\n}")
 		alone.Await(t, siteWeb, dns.TypeA, want...)
@@ -230,15 +230,15 @@ func TestHealthAmongPeers(t *testing.T) {
 		probe.WaitForMore(t, 2*threePolls)
 		probe.Stop()
 		s.backends[one].passing.Store(true)
-		s.setPassing(t, nodeNoCopy, true, s.copies...)
+		s.setPassing(t, nodeNoCopy, true, s.peers...)
 	})
 
 	t.Run("verdicts flow with the servers down", func(t *testing.T) {
 		s.nomad.Servers[0].Kill(t)
 		var delays []time.Duration
 		for _, node := range []int{one, s.hub, other} {
-			delays = append(delays, s.setPassing(t, node, false, s.copies...))
-			s.setPassing(t, node, true, s.copies...)
+			delays = append(delays, s.setPassing(t, node, false, s.peers...))
+			s.setPassing(t, node, true, s.peers...)
 		}
 		t.Logf("from a check's failure to the last copy: %v", delays)
 		// The median, so that one stall of a busy machine does not count.

@@ -158,7 +158,7 @@ func TestMetrics(t *testing.T) {
 func scrapeWithPeers(t *testing.T, nomad *rig.Nomad, server *rig.CoreDNS) map[string][]rig.Series {
 	t.Helper()
 	group := startPeerGroup(t, nomad, 4)
-	_, followers := group.awaitHubs(t, rig.Patience, group.copies)
+	_, followers := group.awaitHubs(t, rig.Patience, group.peers)
 	scrape := followers[0].Scrape(t)
 	maps.Copy(scrape, server.Scrape(t))
 	return scrape

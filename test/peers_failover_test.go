@@ -18,8 +18,8 @@ const (
 	stepDownLimit = 20 * time.Second
 )
 
-// cutOff drops all packets between two sets of copies, in the test's own network namespace.
-func cutOff(t *testing.T, some, others []*peerCopy) (heal func()) {
+// cutOff drops all packets between two sets of peers, in the test's own network namespace.
+func cutOff(t *testing.T, some, others []*peerProcess) (heal func()) {
 	t.Helper()
 	firewall, err := nftables.New()
 	rig.Must(t, err)
@@ -27,7 +27,7 @@ func cutOff(t *testing.T, some, others []*peerCopy) (heal func()) {
 	chain := firewall.AddChain(&nftables.Chain{
 		Table: table, Name: "input", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookInput, Priority: nftables.ChainPriorityFilter,
 	})
-	drop := func(from, to *peerCopy) {
+	drop := func(from, to *peerProcess) {
 		const sourceOffset = 12 // The destination follows it.
 		firewall.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
 			&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: sourceOffset, Len: 8},
@@ -58,8 +58,8 @@ func TestPeersReplaceLostHubs(t *testing.T) {
 	g.probe(t)
 
 	// Each fault returns how to end it.
-	signal := func(begin, end func(*peerCopy, rig.T)) func(*testing.T, []*peerCopy) func() {
-		return func(t *testing.T, lost []*peerCopy) func() {
+	signal := func(begin, end func(*peerProcess, rig.T)) func(*testing.T, []*peerProcess) func() {
+		return func(t *testing.T, lost []*peerProcess) func() {
 			g.setAsked(false, lost...)
 			for _, c := range lost {
 				begin(c, t)
@@ -74,16 +74,16 @@ func TestPeersReplaceLostHubs(t *testing.T) {
 	}
 	faults := []struct {
 		name  string
-		begin func(t *testing.T, lost []*peerCopy) (end func())
+		begin func(t *testing.T, lost []*peerProcess) (end func())
 	}{
-		{"killed", signal((*peerCopy).Kill, (*peerCopy).Start)},
-		{"frozen", signal((*peerCopy).Freeze, (*peerCopy).Thaw)},
-		{"cut off", func(t *testing.T, lost []*peerCopy) func() { return cutOff(t, lost, g.without(lost...)) }},
+		{"killed", signal((*peerProcess).Kill, (*peerProcess).Start)},
+		{"frozen", signal((*peerProcess).Freeze, (*peerProcess).Thaw)},
+		{"cut off", func(t *testing.T, lost []*peerProcess) func() { return cutOff(t, lost, g.without(lost...)) }},
 	}
 	for _, fault := range faults {
 		for _, count := range []int{1, 3} {
 			t.Run(fmt.Sprint(count, " ", fault.name), func(t *testing.T) {
-				hubs, _ := g.awaitHubs(t, rig.Patience, g.copies)
+				hubs, _ := g.awaitHubs(t, rig.Patience, g.peers)
 				lost, rest := hubs[:count], g.without(hubs[:count]...)
 				g.count(t) // It is on its way as the hubs go.
 				end, began := fault.begin(t, lost), time.Now()
@@ -96,14 +96,14 @@ func TestPeersReplaceLostHubs(t *testing.T) {
 				began = time.Now()
 				g.count(t)
 				rig.Within(t, stepDownLimit-time.Since(began), func() error {
-					again, _, err := readRoles(g.copies)
+					again, _, err := readRoles(g.peers)
 					if err == nil && !slices.Equal(again, hubs) {
 						return errors.New("the hubs are not the first three again")
 					}
 					return err
 				})
 				t.Logf("the first hubs again after %v", time.Since(began).Round(100*time.Millisecond))
-				g.expectChangeReaches(t, g.copies)
+				g.expectChangeReaches(t, g.peers)
 			})
 		}
 	}

@@ -15,26 +15,26 @@ import (
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
-// The subtests share twelve copies, and run in order.
+// The subtests share twelve peers, and run in order.
 func TestPeers(t *testing.T) {
 	t.Parallel()
 	nomad := rig.StartNomad(t, rig.NomadOptions{Servers: 1, Clients: 1})
 	g := startPeerGroup(t, nomad, 12)
 	g.probe(t)
-	hubs, followers := g.awaitHubs(t, rig.Patience, g.copies)
+	hubs, followers := g.awaitHubs(t, rig.Patience, g.peers)
 
 	t.Run("only the hubs read services from Nomad", func(t *testing.T) {
-		before := map[*peerCopy]float64{}
-		for _, c := range g.copies {
+		before := map[*peerProcess]float64{}
+		for _, c := range g.peers {
 			before[c] = c.nomadRequests(t, "result=ok")
 		}
 		for range 3 {
-			g.expectChangeReaches(t, g.copies)
+			g.expectChangeReaches(t, g.peers)
 		}
-		for _, c := range g.copies {
+		for _, c := range g.peers {
 			requests := c.nomadRequests(t, "result=ok") - before[c]
 			if isHub := slices.Contains(hubs, c); isHub != (requests > 0) {
-				t.Errorf("the copy at %v made %v requests, and is a hub: %t", c.listen, requests, isHub)
+				t.Errorf("the peer at %v made %v requests, and is a hub: %t", c.listen, requests, isHub)
 			}
 		}
 	})
@@ -46,13 +46,13 @@ func TestPeers(t *testing.T) {
 		rig.Must(t, os.Remove(filepath.Join(c.Dir, "state")))
 		c.Start(t)
 		g.setAsked(true, c)
-		g.expectChangeReaches(t, g.copies)
+		g.expectChangeReaches(t, g.peers)
 		if requests := c.nomadRequests(t); requests > 5 {
 			t.Errorf("it made %v", requests)
 		}
 	})
 
-	t.Run("registrations whose IDs are too long to tell apart reach every copy", func(t *testing.T) {
+	t.Run("registrations whose IDs are too long to tell apart reach every peer", func(t *testing.T) {
 		job := rig.Job{ID: "long", Services: []rig.Service{{Name: "long", Address: "10.8.0.1", Port: 80}, {Name: "long", Address: "10.8.0.2", Port: 81}}}
 		job.Edit = func(job *api.Job) {
 			for i, service := range job.TaskGroups[0].Services {
@@ -60,10 +60,10 @@ func TestPeers(t *testing.T) {
 			}
 		}
 		nomad.Submit(t, job)
-		for _, c := range g.copies {
+		for _, c := range g.peers {
 			c.Await(t, "long.service.nomad", dns.TypeA, "10.8.0.1", "10.8.0.2")
 			if dropped := c.Metric(t, peersDropped, "reason=junk"); dropped > 0 {
-				t.Errorf("the copy at %v has dropped %v hubs", c.listen, dropped)
+				t.Errorf("the peer at %v has dropped %v hubs", c.listen, dropped)
 			}
 		}
 		nomad.StopJob(t, job)
@@ -74,11 +74,11 @@ func TestPeers(t *testing.T) {
 	t.Run("with the servers down", func(t *testing.T) { testPeerOutage(t, g, followers[2]) })
 }
 
-func testPeerStatus(t *testing.T, g *peerGroup, hubs []*peerCopy, follower *peerCopy) {
+func testPeerStatus(t *testing.T, g *peerGroup, hubs []*peerProcess, follower *peerProcess) {
 	status, err := follower.status()
 	rig.Must(t, err)
 	_, err = time.ParseDuration(status["lag"])
-	if err != nil || status["copies"] != "12" {
+	if err != nil || status["peers"] != "12" {
 		t.Errorf("got %v", status)
 	}
 	follower.AwaitMetric(t, 1, peerRole, "role=follower")
@@ -107,12 +107,12 @@ func testPeerStatus(t *testing.T, g *peerGroup, hubs []*peerCopy, follower *peer
 	hubs[0].AwaitMetric(t, 1, missing, "node="+node.NodeID, "reason=silent")
 	g.nomad.StopJob(t, job)
 	hubs[0].AwaitMetric(t, 0, missing)
-	g.awaitHubs(t, rig.Patience, g.copies)
+	g.awaitHubs(t, rig.Patience, g.peers)
 }
 
-// peerSockets returns the kernel's numbers for the sockets that a copy has at its
+// peerSockets returns the kernel's numbers for the sockets that a peer has at its
 // own address: its listener, and its connections to its hub or its followers.
-func peerSockets(t *testing.T, c *peerCopy) (inodes []string) {
+func peerSockets(t *testing.T, c *peerProcess) (inodes []string) {
 	t.Helper()
 	table, err := os.ReadFile("/proc/net/tcp")
 	rig.Must(t, err)
@@ -128,7 +128,7 @@ func peerSockets(t *testing.T, c *peerCopy) (inodes []string) {
 	return inodes
 }
 
-func holdsSocket(c *peerCopy, inode string) bool {
+func holdsSocket(c *peerProcess, inode string) bool {
 	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", c.PID()))
 	return slices.ContainsFunc(descriptors, func(path string) bool {
 		target, _ := os.Readlink(path)
@@ -136,8 +136,8 @@ func holdsSocket(c *peerCopy, inode string) bool {
 	})
 }
 
-func testPeerReload(t *testing.T, g *peerGroup, hub, follower *peerCopy) {
-	for _, c := range []*peerCopy{hub, follower} {
+func testPeerReload(t *testing.T, g *peerGroup, hub, follower *peerProcess) {
+	for _, c := range []*peerProcess{hub, follower} {
 		before := peerSockets(t, c)
 		c.SetCorefile(t, peersCorefile(keyFileLine, "ttl 7"))
 		rig.Must(t, c.Reload(t))
@@ -146,24 +146,24 @@ func testPeerReload(t *testing.T, g *peerGroup, hub, follower *peerCopy) {
 		if c.Reload(t) == nil {
 			t.Fatal("a Corefile with a port that is in use was loaded")
 		}
-		g.expectChangeReaches(t, g.copies)
+		g.expectChangeReaches(t, g.peers)
 		rig.Eventually(t, func() error {
 			after := peerSockets(t, c)
 			isLost := func(inode string) bool { return !slices.Contains(after, inode) }
 			if len(before) < 2 || slices.ContainsFunc(before, isLost) {
-				return fmt.Errorf("the copy at %v had the sockets %v, and has %v", c.listen, before, after)
+				return fmt.Errorf("the peer at %v had the sockets %v, and has %v", c.listen, before, after)
 			}
 			return nil
 		})
 
 		c.SetCorefile(t, peersCorefile(keyFileLine+"\nhubs 3"))
 		rig.Must(t, c.Reload(t))
-		g.expectChangeReaches(t, g.copies)
-		g.awaitHubs(t, rig.Patience, g.copies)
+		g.expectChangeReaches(t, g.peers)
+		g.awaitHubs(t, rig.Patience, g.peers)
 	}
 }
 
-func testPeerOutage(t *testing.T, g *peerGroup, restarted *peerCopy) {
+func testPeerOutage(t *testing.T, g *peerGroup, restarted *peerProcess) {
 	awaitFileWith(t, filepath.Join(restarted.Dir, "state"), steadyAddress)
 	g.setAsked(false, restarted)
 	restarted.Kill(t)
@@ -197,18 +197,18 @@ func testPeerOutage(t *testing.T, g *peerGroup, restarted *peerCopy) {
 	g.setAsked(true, restarted)
 
 	g.nomad.Servers[0].Start(t)
-	for _, c := range g.copies {
+	for _, c := range g.peers {
 		awaitStaleness(t, c.CoreDNS, false)
 	}
-	g.awaitHubs(t, rig.Patience, g.copies)
+	g.awaitHubs(t, rig.Patience, g.peers)
 }
 
-// awaitSameIndex waits until the copies have listed the services at Nomad's present index.
-func awaitSameIndex(t *testing.T, g *peerGroup, copies []*peerCopy) {
+// awaitSameIndex waits until the peers have listed the services at Nomad's present index.
+func awaitSameIndex(t *testing.T, g *peerGroup, peers []*peerProcess) {
 	t.Helper()
 	_, meta, err := g.nomad.API().Services().List(nil)
 	rig.Must(t, err)
-	for _, c := range copies {
+	for _, c := range peers {
 		awaitExplanation(t, c.CoreDNS, "_status.nomad", nil, fmt.Sprintf(" index=%d ", meta.LastIndex))
 	}
 }
@@ -218,7 +218,7 @@ func TestPeersShareEveryCluster(t *testing.T) {
 	nomad, east := rig.StartNomad(t, rig.NomadOptions{}), rig.StartNomad(t, rig.NomadOptions{Region: "east"})
 	east.Run(t, webAt("10.2.0.1"))
 	g := startPeerGroup(t, nomad, 4, "cluster east {\n address "+east.URL()+"\n}")
-	_, followers := g.awaitHubs(t, rig.Patience, g.copies)
+	_, followers := g.awaitHubs(t, rig.Patience, g.peers)
 	follower := followers[0]
 	follower.Await(t, webIn("east"), dns.TypeA, "10.2.0.1")
 	before := follower.nomadRequests(t, "cluster=east", "result=ok")
@@ -231,7 +231,7 @@ func TestPeersShareEveryCluster(t *testing.T) {
 	east.Kill(t)
 	awaitClusterState(t, follower.CoreDNS, "east", "stale")
 	expectStaleAnswer(t, follower.CoreDNS, webIn("east"), "10.2.0.2")
-	g.expectChangeReaches(t, g.copies)
+	g.expectChangeReaches(t, g.peers)
 	awaitClusterState(t, follower.CoreDNS, "home", "current")
 }
 
@@ -240,7 +240,7 @@ func TestPeersInTwoServerBlocks(t *testing.T) {
 	second := func(zone string) string {
 		return fmt.Sprintf("%s:%d {\nbind 127.0.0.1\nnomad {\naddress {{.Nomad}}\npeers dns {\nlisten {{.Listen}}\n%s\n}\n}\n}\n", zone, rig.Port(t), keyFileLine)
 	}
-	c := newPeerGroup(t, rig.StartNomad(t, rig.NomadOptions{}), 1, peersCorefile(keyFileLine)+second("other")).copies[0]
+	c := newPeerGroup(t, rig.StartNomad(t, rig.NomadOptions{}), 1, peersCorefile(keyFileLine)+second("other")).peers[0]
 	rig.WriteFile(t, c.Dir, "keys", peerSecret)
 	if log := c.StartAndFail(t); !strings.Contains(log, "another block listens for peers at "+c.listen.String()) {
 		t.Errorf("got the log:\n%s", log)

@@ -22,10 +22,10 @@ import (
 
 const otherPeerSecret = "other-secret-0123456789abcdef012345"
 
-// expectNoSecret looks wherever a copy writes or shows anything.
-func expectNoSecret(t *testing.T, copies []*peerCopy, secrets ...string) {
+// expectNoSecret looks wherever a peer writes or shows anything.
+func expectNoSecret(t *testing.T, peers []*peerProcess, secrets ...string) {
 	t.Helper()
-	for _, c := range copies {
+	for _, c := range peers {
 		metrics, err := rig.Get("http://" + rig.Loopback(c.MetricsPort) + "/metrics")
 		rig.Must(t, err)
 		places := map[string]string{
@@ -35,7 +35,7 @@ func expectNoSecret(t *testing.T, copies []*peerCopy, secrets ...string) {
 		for place, text := range places {
 			for _, hidden := range secrets {
 				if strings.Contains(text, hidden) {
-					t.Errorf("the %s of the copy at %v has a secret", place, c.listen)
+					t.Errorf("the %s of the peer at %v has a secret", place, c.listen)
 				}
 			}
 		}
@@ -47,28 +47,28 @@ func TestPeersWithAKeyFile(t *testing.T) {
 	nomad := rig.StartNomad(t, rig.NomadOptions{})
 	g := startPeerGroup(t, nomad, 5)
 	g.probe(t)
-	hubs, followers := g.awaitHubs(t, rig.Patience, g.copies)
+	hubs, followers := g.awaitHubs(t, rig.Patience, g.peers)
 
 	t.Run("a faulty peer is dropped", func(t *testing.T) {
 		testFaultyPeers(t, hubs[0])
-		g.expectChangeReaches(t, g.copies)
+		g.expectChangeReaches(t, g.peers)
 	})
 
 	t.Run("rotation loses no answer", func(t *testing.T) {
 		// As an editor on Windows would save them.
 		for _, keys := range []string{"\ufeff" + otherPeerSecret + "\r\n" + peerSecret + "\r\n", otherPeerSecret} {
-			for _, c := range g.copies {
+			for _, c := range g.peers {
 				rig.WriteFile(t, c.Dir, "keys", keys)
 			}
-			for _, c := range g.copies {
+			for _, c := range g.peers {
 				c.WaitForLog(t, fmt.Sprint("secrets have changed: there are now ", len(strings.Fields(keys))))
 			}
-			g.expectChangeReaches(t, g.copies)
+			g.expectChangeReaches(t, g.peers)
 		}
-		g.awaitHubs(t, rig.Patience, g.copies)
+		g.awaitHubs(t, rig.Patience, g.peers)
 	})
 
-	t.Run("a copy with the wrong secret reads nothing", func(t *testing.T) {
+	t.Run("a peer with the wrong secret reads nothing", func(t *testing.T) {
 		stranger := followers[0]
 		g.setAsked(false, stranger)
 		stranger.Stop(t)
@@ -89,7 +89,7 @@ func TestPeersWithAKeyFile(t *testing.T) {
 		stranger.Await(t, counterName, dns.TypeA, g.counter.String())
 	})
 
-	expectNoSecret(t, g.copies, peerSecret, otherPeerSecret)
+	expectNoSecret(t, g.peers, peerSecret, otherPeerSecret)
 }
 
 func peerRing(t *testing.T) *secret.Ring {
@@ -99,8 +99,8 @@ func peerRing(t *testing.T) *secret.Ring {
 	return &ring
 }
 
-// callPeer opens a stream to a copy, as one that has the secret.
-func callPeer(t *testing.T, c *peerCopy) wire.Feed {
+// callPeer opens a stream to a peer, as one that has the secret.
+func callPeer(t *testing.T, c *peerProcess) wire.Feed {
 	t.Helper()
 	ring := peerRing(t)
 	dial := func(ctx context.Context, address string) (net.Conn, error) {
@@ -118,7 +118,7 @@ func callPeer(t *testing.T, c *peerCopy) wire.Feed {
 	return feed
 }
 
-func testFaultyPeers(t *testing.T, hub *peerCopy) {
+func testFaultyPeers(t *testing.T, hub *peerProcess) {
 	_, err := rig.Get("http://" + hub.listen.String())
 	if err == nil {
 		t.Error("the hub has answered plain HTTP")
@@ -160,7 +160,7 @@ func (c helloCatcher) Describe(_ context.Context, hello *wire.Hello) (*wire.Rost
 	return &wire.Roster{}, nil
 }
 
-func (helloCatcher) Follow(grpc.ServerStream) error { return errors.ErrUnsupported }
+func (helloCatcher) Follow(wire.Peers_FollowServer) error { return errors.ErrUnsupported }
 
 // secretListener shakes hands with each caller, as one that has the secret.
 type secretListener struct {
@@ -180,8 +180,8 @@ func (l secretListener) Accept() (net.Conn, error) {
 	}
 }
 
-// catchHello listens in place of a copy, and returns what the next copy that calls says of itself.
-func catchHello(t *testing.T, absent *peerCopy) <-chan *wire.Hello {
+// catchHello listens in place of a peer, and returns what the next peer that calls says of itself.
+func catchHello(t *testing.T, absent *peerProcess) <-chan *wire.Hello {
 	t.Helper()
 	ring := peerRing(t)
 	listener, err := net.Listen("tcp", absent.listen.String())
@@ -202,7 +202,7 @@ func TestPeersDropASlowFollower(t *testing.T) {
 		large[i].Tags = []string{fmt.Sprint(strings.Repeat("x", 1000), i)}
 	}
 	g.nomad.Run(t, rig.Job{ID: "large", Services: large})
-	caught, running := catchHello(t, g.copies[2]), g.copies[:2]
+	caught, running := catchHello(t, g.peers[2]), g.peers[:2]
 	for _, c := range running {
 		rig.WriteFile(t, c.Dir, "keys", peerSecret)
 		c.Start(t)
@@ -211,7 +211,7 @@ func TestPeersDropASlowFollower(t *testing.T) {
 	hub.AwaitMetric(t, 1, peerRole, "role=hub")
 	rig.Eventually(t, func() error {
 		if len(caught) == 0 {
-			return errors.New("no copy has called")
+			return errors.New("no peer has called")
 		}
 		return nil
 	})
@@ -237,9 +237,9 @@ func TestPeersWithAKeyVariable(t *testing.T) {
 	nomad := rig.StartNomad(t, rig.NomadOptions{Servers: 1, Clients: 1, ACL: true})
 	nomad.SetPolicy(t, "dns", rig.ReadJobsEverywhere)
 	g := newPeerGroup(t, nomad, 5, peersCorefile(keyFileLine+"\nkey_variable "+path), "NOMAD_TOKEN="+nomad.CreateToken(t, "dns").SecretID)
-	last := g.copies[4]
+	last := g.peers[4]
 
-	t.Run("a copy that may not read it says so, and stands alone", func(t *testing.T) {
+	t.Run("a peer that may not read it says so, and stands alone", func(t *testing.T) {
 		last.Start(t)
 		last.WaitForLog(t, "There is no secret to share with the peers", "To fix")
 		last.Await(t, steadyName, dns.TypeA, steadyAddress)
@@ -263,10 +263,10 @@ func TestPeersWithAKeyVariable(t *testing.T) {
 		t.Errorf("the variable was created at index %d, and overwritten at %d", variable.CreateIndex, variable.ModifyIndex)
 	}
 
-	t.Run("a new secret reaches every copy and its key file", func(t *testing.T) {
+	t.Run("a new secret reaches every peer and its key file", func(t *testing.T) {
 		_, _, err := nomad.API().Variables().Update(&api.Variable{Path: path, Items: api.VariableItems{"keys": otherPeerSecret + "\n" + created}}, nil)
 		rig.Must(t, err)
-		for _, c := range g.copies {
+		for _, c := range g.peers {
 			keyFile := filepath.Join(c.Dir, "keys")
 			awaitFileWith(t, keyFile, otherPeerSecret+"\n"+created)
 			info, err := os.Stat(keyFile)
@@ -275,11 +275,11 @@ func TestPeersWithAKeyVariable(t *testing.T) {
 				t.Errorf("the key file's mode is %v", info.Mode())
 			}
 		}
-		g.expectChangeReaches(t, g.copies)
+		g.expectChangeReaches(t, g.peers)
 	})
 
-	t.Run("the key file lets a copy rejoin with the servers down", func(t *testing.T) {
-		_, followers := g.awaitHubs(t, rig.Patience, g.copies)
+	t.Run("the key file lets a peer rejoin with the servers down", func(t *testing.T) {
+		_, followers := g.awaitHubs(t, rig.Patience, g.peers)
 		awaitFileWith(t, filepath.Join(followers[0].Dir, "state"), steadyAddress)
 		g.setAsked(false, followers[0])
 		followers[0].Kill(t)
@@ -288,5 +288,5 @@ func TestPeersWithAKeyVariable(t *testing.T) {
 		followers[0].AwaitMetric(t, 1, peerRole, "role=follower")
 	})
 
-	expectNoSecret(t, g.copies, created, otherPeerSecret)
+	expectNoSecret(t, g.peers, created, otherPeerSecret)
 }

@@ -178,7 +178,7 @@ func TestOnlyHubsPublish(t *testing.T) {
 	t.Parallel()
 	nomad, primary := rig.StartNomad(t, rig.NomadOptions{}), rig.StartBINDPrimary(t, publishedZone)
 	group := startPeerGroup(t, nomad, 4, publishBlock(primary, "east"))
-	hubs, followers := group.awaitHubs(t, rig.Patience, group.copies)
+	hubs, followers := group.awaitHubs(t, rig.Patience, group.peers)
 	follower := followers[0].CoreDNS
 	awaitPublishStatus(t, follower, "owner=east role=idle")
 	requests := follower.Metric(t, "coredns_nomad_publish_requests_total")

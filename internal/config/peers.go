@@ -18,15 +18,15 @@ import (
 // maxHubs keeps down the links, of which each hub has one to every other.
 const maxHubs = 100
 
-// Peers is the zero value for a copy that stands alone.
+// Peers is the zero value for a server that stands alone.
 type Peers struct {
-	// Service is what the copies register as.
+	// Service is what the peers register as.
 	Service registry.Key
-	// Listen is not valid if this copy serves no other.
+	// Listen is not valid if this peer serves no other.
 	Listen netip.AddrPort
 	// KeyVariable is in the namespace of Service.
 	KeyFile, KeyVariable string
-	// Hubs is 0 to go by the number of copies.
+	// Hubs is 0 to go by the number of peers.
 	Hubs int
 }
 
@@ -68,7 +68,7 @@ func (d *draft) setPeers(l *line) error {
 		return fmt.Errorf(`got the service %.80q, expected a name of letters, digits, "-" and "_"`, service.Service)
 	}
 	if !namespaceName.MatchString(service.Namespace) {
-		return fmt.Errorf(`got the namespace %.80q, expected the one that the copies register in`, service.Namespace)
+		return fmt.Errorf(`got the namespace %.80q, expected the one that the peers register in`, service.Namespace)
 	}
 	d.Peers.Service = service
 	err := peersOptions.read(d, l.block)
@@ -81,7 +81,7 @@ func (d *draft) setPeers(l *line) error {
 func (d *draft) setPeersListen(l *line) error {
 	address, err := netip.ParseAddrPort(l.args[0])
 	if err != nil || address.Port() == 0 || address.Addr().IsUnspecified() || address.Addr().Zone() != "" {
-		return fmt.Errorf("got %.80q, expected the IP address and port that this copy is registered at, such as 192.0.2.1:5380", l.args[0])
+		return fmt.Errorf("got %.80q, expected the IP address and port that this server is registered at, such as 192.0.2.1:5380", l.args[0])
 	}
 	d.Peers.Listen = netip.AddrPortFrom(address.Addr().Unmap(), address.Port())
 	return nil
@@ -91,7 +91,7 @@ func (d *draft) setPeersListen(l *line) error {
 func (p *Peers) checkKeys() error {
 	if p.KeyFile == "" {
 		if p.KeyVariable == "" {
-			return errors.New("expected key_file or key_variable, for the secret that the copies share")
+			return errors.New("expected key_file or key_variable, for the secret that the peers share")
 		}
 		return nil
 	}

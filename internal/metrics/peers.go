@@ -5,17 +5,17 @@ import (
 )
 
 var (
-	peerRoleGauge      = newGauge(highest, "peer_role", "1 for the role that the copy has among its peers.", "role")
-	peerHubGauge       = newGauge(highest, "peer_hub_info", "1 for the hub that the copy follows.", "hub")
-	peerLagGauge       = newGauge(highest, "peer_lag_seconds", "Time for a message to the hub and back, behind all changes on their way.")
-	peerHubsGauge      = newGauge(highest, "peer_hubs", "Hubs that the copy knows of.")
-	peerFollowersGauge = newGauge(summed, "peer_followers", "Copies that follow this one.")
-	peerCopiesGauge    = newGauge(highest, "peer_copies", "Copies that are registered.")
-	peerDroppedGauge   = newGauge(counted, "peer_dropped_total", "Connections to peers that were ended or refused for a fault.", "reason")
-	peerAbsentGauge    = newGauge(highest, "peer_node_without_copy", "1 for a node that has no working copy. Only hubs tell.", "node", "reason")
+	peerRoleGauge       = newGauge(highest, "peer_role", "1 for the role that the server has among its peers.", "role")
+	peerHubGauge        = newGauge(highest, "peer_hub_info", "1 for the hub that the peer follows.", "hub")
+	peerLagGauge        = newGauge(highest, "peer_lag_seconds", "Time for a message to the hub and back, behind all changes on their way.")
+	peerHubsGauge       = newGauge(highest, "peer_hubs", "Hubs that the peer knows of.")
+	peerFollowersGauge  = newGauge(summed, "peer_followers", "Peers that follow this one.")
+	peerRegisteredGauge = newGauge(highest, "peer_copies", "Peers that are registered.")
+	peerDroppedGauge    = newGauge(counted, "peer_dropped_total", "Connections to peers that were ended or refused for a fault.", "reason")
+	peerAbsentGauge     = newGauge(highest, "peer_node_without_copy", "1 for a node that has no working peer. Only hubs tell.", "node", "reason")
 )
 
-// AddPeers reads a copy's part among its peers, under the name of the cluster that they run in.
+// AddPeers reads a server's part among its peers, under the name of the cluster that they run in.
 func (r Readings) AddPeers(name string, group *peers.Group) {
 	status := group.Status()
 	for _, possible := range []peers.Role{peers.Hub, peers.Alone, peers.Follower, peers.Searching} {
@@ -28,11 +28,11 @@ func (r Readings) AddPeers(name string, group *peers.Group) {
 	r.add(peerLagGauge, name, "", status.Lag.Seconds())
 	r.add(peerHubsGauge, name, "", float64(status.Hubs))
 	r.add(peerFollowersGauge, name, "", float64(status.Followers))
-	r.add(peerCopiesGauge, name, "", float64(status.Copies))
+	r.add(peerRegisteredGauge, name, "", float64(status.Registered))
 	for fault, count := range group.Dropped() {
 		r.add(peerDroppedGauge, name, string(fault), float64(count))
 	}
-	for node, absence := range group.NodesWithoutCopy() {
+	for node, absence := range group.NodesWithoutPeer() {
 		r[gaugeSeries{gauge: peerAbsentGauge, cluster: name, state: node, reason: string(absence)}] = 1
 	}
 }

@@ -46,8 +46,10 @@ func TestAFollowerChangesHubsWhileTheWatchesNeverRest(t *testing.T) {
 				churn(3 * time.Second)
 				w.hosts[slices.IndexFunc(w.hosts, func(h *host) bool { return h.address() == follower.group.Status().Hub })].kill()
 				churn(15 * time.Second)
-				if status := follower.dump().Status; !isCurrent(status) {
-					w.t.Errorf("it has %v and %+v", follower.group.Status(), status)
+				var watches int
+				w.change(func() { watches = follower.watches })
+				if status := follower.dump().Status; !isCurrent(status) || follower.group.Status().Role != Follower || watches > 0 {
+					w.t.Errorf("it has %v and %+v, and has watched Nomad %d times", follower.group.Status(), status, watches)
 				}
 			})
 		})

@@ -12,7 +12,7 @@ import (
 const staleGrace = 3 * time.Second
 
 // noHubProblem is the Problem of a cluster that nothing feeds.
-const noHubProblem = "no hub has current data for this copy"
+const noHubProblem = "no hub has current data for this peer"
 
 // cluster is a record set as it was last published, whether by a hub's feed or by the watch.
 type cluster struct {

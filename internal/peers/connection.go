@@ -18,12 +18,12 @@ const (
 	// feedWindow is how much of the feed may be on its way. A fixed window also spares the
 	// hub the pings with which gRPC would size it after each change.
 	feedWindow = 1 << 20
-	// maxRoster is far above the hubs that any number of copies needs.
+	// maxRoster is far above the hubs that any number of peers needs.
 	maxRoster = 4096
 )
 
 // DialFrom returns an Options.Dial for the network. Its calls come from the address that the
-// copy is registered at, if it has one, which is how firewalls and the peers' logs know it.
+// peer is registered at, if it has one, which is how firewalls and the others' logs know it.
 func DialFrom(own netip.Addr) func(ctx context.Context, network, address string) (net.Conn, error) {
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		var dialer net.Dialer
@@ -85,7 +85,7 @@ func (g *Group) describe(ctx context.Context, address string) ([]*wire.Hub, erro
 		return nil, err
 	}
 	defer conn.close()
-	roster, err := wire.Describe(ctx, conn.ClientConn, g.hello())
+	roster, err := wire.NewPeersClient(conn).Describe(ctx, g.hello())
 	if err != nil {
 		return nil, err
 	}

@@ -23,7 +23,7 @@ func (c coverage) isShare(node string) bool {
 	return len(c.hubs) > 0 && !slices.ContainsFunc(c.hubs, func(other string) bool { return hash(other+node) > ours })
 }
 
-// shareNodes tells the checkers which nodes have no copy and fall to this hub.
+// shareNodes tells the checkers which nodes have no peer and fall to this hub.
 func (h *hub) shareNodes(place position) {
 	h.mu.Lock()
 	last := h.coverage
@@ -47,7 +47,7 @@ func (h *hub) shareNodes(place position) {
 	})
 }
 
-// pollingHubs returns the hubs that share the nodes without a copy, if this is one of them.
+// pollingHubs returns the hubs that share the nodes without a peer, if this is one of them.
 func (h *hub) pollingHubs(place position) []string {
 	if !h.knowsAbsences(place) {
 		return nil
@@ -68,13 +68,13 @@ func (h *hub) pollingHubs(place position) []string {
 	return working
 }
 
-// servesGroup reports whether this hub is in touch with a copy, or is one of the first few. If the copies
+// servesGroup reports whether this hub is in touch with a peer, or is one of the first few. If the peers
 // cannot reach each other, all watch Nomad, but only those few may poll every node. The caller holds mu.
 func (h *hub) servesGroup(place position) bool {
 	return (len(h.sessions) > 0 || len(h.mesh.linked) > 0 || place.rank < place.hubs) && h.secrets.IDs() != ""
 }
 
-// knowsAbsences reports whether this hub may conclude that a copy which it does not hear is absent.
+// knowsAbsences reports whether this hub may conclude that a peer which it does not hear is absent.
 // A new hub has not heard from all yet. The caller holds mu.
 func (h *hub) knowsAbsences(place position) bool {
 	return h.servesGroup(place) && time.Since(h.began) >= coverGrace

@@ -13,29 +13,30 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/peers/replica"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 const (
-	// sampleSize keeps Nomad's reply to a new copy at about 12 KiB.
+	// sampleSize keeps Nomad's reply to a new peer at about 12 KiB.
 	sampleSize = 32
-	// minHubs and copiesPerHub give the default number of hubs.
-	minHubs      = 3
-	copiesPerHub = 300
+	// minHubs and peersPerHub give the default number of hubs.
+	minHubs     = 3
+	peersPerHub = 300
 )
 
-// member is one registered copy.
+// member is one registered peer.
 type member struct {
 	address, node string
 }
 
-// ranking is the registered copies in the order in which they become hubs. It is never modified.
+// ranking is the registered peers in the order in which they become hubs. It is never modified.
 type ranking struct {
 	members []member
 	ranks   map[string]int
 }
 
-// newRanking orders the copies by a hash of their node, so that one which is replaced by
-// an update keeps its place. A node's second copy comes after every node's first.
+// newRanking orders the peers by a hash of their node, so that one which is replaced by
+// an update keeps its place. A node's second peer comes after every node's first.
 func newRanking(registrations []registry.Registration) *ranking {
 	type placed struct {
 		member
@@ -78,7 +79,7 @@ func (r *ranking) has(address string) bool {
 	return ranked
 }
 
-// directory knows the registered copies: from the record set, and from a sample of
+// directory knows the registered peers: from the record set, and from a sample of
 // Nomad's while the record set may be out of date or lacks them.
 type directory struct {
 	self    string
@@ -87,7 +88,7 @@ type directory struct {
 	choose  func(ctx context.Context, key registry.Key, most int) ([]registry.Registration, error)
 	log     registry.Logger
 	// wanted asks for a sample, and sampled tells that an attempt has ended.
-	wanted, sampled chan struct{}
+	wanted, sampled wait.Signal
 
 	mu            sync.Mutex
 	registrations []registry.Registration
@@ -100,7 +101,7 @@ type directory struct {
 func newDirectory(self string, options Options) *directory {
 	return &directory{
 		self: self, service: options.Service, hubs: options.Hubs, choose: options.Choose, log: options.Log,
-		wanted: make(chan struct{}, 1), sampled: make(chan struct{}, 1), sample: &ranking{},
+		wanted: wait.NewSignal(), sampled: wait.NewSignal(), sample: &ranking{},
 	}
 }
 
@@ -131,7 +132,7 @@ func (d *directory) rankings() (best, other *ranking) {
 	return d.recorded, d.sample
 }
 
-// isRecorded reports whether the record set has any copy. It has none if namespaces or filter leave them out.
+// isRecorded reports whether the record set has any peer. It has none if namespaces or filter leave them out.
 func (d *directory) isRecorded() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -139,8 +140,8 @@ func (d *directory) isRecorded() bool {
 }
 
 // wantedHubs returns how many hubs there should be.
-func (d *directory) wantedHubs(copies int) int {
-	return cmp.Or(d.hubs, max(minHubs, (copies+copiesPerHub-1)/copiesPerHub))
+func (d *directory) wantedHubs(peers int) int {
+	return cmp.Or(d.hubs, max(minHubs, (peers+peersPerHub-1)/peersPerHub))
 }
 
 // resample asks for a new sample, unless the last was asked for less than gap ago.
@@ -149,18 +150,13 @@ func (d *directory) resample(gap time.Duration) {
 	defer d.mu.Unlock()
 	if time.Since(d.askedAt) >= gap {
 		d.askedAt = time.Now()
-		signal(d.wanted)
+		d.wanted.Send()
 	}
 }
 
 func (d *directory) keepSampled(ctx context.Context) {
 	failing := false
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-d.wanted:
-		}
+	for d.wanted.Wait(ctx) {
 		registrations, err := d.choose(ctx, d.service, sampleSize)
 		switch {
 		case err == nil:
@@ -171,6 +167,6 @@ func (d *directory) keepSampled(ctx context.Context) {
 			d.log.Warningf("Cannot read the peers, %q in namespace %q, from Nomad: %v", d.service.Service, d.service.Namespace, err)
 		}
 		failing = err != nil
-		signal(d.sampled)
+		d.sampled.Send()
 	}
 }

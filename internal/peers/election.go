@@ -9,14 +9,14 @@ import (
 )
 
 const (
-	// standbys is how many copies after the hubs stand ready to replace one that is cut off from Nomad.
+	// standbys is how many peers after the hubs stand ready to replace one that is cut off from Nomad.
 	standbys = 8
-	// unrankedSpread is over how many places the copies spread that do not know their rank.
+	// unrankedSpread is over how many places the peers spread that do not know their rank.
 	unrankedSpread = 200
 	// recoveryTime is longer than the watch's longest back-off. A hub that still fails so long
-	// after Nomad answered another copy has a trouble of its own.
+	// after Nomad answered another peer has a trouble of its own.
 	recoveryTime = 5 * time.Second
-	// probePeriod is how often a copy that would be a hub tries whether it can reach Nomad.
+	// probePeriod is how often a peer that would be a hub tries whether it can reach Nomad.
 	probePeriod = 3 * time.Second
 	// surplusDelay lets a hub see that it is one too many for more than a moment.
 	surplusDelay = time.Second
@@ -24,18 +24,18 @@ const (
 	// It then stays down for restDelay.
 	troubleDelay = 8 * time.Second
 	restDelay    = 30 * time.Second
-	// rankGap lets at most 50 copies a second turn to Nomad.
+	// rankGap lets at most 50 peers a second turn to Nomad.
 	rankGap = 20 * time.Millisecond
-	// maxEmptyDelay bounds the rest of the wait, for a copy that has neither data nor a peer.
+	// maxEmptyDelay bounds the rest of the wait, for a peer that has no data and reaches no other.
 	maxEmptyDelay = 3 * time.Second
 )
 
-// position is a copy's place among the registered copies and the hubs that it knows of.
+// position is a peer's place among the registered peers and the hubs that it knows of.
 type position struct {
-	rank, copies int
+	rank, peers int
 	// hubs is how many there should be.
 	hubs int
-	// needed is how many hubs must outrank the copy for it to be none itself.
+	// needed is how many hubs must outrank the peer for it to be none itself.
 	needed int
 	// above counts the hubs that outrank it: all, those that are not troubled, and those that are current.
 	above, workingAbove, currentAbove int
@@ -45,13 +45,13 @@ type position struct {
 
 func (d *directory) position(hubs []*wire.Hub) position {
 	ranking, _ := d.rankings()
-	p := position{copies: len(ranking.members), hubs: d.wantedHubs(len(ranking.members))}
+	p := position{peers: len(ranking.members), hubs: d.wantedHubs(len(ranking.members))}
 	rank, isRegistered := ranking.ranks[d.self]
 	p.rank, p.needed = rank, p.hubs
 	if !isRegistered {
 		// Nobody would find it, so it watches Nomad only for want of any hub.
-		p.rank, p.needed = p.copies+p.hubs, 1
-		if p.copies >= sampleSize {
+		p.rank, p.needed = p.peers+p.hubs, 1
+		if p.peers >= sampleSize {
 			p.rank += int(hash(d.self) % unrankedSpread) // It may be one of many that the sample left out.
 		}
 	}
@@ -75,19 +75,19 @@ func (d *directory) position(hubs []*wire.Hub) position {
 	return p
 }
 
-// delay is how long the copy leaves a vacancy to those above it. The logarithm gives each of the next
+// delay is how long the peer leaves a vacancy to those above it. The logarithm gives each of the next
 // few time to be seen as a hub.
 func (p position) delay() time.Duration {
 	return time.Duration(1.5*math.Log2(1+float64(p.place()))*float64(time.Second)) + p.turn()
 }
 
-// turn is when it is the copy's turn, if all act one after another.
+// turn is when it is the peer's turn, if all act one after another.
 func (p position) turn() time.Duration { return time.Duration(p.place()) * rankGap }
 
-// place is 0 for a copy that should be a hub, and counts on from there.
+// place is 0 for a peer that should be a hub, and counts on from there.
 func (p position) place() int { return max(p.rank-p.hubs+1, 0) }
 
-// election decides when the copy starts and stops watching Nomad. It belongs to Run.
+// election decides when the peer starts and stops watching Nomad. It belongs to Run.
 type election struct {
 	vacancy, reachable, surplus, trouble stopwatch
 	probeAt, restUntil                   time.Time
@@ -95,7 +95,7 @@ type election struct {
 	stretch float64
 }
 
-// shouldWatch reports whether a copy that does not watch Nomad should start to.
+// shouldWatch reports whether a peer that does not watch Nomad should start to.
 func (e *election) shouldWatch(p position, canWait bool, reachesNomad func() bool) bool {
 	delay := p.delay()
 	if !canWait {
@@ -122,7 +122,7 @@ func (e *election) shouldWatch(p position, canWait bool, reachesNomad func() boo
 	return false
 }
 
-// shouldStop returns why a copy that watches Nomad should cease to, or "".
+// shouldStop returns why a peer that watches Nomad should cease to, or "".
 func (e *election) shouldStop(p position, state wire.Hub_State) string {
 	isTroubled := state == wire.Hub_TROUBLED
 	// Surplus hubs that waited for others to load would slow that very load.

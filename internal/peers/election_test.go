@@ -36,7 +36,7 @@ func TestOfAWholeClusterThatStartsAtOnceOnlyTheHubsWatch(t *testing.T) {
 }
 
 // Else a standby would take the vacancy that it sees for a real one.
-func TestAHubCallsACopyAboveItOnceASecond(t *testing.T) {
+func TestAHubCallsAPeerAboveItOnceASecond(t *testing.T) {
 	story(t, 2, func(w *world) {
 		w.hosts[0].registered, w.hosts[1].registered = true, true
 		w.register()
@@ -50,7 +50,7 @@ func TestAHubCallsACopyAboveItOnceASecond(t *testing.T) {
 	})
 }
 
-func TestTheFirstCopyStartsBeforeItIsRegistered(t *testing.T) {
+func TestTheFirstPeerStartsBeforeItIsRegistered(t *testing.T) {
 	story(t, 2, func(w *world) {
 		first, second := w.hosts[1], w.hosts[0]
 		first.start()
@@ -124,7 +124,7 @@ func TestEachSideOfAPartitionHasHubsUntilItHeals(t *testing.T) {
 	})
 }
 
-func TestCopiesThatReachNoPeerWatchNomadUntilTheyDo(t *testing.T) {
+func TestPeersThatReachNoPeerWatchNomadUntilTheyDo(t *testing.T) {
 	running(t, 24, func(w *world) {
 		for i, h := range w.hosts {
 			w.network.move(h.ip, i)
@@ -132,7 +132,7 @@ func TestCopiesThatReachNoPeerWatchNomadUntilTheyDo(t *testing.T) {
 		time.Sleep(30 * time.Second)
 		w.set("web", 3)
 		w.within(time.Second, w.areCurrent(w.hosts))
-		if covering := w.covering("a node without a copy"); len(covering) > 3 {
+		if covering := w.covering("a node without a peer"); len(covering) > 3 {
 			w.t.Errorf("%v poll other nodes, want only the first 3", covering)
 		}
 
@@ -152,7 +152,7 @@ func TestCopiesThatReachNoPeerWatchNomadUntilTheyDo(t *testing.T) {
 	})
 }
 
-func TestARollingUpdateOfTheCopies(t *testing.T) {
+func TestARollingUpdateOfThePeers(t *testing.T) {
 	running(t, 12, func(w *world) {
 		for _, h := range w.hosts {
 			h.save()
@@ -175,7 +175,7 @@ func TestARollingUpdateOfTheCopies(t *testing.T) {
 	})
 }
 
-func TestCopiesThatDifferInSelectionFormTwoGroups(t *testing.T) {
+func TestPeersThatDifferInSelectionFormTwoGroups(t *testing.T) {
 	story(t, 10, func(w *world) {
 		var groups [2][]*host
 		for i, h := range w.hosts {
@@ -189,11 +189,11 @@ func TestCopiesThatDifferInSelectionFormTwoGroups(t *testing.T) {
 			h.start()
 		}
 		w.within(20*time.Second, w.hubsAre(groups[0][:3], groups[0]), w.hubsAre(groups[1][:3], groups[1]), w.areCurrent(w.hosts),
-			w.logged("the two copies differ in their clusters, namespaces"))
+			w.logged("the two peers differ in their clusters, namespaces"))
 	})
 }
 
-func TestCopiesThatTheirOwnSelectionLeavesOut(t *testing.T) {
+func TestPeersThatTheirOwnSelectionLeavesOut(t *testing.T) {
 	story(t, 6, func(w *world) {
 		w.change(func() { w.nomad.Set("prod", "api", registry.Registration{Address: "10.2.0.1", Port: 80}) })
 		for _, h := range w.hosts {
@@ -212,7 +212,7 @@ func TestCopiesThatTheirOwnSelectionLeavesOut(t *testing.T) {
 	})
 }
 
-func TestCopiesTurnToNomadInTheOrderOfTheirRank(t *testing.T) {
+func TestPeersTurnToNomadInTheOrderOfTheirRank(t *testing.T) {
 	for _, canWait := range []bool{true, false} {
 		synctest.Test(t, func(t *testing.T) {
 			elections := make([]election, 1000)
@@ -227,7 +227,7 @@ func TestCopiesTurnToNomadInTheOrderOfTheirRank(t *testing.T) {
 					}
 				}
 				if watching < 3+second/2 || watching > 3+50*max(second-3, 0)+second {
-					t.Errorf("after %d s without a hub, %d of 1,000 copies watch Nomad; they can wait: %t", second, watching, canWait)
+					t.Errorf("after %d s without a hub, %d of 1,000 peers watch Nomad; they can wait: %t", second, watching, canWait)
 				}
 				time.Sleep(time.Second)
 			}
@@ -236,8 +236,8 @@ func TestCopiesTurnToNomadInTheOrderOfTheirRank(t *testing.T) {
 }
 
 func TestTheNumberOfHubs(t *testing.T) {
-	for _, c := range []struct{ option, copies, want int }{{0, 1, 3}, {0, 900, 3}, {0, 901, 4}, {0, 10000, 34}, {5, 10000, 5}, {1, 12, 1}} {
-		if got := (&directory{hubs: c.option}).wantedHubs(c.copies); got != c.want {
+	for _, c := range []struct{ option, peers, want int }{{0, 1, 3}, {0, 900, 3}, {0, 901, 4}, {0, 10000, 34}, {5, 10000, 5}, {1, 12, 1}} {
+		if got := (&directory{hubs: c.option}).wantedHubs(c.peers); got != c.want {
 			t.Errorf("%+v: got %d", c, got)
 		}
 	}

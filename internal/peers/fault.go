@@ -53,8 +53,8 @@ func faultf(fault Fault, format string, args ...any) error {
 }
 
 var (
-	errSecret    = &faultError{faultSecret, "the two copies share no secret. To fix: give both the same key_file or key_variable"}
-	errSelection = &faultError{faultSelection, "the two copies differ in their clusters, namespaces, filter, health or use of nodes. " +
+	errSecret    = &faultError{faultSecret, "the two peers share no secret. To fix: give both the same key_file or key_variable"}
+	errSelection = &faultError{faultSelection, "the two peers differ in their clusters, namespaces, filter, health or use of nodes. " +
 		"This passes when an update of the Corefile has reached both"}
 	errSilent = &faultError{faultSilent, fmt.Sprintf("it has sent nothing for %s", silenceLimit)}
 )

@@ -12,13 +12,13 @@ const (
 	// minSearchPause and maxSearchPause bound the pause between searches, which grows with the rank.
 	minSearchPause = 250 * time.Millisecond
 	maxSearchPause = 4 * time.Second
-	// firstSampleWait is how long a copy that knows no peer waits for Nomad to name some.
+	// firstSampleWait is how long a peer that knows no other waits for Nomad to name some.
 	firstSampleWait = 2 * time.Second
 	// nomadLimit is for a request that only tries Nomad.
 	nomadLimit = 2 * time.Second
 )
 
-// follow keeps the clusters fed by one hub after another. It returns when the copy must watch Nomad itself.
+// follow keeps the clusters fed by one hub after another. It returns when the peer must watch Nomad itself.
 func (g *Group) follow(ctx context.Context) {
 	g.election.restart()
 	g.setStatus(Status{Role: Searching})
@@ -61,10 +61,7 @@ func (g *Group) awaitPeers(ctx context.Context) {
 	defer cancel()
 	best, _ := g.directory.rankings()
 	if !best.has(g.self.GetAddress()) {
-		select {
-		case <-g.directory.sampled:
-		case <-ctx.Done():
-		}
+		g.directory.sampled.Wait(ctx)
 	}
 	select {
 	case <-g.secrets.Loaded():
@@ -83,14 +80,10 @@ func (g *Group) pause(ctx context.Context, foundNone bool) {
 	if !g.home().status().Loaded {
 		pause = min(pause, max(maxEmptyDelay/4, place.turn()/2))
 	}
-	select {
-	case <-ctx.Done():
-	case <-g.directory.sampled:
-	case <-time.After(jittered(min(pause, maxSearchPause))):
-	}
+	g.directory.sampled.WaitUntil(ctx, time.Now().Add(jittered(min(pause, maxSearchPause))))
 }
 
-// shouldWatch hurries a copy that has no data, unless it reaches a peer: then the ranks will soon give a hub.
+// shouldWatch hurries a peer that has no data, unless it reaches another: then the ranks will soon give a hub.
 func (g *Group) shouldWatch(ctx context.Context, hubs []*wire.Hub, reachesPeer bool) bool {
 	return g.election.shouldWatch(g.directory.position(hubs), reachesPeer || g.home().status().Loaded, func() bool {
 		_, err := g.leaderIndex(ctx, g.home())
@@ -108,7 +101,7 @@ func (g *Group) leaderIndex(ctx context.Context, c *cluster) (uint64, error) {
 	return c.LeaderIndex(ctx, readable)
 }
 
-// follower is what a copy remembers from one hub to the next.
+// follower is what a peer remembers from one hub to the next.
 type follower struct {
 	*Group
 	// rewound holds the clusters whose data is newer than Nomad's own, so that any snapshot will do.

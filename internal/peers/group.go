@@ -1,9 +1,9 @@
-// Package peers lets the copies of one deployment share what a few of them, the hubs,
+// Package peers lets the peers of one deployment share what a few of them, the hubs,
 // read from Nomad, and the verdicts that each reaches on its own node's checks.
 //
-// A copy either follows a hub or watches Nomad, and Run goes from one to the other.
-// Nobody is elected: each copy decides for itself, from its rank among the registered
-// copies and the hubs that it knows of. docs/internals/peers.md has the whole story.
+// A peer either follows a hub or watches Nomad, and Run goes from one to the other.
+// Nobody is elected: each peer decides for itself, from its rank among the registered
+// peers and the hubs that it knows of. docs/internals/peers.md has the whole story.
 package peers
 
 import (
@@ -22,20 +22,20 @@ import (
 
 // Options configure a Group.
 type Options struct {
-	// Service is what the copies register as, in the home cluster.
+	// Service is what the peers register as, in the home cluster.
 	Service registry.Key
-	// Hubs is how many there should be, or 0 to go by the number of copies.
+	// Hubs is how many there should be, or 0 to go by the number of peers.
 	Hubs int
-	// Listener has the address that this copy is registered at. It is nil for a copy
+	// Listener has the address that this peer is registered at. It is nil for a peer
 	// that serves no other. Run closes it.
 	Listener net.Listener
-	// Node is the ID of the node that this copy runs on, if it knows.
+	// Node is the ID of the node that this peer runs on, if it knows.
 	Node string
 	// Clusters starts with the home cluster.
 	Clusters []Cluster
 
 	Secrets secret.Options
-	// Choose reads from Nomad up to so many registrations of a service, the same for every copy.
+	// Choose reads from Nomad up to so many registrations of a service, the same for every peer.
 	Choose func(ctx context.Context, key registry.Key, most int) ([]registry.Registration, error)
 	Dial   func(ctx context.Context, network, address string) (net.Conn, error)
 	// Interner lets the registrations from the feed share their text.
@@ -59,11 +59,11 @@ type Cluster struct {
 	Checker registry.Checker
 }
 
-// Group is this copy's part among its peers.
+// Group is this peer's part among the others.
 type Group struct {
 	options Options
-	// self and selection are how the copy introduces itself.
-	self      *wire.Copy
+	// self and selection are how the peer introduces itself.
+	self      *wire.Peer
 	selection string
 	clusters  []*cluster
 	secrets   *secret.Keeper
@@ -71,7 +71,7 @@ type Group struct {
 	faults    *faultLog
 	election  election
 
-	// hub is set while the copy watches Nomad.
+	// hub is set while the peer watches Nomad.
 	hub atomic.Pointer[hub]
 	// knownHubs is the latest roster, which may be out of date.
 	knownHubs atomic.Pointer[[]*wire.Hub]
@@ -82,7 +82,7 @@ type Group struct {
 func New(options Options) *Group {
 	g := &Group{
 		options:   options,
-		self:      &wire.Copy{},
+		self:      &wire.Peer{},
 		selection: selectionDigest(options),
 		secrets:   secret.NewKeeper(options.Secrets),
 		faults:    newFaultLog(options.Log),
@@ -105,13 +105,13 @@ func New(options Options) *Group {
 	return g
 }
 
-// selectionDigest is the same for two copies if one's record sets and verdicts can stand for the other's.
+// selectionDigest is the same for two peers if one's record sets and verdicts can stand for the other's.
 func selectionDigest(options Options) string {
 	var clusters []string
 	for i, c := range options.Clusters {
 		region := c.Region
 		if i == 0 {
-			region = "" // The copies found each other in it, whether or not they name it.
+			region = "" // The peers found each other in it, whether or not they name it.
 		}
 		clusters = append(clusters, fmt.Sprintf("%q %q %q %q %t %t",
 			c.Name, region, c.Selection.Namespaces, c.Selection.Filter, c.Selection.Nodes, c.Checker != nil))
@@ -153,7 +153,7 @@ func (g *Group) cluster(name string) *cluster {
 }
 
 func (g *Group) hello() *wire.Hello {
-	return &wire.Hello{Version: wire.Version, Selection: g.selection, Copy: g.self}
+	return &wire.Hello{Version: wire.Version, Selection: g.selection, Peer: g.self}
 }
 
 func (g *Group) eachChecker(visit func(c *cluster)) {

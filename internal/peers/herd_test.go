@@ -9,7 +9,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/nomadtest"
 )
 
-// Each call is a handshake with one of the first few copies, and too many keep those from becoming hubs.
+// Each call is a handshake with one of the first few peers, and too many keep those from becoming hubs.
 func TestASearchEndsWhenAFewPeersKnowOfNoHub(t *testing.T) {
 	story(t, 24, func(w *world) {
 		w.registerAll()
@@ -24,7 +24,7 @@ func TestASearchEndsWhenAFewPeersKnowOfNoHub(t *testing.T) {
 	})
 }
 
-func TestALoneHubOfLowRankCallsFewCopies(t *testing.T) {
+func TestALoneHubOfLowRankCallsFewPeers(t *testing.T) {
 	story(t, 24, func(w *world) {
 		w.registerAll()
 		last := w.hosts[len(w.hosts)-1]
@@ -56,7 +56,7 @@ func TestSurplusHubsStopWhileTheOthersStillLoad(t *testing.T) {
 		}
 		time.Sleep(10 * time.Second)
 		if started := w.watchesStarted(); started != len(w.hosts) {
-			w.t.Fatalf("%d copies watch Nomad, want all", started)
+			w.t.Fatalf("%d peers watch Nomad, want all", started)
 		}
 		w.network.heal()
 		w.within(15*time.Second, w.hubsAre(w.hosts[:3], w.hosts))

@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
-	"iter"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -18,7 +16,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/watch"
 )
 
-// host is one node, with its agent and perhaps a copy.
+// host is one node, with its agent and perhaps a peer.
 type host struct {
 	world      *world
 	node, ip   string
@@ -29,8 +27,10 @@ type host struct {
 	selection registry.Selection
 	secrets   *variable
 	saved     registry.Dump
+	// checkInterval is how often its monitor polls.
+	checkInterval time.Duration
 
-	// group is nil while no copy runs.
+	// group is nil while no peer runs.
 	group   *Group
 	checker *checker
 	stop    func()
@@ -39,12 +39,14 @@ type host struct {
 	published *replica.Replica
 	seen      map[registry.Key]int
 	watches   int
+	// failing names the check that fails on this node, if one does.
+	failing string
 }
 
 func newHost(w *world, number int) *host {
 	return &host{
 		world: w, node: fmt.Sprint("node-", number), ip: fmt.Sprint("192.0.2.", number+1), port: 20000,
-		agent: w.nomad.NewAgent(), secrets: w.secrets,
+		agent: w.nomad.NewAgent(), secrets: w.secrets, checkInterval: checkInterval,
 	}
 }
 
@@ -64,7 +66,7 @@ func (h *host) start() {
 		w.t.Fatal(err)
 	}
 	h.Infof("-- starts")
-	h.published, h.seen, h.checker = replica.New(registry.Dump{}), map[registry.Key]int{}, newChecker(h.node)
+	h.published, h.seen, h.checker = replica.New(registry.Dump{}), map[registry.Key]int{}, newChecker(h)
 	h.publish(registry.Update(h.saved))
 	selection := h.selection
 	h.group = New(Options{
@@ -81,8 +83,9 @@ func (h *host) start() {
 	})
 	ctx, cancel := context.WithCancel(context.Background())
 	var run sync.WaitGroup
-	group := h.group
+	group, monitor := h.group, h.checker
 	run.Go(func() { group.Run(ctx) })
+	run.Go(func() { monitor.Run(ctx) })
 	h.stop = func() {
 		cancel()
 		run.Wait()
@@ -115,6 +118,7 @@ func (h *host) dump() registry.Dump {
 }
 
 func (h *host) publish(update registry.Update) {
+	h.checker.track(update)
 	w := h.world
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -173,117 +177,4 @@ func (v *variable) Create(_ context.Context, text string) (string, error) {
 		v.text = text
 	}
 	return v.text, nil
-}
-
-// checker stands for health. Its reports start with one verdict, whose reason a story sets.
-type checker struct {
-	node string
-
-	mu        sync.Mutex
-	changed   chan struct{}
-	made      map[string]string
-	received  map[string]string
-	covers    func(node string) bool
-	connected bool
-	// others are the rest of the verdicts in each report.
-	others []registry.Verdict
-}
-
-func newChecker(node string) *checker {
-	return &checker{node: node, changed: make(chan struct{}), made: map[string]string{node: ""}, received: map[string]string{}}
-}
-
-func (c *checker) report(node, reason string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.made[node] = reason
-	close(c.changed)
-	c.changed = make(chan struct{})
-}
-
-func (c *checker) setOthers(verdicts []registry.Verdict) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.others = verdicts
-}
-
-func (c *checker) Reports(ctx context.Context) iter.Seq[registry.Report] {
-	return func(yield func(registry.Report) bool) {
-		for sent := map[string]string{}; ctx.Err() == nil; {
-			c.mu.Lock()
-			made, changed, others := maps.Clone(c.made), c.changed, c.others
-			c.mu.Unlock()
-			for node, reason := range made {
-				last, wasSent := sent[node]
-				verdicts := append([]registry.Verdict{{ID: "x", Reason: reason}}, others...)
-				if (!wasSent || last != reason) && !yield(registry.Report{Node: node, By: c.node, Verdicts: verdicts}) {
-					return
-				}
-			}
-			sent = made
-			select {
-			case <-changed:
-			case <-ctx.Done():
-			}
-		}
-	}
-}
-
-func (c *checker) Receive(report registry.Report) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.received[report.Node] = report.Verdicts[0].Reason
-}
-
-func (c *checker) Cover(covers func(string) bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.covers = covers
-}
-
-func (c *checker) SetConnected(connected bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.connected = connected
-}
-
-func (c *checker) state(node string) (reason string, covers, connected bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	reason, isOwn := c.made[node]
-	if !isOwn {
-		reason = c.received[node]
-	}
-	return reason, c.covers != nil && node != c.node && c.covers(node), c.connected
-}
-
-// allKnow holds when every copy has that reason for the node.
-func (w *world) allKnow(node, want string) func() error {
-	return func() error {
-		for _, h := range w.live() {
-			reason, _, connected := h.checker.state(node)
-			if reason != want || !connected {
-				return fmt.Errorf("%s has the verdict %q on %s, want %q; connected is %t", h, reason, node, want, connected)
-			}
-		}
-		return nil
-	}
-}
-
-func (w *world) covering(node string) []*host {
-	return slices.DeleteFunc(w.live(), func(h *host) bool {
-		_, covers, _ := h.checker.state(node)
-		return !covers
-	})
-}
-
-// isCovered holds when each node is polled once: by its own copy, or else by one hub.
-func (w *world) isCovered() error {
-	for _, h := range w.hosts {
-		covering := w.covering(h.node)
-		if h.group != nil && len(covering) > 0 || h.group == nil && len(covering) != 1 {
-			return fmt.Errorf("%s is covered by %v, and has a copy: %t", h, covering, h.group != nil)
-		}
-	}
-	return nil
 }

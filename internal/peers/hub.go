@@ -13,31 +13,32 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 const (
 	// maxSnapshots is how many followers are sent a snapshot at a time. The others wait their turn.
 	maxSnapshots = 16
-	// unrecordedGap is how often a hub samples the copies, if its record set leaves them out.
+	// unrecordedGap is how often a hub samples the peers, if its record set leaves them out.
 	unrecordedGap = 10 * time.Second
 	// secretsPeriod is how often a hub reads key_variable. Its followers learn of a change from it.
 	secretsPeriod = 15 * time.Second
 )
 
-// hub is a copy for as long as it watches Nomad, whether or not anybody follows it.
+// hub is a peer for as long as it watches Nomad, whether or not anybody follows it.
 type hub struct {
 	*Group
 	// done is closed when it steps down.
 	done      <-chan struct{}
 	began     time.Time
-	backlog   *backlog
+	sendLog   *sendLog
 	snapshots chan struct{}
 	// state is a wire.Hub_State. It goes by this hub's own watch, and not by the status that it started from.
 	state atomic.Int32
 	// wake makes it act before the next tick.
-	wake chan struct{}
+	wake wait.Signal
 
-	// mu guards the rest, and is held while what they say is put into the backlog.
+	// mu guards the rest, and is held while what they say is put into the send log.
 	mu       sync.Mutex
 	roster   *wire.Roster
 	sessions map[*session]bool
@@ -48,13 +49,13 @@ type hub struct {
 	tidiedAt time.Time
 }
 
-// runAsHub watches Nomad and serves the followers, until the copy is no longer needed for that.
+// runAsHub watches Nomad and serves the followers, until the peer is no longer needed for that.
 func (g *Group) runAsHub(ctx context.Context) {
 	var loops sync.WaitGroup
 	ctx, cancel := context.WithCancel(ctx)
 	h := &hub{
-		Group: g, done: ctx.Done(), began: time.Now(), backlog: newBacklog(),
-		snapshots: make(chan struct{}, maxSnapshots), wake: make(chan struct{}, 1),
+		Group: g, done: ctx.Done(), began: time.Now(), sendLog: newSendLog(),
+		snapshots: make(chan struct{}, maxSnapshots), wake: wait.NewSignal(),
 		sessions: map[*session]bool{}, mesh: newMesh(), presence: newPresence(g.self), reports: map[reportKey]*heldReport{},
 	}
 	g.election.restart()
@@ -84,12 +85,12 @@ func (g *Group) logWatching() {
 	ranking, _ := g.directory.rankings()
 	switch address := g.self.GetAddress(); {
 	case ranking.has(address):
-		g.options.Log.Infof("Watching Nomad, as the copy of rank %d", ranking.ranks[address]+1)
+		g.options.Log.Infof("Watching Nomad, as the peer of rank %d", ranking.ranks[address]+1)
 	case address == "":
 		g.options.Log.Infof("Watching Nomad, for want of a hub")
 	default:
 		g.options.Log.Infof("Watching Nomad, for want of a hub. No instance of %q is registered at %s so far, "+
-			"and other copies find this one only once that is so", g.options.Service.Service, address)
+			"and other peers find this one only once that is so", g.options.Service.Service, address)
 	}
 }
 
@@ -122,7 +123,7 @@ func stateOf(status registry.Status) wire.Hub_State {
 // announce is called with the cluster's lock held, before the update is applied.
 func (h *hub) announce(c *cluster, update registry.Update) {
 	if !c.replica.Status().Loaded {
-		h.backlog.append(&wire.Downstream{}, 0, nil) // Every follower still waits for a snapshot.
+		h.sendLog.append(&wire.Downstream{}, 0, nil) // Every follower still waits for a snapshot.
 		return
 	}
 	// A list that runs ahead of its change would cost each follower a message just before that change.
@@ -132,7 +133,7 @@ func (h *hub) announce(c *cluster, update registry.Update) {
 		return
 	}
 	for chunk := range c.replica.Diff(c.Name, update) {
-		h.backlog.append(&wire.Downstream{Change: chunk}, followers, c)
+		h.sendLog.append(&wire.Downstream{Change: chunk}, followers, c)
 	}
 }
 
@@ -144,7 +145,7 @@ func (h *hub) supervise(ctx context.Context, loops *sync.WaitGroup) {
 		self, place := h.refresh()
 		reason := h.election.shouldStop(place, self.GetState())
 		if reason != "" {
-			h.options.Log.Infof("This copy stops watching Nomad: %s", reason)
+			h.options.Log.Infof("This peer stops watching Nomad: %s", reason)
 			return
 		}
 		for _, address := range h.addressesToLink(place) {
@@ -192,7 +193,7 @@ func (h *hub) refresh() (*wire.Hub, position) {
 	if !proto.Equal(roster, h.roster) {
 		h.roster = roster
 		h.knownHubs.Store(&hubs)
-		h.backlog.append(&wire.Downstream{Roster: roster}, everyone, nil)
+		h.sendLog.append(&wire.Downstream{Roster: roster}, everyone, nil)
 	}
 
 	status := Status{Role: Hub, Hubs: len(h.mesh.linked) + 1, Followers: h.presence.followers}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 // linkGap is the least time between two attempts to link to one address.
@@ -35,10 +36,10 @@ func (m *mesh) want(hubs []*wire.Hub) {
 	}
 }
 
-// addressesToLink returns whom to call now: the other hubs, and the copies that outrank this
+// addressesToLink returns whom to call now: the other hubs, and the peers that outrank this
 // one, which is how the two sides of a partition find each other again.
 func (h *hub) addressesToLink(place position) []string {
-	// After a fault every copy may be a hub, and they must not all link to each other.
+	// After a fault every peer may be a hub, and they must not all link to each other.
 	if h.secrets.IDs() == "" || place.workingAbove >= place.needed {
 		return nil
 	}
@@ -58,7 +59,7 @@ func (h *hub) addressesToLink(place position) []string {
 		}
 		candidates := pick(ranking.members[:min(place.rank, len(ranking.members))], place.hubs)
 		if place.place() > standbys && len(candidates) > 0 {
-			// There may be thousands so far down, and the first copies must shake hands with them all.
+			// There may be thousands so far down, and the first peers must shake hands with them all.
 			candidates = []member{candidates[0], candidates[rand.IntN(len(candidates))]}
 		}
 		for _, above := range candidates {
@@ -99,7 +100,7 @@ func (m *mesh) takeNamed(self string, maxBelow int, outranks func(address string
 
 // linkTo holds a link to another hub for as long as it lasts.
 func (h *hub) linkTo(ctx context.Context, address string) {
-	hello, heard := h.hello(), copyCounts{}
+	hello, heard := h.hello(), peerCounts{}
 	hello.Hub = true
 	l := &link{group: h.Group, address: address, hello: hello, began: time.Now()}
 	l.receive = func(message *wire.Downstream) error { return h.receiveFromHub(address, heard, message) }
@@ -112,19 +113,16 @@ func (h *hub) linkTo(ctx context.Context, address string) {
 		h.presence.add(peer, -count)
 	}
 	h.mu.Unlock()
-	signal(h.wake)
+	h.wake.Send()
 
-	select {
-	case <-ctx.Done():
-	case <-time.After(time.Until(l.began.Add(linkGap))):
-	}
+	wait.Sleep(ctx, time.Until(l.began.Add(linkGap)))
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(h.mesh.busy, address)
 }
 
-// receiveFromHub keeps in heard the copies that the other hub hears.
-func (h *hub) receiveFromHub(address string, heard copyCounts, message *wire.Downstream) error {
+// receiveFromHub keeps in heard the peers that the other hub hears.
+func (h *hub) receiveFromHub(address string, heard peerCounts, message *wire.Downstream) error {
 	if message.GetReport() != nil {
 		return h.takeReport(message.GetReport(), nil)
 	}
@@ -134,7 +132,7 @@ func (h *hub) receiveFromHub(address string, heard copyCounts, message *wire.Dow
 		hubs := message.GetRoster().GetHubs()
 		h.mesh.linked[address], h.mesh.rosters[address] = findHub(hubs, address), hubs
 		h.mesh.want(hubs)
-		signal(h.wake)
+		h.wake.Send()
 	}
 	for _, joined := range message.GetPresence().GetJoined() {
 		heard.add(identify(joined), +1)

@@ -59,10 +59,10 @@ func TestWithTheServersDownVerdictsFlowAndHubsAreReplaced(t *testing.T) {
 			h.kill()
 		}
 		last := w.hosts[7]
-		last.checker.report(last.node, "failing")
+		last.fail("failing")
 		w.within(15*time.Second, w.hubsAre(w.hosts[3:6], w.live()), w.allKnow(last.node, "failing"))
-		last.checker.report(last.node, "")
-		w.within(0, w.allKnow(last.node, ""))
+		last.fail("")
+		w.within(2*checkInterval, w.allKnow(last.node, ""))
 	})
 }
 
@@ -90,7 +90,7 @@ func TestAHubThatRestartsFromAnOldStateFileTakesNobodyBack(t *testing.T) {
 	}
 }
 
-func TestACopyRejoinsFromItsStateFileWithTheServersDown(t *testing.T) {
+func TestAPeerRejoinsFromItsStateFileWithTheServersDown(t *testing.T) {
 	running(t, 6, func(w *world) {
 		last := w.hosts[5]
 		last.save()
@@ -119,7 +119,7 @@ func TestAHubThatIsBehindAndDoesNotKnowIsLeft(t *testing.T) {
 	})
 }
 
-func TestARestoredSnapshotReachesEveryCopy(t *testing.T) {
+func TestARestoredSnapshotReachesEveryPeer(t *testing.T) {
 	running(t, 6, func(w *world) {
 		last := w.hosts[5]
 		w.restoreAfter(func() {

@@ -6,18 +6,18 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 )
 
-// coverGrace is how long a node's copy may be out of touch, as between two hubs, before a hub polls for it.
+// coverGrace is how long a node's peer may be out of touch, as between two hubs, before a hub polls for it.
 const coverGrace = 3 * time.Second
 
-// identify returns what a copy says of itself. Its node is empty unless it polls it.
-func identify(peer *wire.Copy) member {
+// identify returns what a peer says of itself. Its node is empty unless it polls it.
+func identify(peer *wire.Peer) member {
 	return member{address: peer.GetAddress(), node: peer.GetNode()}
 }
 
 // counts holds no zero.
 type counts[K comparable] map[K]int
 
-type copyCounts = counts[member]
+type peerCounts = counts[member]
 
 func (c counts[K]) add(key K, delta int) {
 	c[key] += delta
@@ -26,18 +26,18 @@ func (c counts[K]) add(key K, delta int) {
 	}
 }
 
-// presence is this hub, and the copies that it hears, or one that it is linked to does.
+// presence is this hub, and the peers that it hears, or one that it is linked to does.
 type presence struct {
 	addresses, nodes counts[string]
-	// leftAt holds the nodes whose copy left less than coverGrace ago.
+	// leftAt holds the nodes whose peer left less than coverGrace ago.
 	leftAt map[string]time.Time
-	// changed is set when a node gains or loses its copy.
+	// changed is set when a node gains or loses its peer.
 	changed bool
 	// followers counts this hub's own.
 	followers int
 }
 
-func newPresence(self *wire.Copy) presence {
+func newPresence(self *wire.Peer) presence {
 	p := presence{addresses: counts[string]{}, nodes: counts[string]{}, leftAt: map[string]time.Time{}, changed: true}
 	p.add(identify(self), +1)
 	return p
@@ -55,7 +55,7 @@ func (p *presence) add(peer member, delta int) {
 	}
 }
 
-// polled returns the nodes whose own copies poll them, or did a moment ago. It returns nil if they are as they were.
+// polled returns the nodes whose own peers poll them, or did a moment ago. It returns nil if they are as they were.
 func (p *presence) polled() map[string]bool {
 	for node, at := range p.leftAt {
 		if time.Since(at) >= coverGrace {
@@ -77,27 +77,27 @@ func (p *presence) polled() map[string]bool {
 	return polled
 }
 
-// Absence is why a node has no working copy. The values are metric labels.
+// Absence is why a node has no working peer. The values are metric labels.
 type Absence string
 
 // The absences.
 const (
-	// absentSilent has a registered copy that no hub hears.
+	// absentSilent has a registered peer that no hub hears.
 	absentSilent Absence = "silent"
-	// absentUnregistered has no registered copy, though it is up or runs other services.
+	// absentUnregistered has no registered peer, though it is up or runs other services.
 	absentUnregistered Absence = "unregistered"
 )
 
-// NodesWithoutCopy returns the IDs of the home cluster's nodes that have no working copy.
-// Only a hub can tell, or one of the first copies while it is alone. Any other returns nil.
-func (g *Group) NodesWithoutCopy() map[string]Absence {
+// NodesWithoutPeer returns the IDs of the home cluster's nodes that have no working peer.
+// Only a hub can tell, or one of the first peers while it is alone. Any other returns nil.
+func (g *Group) NodesWithoutPeer() map[string]Absence {
 	h := g.hub.Load()
 	if h == nil {
 		return nil
 	}
 	dump, place := g.home().dump(), g.directory.position(nil)
 	ranking, _ := g.directory.rankings()
-	copies := ranking.members
+	peers := ranking.members
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -113,10 +113,10 @@ func (g *Group) NodesWithoutCopy() map[string]Absence {
 			absent[registration.Node] = absentUnregistered
 		}
 	}
-	for _, registered := range copies {
+	for _, registered := range peers {
 		absent[registered.node] = absentSilent
 	}
-	for _, registered := range copies {
+	for _, registered := range peers {
 		if h.presence.addresses[registered.address] > 0 {
 			delete(absent, registered.node)
 		}

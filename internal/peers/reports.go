@@ -23,7 +23,7 @@ const (
 	maxVerdicts = wire.MaxUpstream - 4<<10
 	// verdictFraming is the most that a verdict takes in a report, besides its own size.
 	verdictFraming = 4
-	// deferLimit is how long a report stays deferred. By then every hub has noticed a copy that fell
+	// deferLimit is how long a report stays deferred. By then every hub has noticed a peer that fell
 	// silent, and the report's author may have stopped polling.
 	deferLimit = 2 * silenceLimit
 )
@@ -39,8 +39,8 @@ type heldReport struct {
 	encoded wire.Encoded
 	at      time.Time
 	// from is whom the hub has it from at first hand: a follower, or itself. It is nil for another hub.
-	from *wire.Copy
-	// deferred is a hub's report that came while the node's own copy was still heard.
+	from *wire.Peer
+	// deferred is a hub's report that came while the node's own peer was still heard.
 	deferred *heldReport
 }
 
@@ -56,7 +56,7 @@ func (g *Group) encodeReport(c *cluster, report registry.Report) *wire.Report {
 	encoded.Verdicts = fitVerdicts(encoded.GetVerdicts())
 	if omitted := len(report.Verdicts) - len(encoded.GetVerdicts()); omitted > 0 {
 		c.warnOfReport.Do(func() {
-			g.options.Log.Warningf("The verdicts on node %q are larger than the limit of %d MiB. Other copies serve the %d with the longest "+
+			g.options.Log.Warningf("The verdicts on node %q are larger than the limit of %d MiB. Other peers serve the %d with the longest "+
 				"names, whatever their checks say. To fix: shorten the names of that node's groups, tasks and ports", report.Node, wire.MaxUpstream>>20, omitted)
 		})
 	}
@@ -117,7 +117,7 @@ func (h *hub) relayOwnReports(ctx context.Context, c *cluster) {
 }
 
 // takeReport takes in a report from a follower, or with from nil from another hub.
-func (h *hub) takeReport(report *wire.Report, from *wire.Copy) error {
+func (h *hub) takeReport(report *wire.Report, from *wire.Peer) error {
 	c, err := h.reportedCluster(report)
 	if err != nil {
 		return err
@@ -149,7 +149,7 @@ func (h *hub) relayReport(key reportKey, next *heldReport) {
 	}
 	next.encoded = wire.Encode(message)
 	h.reports[key] = next
-	h.backlog.append(message, to, nil)
+	h.sendLog.append(message, to, nil)
 	if next.from != h.self {
 		key.cluster.Checker.Receive(decodeReport(next.report))
 	}

@@ -12,12 +12,12 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-func TestANodeWithoutACopyIsCoveredByOneHub(t *testing.T) {
+func TestANodeWithoutAPeerIsCoveredByOneHub(t *testing.T) {
 	running(t, 8, func(w *world) {
 		gone, silent, hub := w.hosts[6], w.hosts[7], w.hosts[0]
-		silent.checker.report(silent.node, "failing")
+		silent.fail("failing")
 		w.set("web", 8)
-		w.within(0, w.allKnow(silent.node, "failing"))
+		w.within(2*checkInterval, w.allKnow(silent.node, "failing"))
 		gone.kill()
 		gone.registered = false
 		w.register()
@@ -26,11 +26,11 @@ func TestANodeWithoutACopyIsCoveredByOneHub(t *testing.T) {
 		w.within(silenceLimit+coverGrace+time.Second, w.isCovered, w.allKnow(silent.node, "failing"))
 
 		want := map[string]Absence{gone.node: absentUnregistered, silent.node: absentSilent}
-		if got := hub.group.NodesWithoutCopy(); !maps.Equal(got, want) {
+		if got := hub.group.NodesWithoutPeer(); !maps.Equal(got, want) {
 			w.t.Errorf("a hub misses %v, want %v", got, want)
 		}
-		w.covering(silent.node)[0].checker.report(silent.node, "pending")
-		w.within(0, w.allKnow(silent.node, "pending"))
+		silent.fail("pending")
+		w.within(2*checkInterval, w.allKnow(silent.node, "pending"))
 
 		gone.start() // It is told of the verdicts that were reached before.
 		w.within(2*time.Second, w.allKnow(silent.node, "pending"), w.isCovered)
@@ -40,7 +40,7 @@ func TestANodeWithoutACopyIsCoveredByOneHub(t *testing.T) {
 func TestANodesOwnReportCountsForMoreThanAHubs(t *testing.T) {
 	running(t, 5, func(w *world) {
 		last, follower := w.hosts[4], w.hosts[3]
-		w.hosts[0].checker.report(last.node, "failing")
+		w.hosts[0].tell(last.node, "failing")
 		time.Sleep(5 * time.Second)
 		if reason, _, _ := follower.checker.state(last.node); reason != "" {
 			w.t.Errorf("got %q, want the node's own verdict", reason)
@@ -54,9 +54,9 @@ func TestANodesOwnReportCountsForMoreThanAHubs(t *testing.T) {
 func TestAHubsOwnReportCountsForMoreThanAnotherHubs(t *testing.T) {
 	running(t, 2, func(w *world) {
 		first, second := w.hosts[0], w.hosts[1]
-		first.checker.report(first.node, "failing")
-		w.within(0, w.allKnow(first.node, "failing"))
-		late := &wire.Report{Cluster: "home", Node: []byte(first.node), By: []byte(second.node), Verdicts: []*wire.Verdict{{Id: []byte("x")}}}
+		first.fail("failing")
+		w.within(2*checkInterval, w.allKnow(first.node, "failing"))
+		late := &wire.Report{Cluster: "home", Node: []byte(first.node), By: []byte(second.node)}
 		err := first.group.hub.Load().takeReport(late, nil)
 		if err != nil {
 			w.t.Fatal(err)
@@ -69,10 +69,10 @@ func TestAHubsOwnReportCountsForMoreThanAnotherHubs(t *testing.T) {
 	})
 }
 
-func TestAHubsReportOfLongAgoDoesNotTakeEffectWhenTheNodesCopyLeaves(t *testing.T) {
+func TestAHubsReportOfLongAgoDoesNotTakeEffectWhenTheNodesPeerLeaves(t *testing.T) {
 	running(t, 5, func(w *world) {
 		last := w.hosts[4]
-		w.hosts[0].checker.report(last.node, "failing")
+		w.hosts[0].tell(last.node, "failing")
 		time.Sleep(time.Minute)
 		last.kill()
 		w.throughout(5*time.Second, func() error {
@@ -88,7 +88,8 @@ func TestAHubsReportOfLongAgoDoesNotTakeEffectWhenTheNodesCopyLeaves(t *testing.
 func TestAHubThatNeitherHearsNorPollsOtherNodesLetsTheirVerdictsAge(t *testing.T) {
 	running(t, 6, func(w *world) {
 		w.hosts[0].kill()
-		w.within(15*time.Second, w.hubsAre(w.hosts[1:4], w.live()))
+		w.hosts[1].fail("failing")
+		w.within(15*time.Second, w.hubsAre(w.hosts[1:4], w.live()), w.allKnow(w.hosts[1].node, "failing"))
 		standby, follower := w.hosts[3], w.hosts[5]
 		w.network.move(standby.ip, 1)
 		w.network.move(follower.ip, 2)
@@ -97,6 +98,13 @@ func TestAHubThatNeitherHearsNorPollsOtherNodesLetsTheirVerdictsAge(t *testing.T
 			_, covers, connected := h.checker.state(w.hosts[1].node)
 			if h.group.Status().Role != Alone || covers || connected {
 				w.t.Errorf("%s has %v; it polls another node: %t, and expects reports: %t", h, h.group.Status(), covers, connected)
+			}
+		}
+		w.hosts[1].fail("")
+		time.Sleep(5 * time.Minute)
+		for _, h := range []*host{standby, follower} {
+			if failing, _, _ := h.checker.state(w.hosts[1].node); failing != "" {
+				w.t.Errorf("%s still has the verdict %q", h, failing)
 			}
 		}
 		w.network.heal()
@@ -121,9 +129,9 @@ func TestVerdictsThatOutgrowAMessageHurtOnlyThemselves(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			running(t, 4, func(w *world) {
 				h, long := w.hosts[rank], registry.Verdict{ID: strings.Repeat("a", 64<<10), Reason: "failing"}
-				h.checker.setOthers(slices.Repeat([]registry.Verdict{long}, 100))
-				h.checker.report(h.node, "failing")
-				w.within(time.Second, w.allKnow(h.node, "failing"), w.logged("Other copies serve the 85 with the longest"))
+				h.checker.pad(slices.Repeat([]registry.Verdict{long}, 100)...)
+				h.fail("failing")
+				w.within(2*checkInterval, w.allKnow(h.node, "failing"), w.logged("Other peers serve the 85 with the longest"))
 				w.throughout(10*time.Second, w.nobodyIsDropped, w.isSettled)
 			})
 		})
@@ -131,11 +139,13 @@ func TestVerdictsThatOutgrowAMessageHurtOnlyThemselves(t *testing.T) {
 }
 
 func TestVerdictsThatChangeFasterThanAHubAllowsAreSentLessOften(t *testing.T) {
-	running(t, 4, func(w *world) {
+	story(t, 4, func(w *world) {
 		follower := w.hosts[3]
-		follower.checker.setOthers([]registry.Verdict{{ID: strings.Repeat("a", 100<<10)}})
+		follower.checkInterval = 10 * time.Millisecond
+		w.startAll()
+		follower.checker.pad(registry.Verdict{ID: strings.Repeat("a", 100<<10)})
 		for i := range 100 {
-			follower.checker.report(follower.node, fmt.Sprint("verdict ", i))
+			follower.fail(fmt.Sprint("verdict ", i))
 			time.Sleep(20 * time.Millisecond)
 		}
 		w.within(time.Second, w.allKnow(follower.node, "verdict 99"), w.nobodyIsDropped)

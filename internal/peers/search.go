@@ -11,13 +11,13 @@ import (
 )
 
 const (
-	// A search waits for one peer before it asks the next as well. The many copies of low rank
+	// A search waits for one peer before it asks the next as well. The many of low rank
 	// wait longer, since a peer that is slow to answer may be busy with just them.
 	minStagger, maxStagger = 100 * time.Millisecond, time.Second
 	// randomPeers is how many are asked besides the first few, in case all of those are out of reach.
 	randomPeers = 4
 	// enoughWithoutHubs ends a search: when so many peers know of no hub, as when all start
-	// at once, more calls would only keep the first copies from becoming hubs.
+	// at once, more calls would only keep the first peers from becoming hubs.
 	enoughWithoutHubs = 3
 	// maxAsked ends a search, however many hubs the peers name.
 	maxAsked = 128
@@ -103,7 +103,7 @@ func shuffled[T any](list []T) []T {
 	return list
 }
 
-// likelyHubs returns the copies that should be hubs, then their standbys, then a few others.
+// likelyHubs returns the peers that should be hubs, then their standbys, then a few others.
 func (d *directory) likelyHubs() []string {
 	best, other := d.rankings()
 	var addresses []string

@@ -28,7 +28,7 @@ const (
 	maxNodeID = 128
 )
 
-// serve answers other copies until ctx ends.
+// serve answers other peers until ctx ends.
 func (g *Group) serve(ctx context.Context) {
 	// Callers wait for the first read of the secret, or both ends would log that they share none.
 	select {
@@ -82,7 +82,7 @@ func (h *handshaker) ServerHandshake(plain net.Conn) (net.Conn, credentials.Auth
 	}
 	secure, err := h.group.secrets.Server(h.ctx, plain)
 	if errors.Is(err, secret.ErrNotTLS) {
-		err = faultf(faultJunk, "it does not speak TLS, so it is no copy")
+		err = faultf(faultJunk, "it does not speak TLS, so it is no peer")
 	}
 	if err != nil {
 		h.group.noteEnd(plain.RemoteAddr().String(), err)
@@ -96,7 +96,7 @@ func callerOf(ctx context.Context) *secret.Conn {
 	return from.AuthInfo.(caller).Conn
 }
 
-// service implements wire.Server.
+// service implements wire.PeersServer.
 type service struct{ *Group }
 
 func (s service) Describe(ctx context.Context, hello *wire.Hello) (*wire.Roster, error) {
@@ -115,7 +115,7 @@ func (s service) Describe(ctx context.Context, hello *wire.Hello) (*wire.Roster,
 	return h.roster, nil
 }
 
-// followerRoster is the roster of a copy that is no hub.
+// followerRoster is the roster of a peer that is no hub.
 func (g *Group) followerRoster() *wire.Roster {
 	roster := &wire.Roster{}
 	for _, h := range *g.knownHubs.Load() {
@@ -126,7 +126,7 @@ func (g *Group) followerRoster() *wire.Roster {
 	return roster
 }
 
-func (s service) Follow(stream grpc.ServerStream) error {
+func (s service) Follow(stream wire.Peers_FollowServer) error {
 	c := &call{stream: stream, conn: callerOf(stream.Context())}
 	c.silence = time.AfterFunc(silenceLimit, func() { c.drop(errSilent) })
 	defer c.silence.Stop()
@@ -156,18 +156,18 @@ func (s service) answer(c *call) error {
 }
 
 func (g *Group) checkHello(conn *secret.Conn, hello *wire.Hello) error {
-	address := hello.GetCopy().GetAddress()
+	address := hello.GetPeer().GetAddress()
 	switch {
 	case !conn.Trusted():
 		return errSecret
 	case hello == nil:
 		return faultf(faultJunk, "its first message is no hello")
 	case hello.GetVersion() != wire.Version:
-		return faultf(faultVersion, "one copy speaks version %d of the protocol, and the other version %d. "+
+		return faultf(faultVersion, "one peer speaks version %d of the protocol, and the other version %d. "+
 			"This passes when an upgrade has reached both", hello.GetVersion(), wire.Version)
 	case hello.GetSelection() != g.selection:
 		return errSelection
-	case address != "" && !isAddress(address), len(hello.GetCopy().GetNode()) > maxNodeID:
+	case address != "" && !isAddress(address), len(hello.GetPeer().GetNode()) > maxNodeID:
 		return faultf(faultJunk, "its hello has a bad address or node")
 	}
 	return nil

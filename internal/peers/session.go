@@ -13,6 +13,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/peers/replica"
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 const (
@@ -26,29 +27,29 @@ const (
 	minMessageCost = 4 << 10
 )
 
-var errSteppedDown = status.Error(codes.Unavailable, "the copy is no longer a hub")
+var errSteppedDown = status.Error(codes.Unavailable, "the peer is no longer a hub")
 
 // session is a hub's end of the stream to a follower, or to another hub.
 type session struct {
 	*call
 	hub      *hub
-	peer     *wire.Copy
+	peer     *wire.Peer
 	audience audience
 
 	// cursor is the next entry to send.
 	cursor atomic.Pointer[entry]
 	// floors holds the clusters whose snapshot is still to be sent. snapshotAt holds,
-	// for the others, the offset in the backlog at which it was taken.
+	// for the others, the offset in the send log at which it was taken.
 	floors     map[*cluster]uint64
 	snapshotAt map[*cluster]int64
 
 	// ping is the latest that is not yet answered, or 0.
 	ping   atomic.Uint64
-	pinged chan struct{}
+	pinged wait.Signal
 }
 
 func (h *hub) serveSession(c *call, hello *wire.Hello) error {
-	s := &session{call: c, hub: h, peer: hello.GetCopy(), audience: otherHubs, pinged: make(chan struct{}, 1)}
+	s := &session{call: c, hub: h, peer: hello.GetPeer(), audience: otherHubs, pinged: wait.NewSignal()}
 	if !hello.GetHub() {
 		s.audience, s.floors, s.snapshotAt = followers, map[*cluster]uint64{}, map[*cluster]int64{}
 		for _, cluster := range h.clusters {
@@ -71,7 +72,7 @@ func (h *hub) serveSession(c *call, hello *wire.Hello) error {
 	return s.send()
 }
 
-// join returns what the session must be told before the backlog.
+// join returns what the session must be told before the send log.
 func (h *hub) join(s *session) ([]wire.Encoded, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -80,7 +81,7 @@ func (h *hub) join(s *session) ([]wire.Encoded, error) {
 	}
 	greeting := []wire.Encoded{wire.Encode(&wire.Downstream{Roster: h.roster})}
 	if s.audience == followers {
-		h.notePresence(s.peer, +1, &wire.Presence{Joined: []*wire.Copy{s.peer}})
+		h.notePresence(s.peer, +1, &wire.Presence{Joined: []*wire.Peer{s.peer}})
 	} else {
 		greeting = append(greeting, h.ownPresence())
 		if s.peer.GetAddress() != "" {
@@ -93,9 +94,9 @@ func (h *hub) join(s *session) ([]wire.Encoded, error) {
 		}
 	}
 	h.sessions[s] = true
-	s.cursor.Store(h.backlog.next())
+	s.cursor.Store(h.sendLog.next())
 	if s.audience == otherHubs || len(h.sessions) == 1 {
-		signal(h.wake)
+		h.wake.Send()
 	}
 	return greeting, nil
 }
@@ -107,7 +108,7 @@ func (h *hub) leave(s *session) {
 	if s.audience == otherHubs {
 		return
 	}
-	h.notePresence(s.peer, -1, &wire.Presence{Left: []*wire.Copy{s.peer}})
+	h.notePresence(s.peer, -1, &wire.Presence{Left: []*wire.Peer{s.peer}})
 	for _, c := range h.clusters {
 		held := h.reports[reportKey{c, s.peer.GetNode()}]
 		if held != nil && held.from == s.peer {
@@ -117,24 +118,24 @@ func (h *hub) leave(s *session) {
 }
 
 // notePresence counts a follower in or out. The caller holds mu.
-func (h *hub) notePresence(peer *wire.Copy, delta int, news *wire.Presence) {
+func (h *hub) notePresence(peer *wire.Peer, delta int, news *wire.Presence) {
 	h.presence.add(identify(peer), delta)
 	h.presence.followers += delta
-	h.backlog.append(&wire.Downstream{Presence: news}, otherHubs, nil)
+	h.sendLog.append(&wire.Downstream{Presence: news}, otherHubs, nil)
 }
 
 // ownPresence lists this hub and its followers. The caller holds mu.
 func (h *hub) ownPresence() wire.Encoded {
-	copies := []*wire.Copy{h.self}
+	peers := []*wire.Peer{h.self}
 	for s := range h.sessions {
 		if s.audience == followers {
-			copies = append(copies, s.peer)
+			peers = append(peers, s.peer)
 		}
 	}
-	return wire.Encode(&wire.Downstream{Presence: &wire.Presence{Joined: copies}})
+	return wire.Encode(&wire.Downstream{Presence: &wire.Presence{Joined: peers}})
 }
 
-// send passes on the backlog, and each snapshot as soon as it is no step back for the follower.
+// send passes on the send log, and each snapshot as soon as it is no step back for the follower.
 func (s *session) send() error {
 	for {
 		err := s.catchUp()
@@ -210,7 +211,7 @@ func reaches(status registry.Status, index uint64) bool {
 func (s *session) sendSnapshot(c *cluster) error {
 	c.mu.Lock()
 	dump := c.replica.Dump()
-	s.snapshotAt[c] = s.hub.backlog.next().offset
+	s.snapshotAt[c] = s.hub.sendLog.next().offset
 	c.mu.Unlock()
 	delete(s.floors, c)
 	for chunk := range replica.Snapshot(c.Name, dump) {
@@ -251,7 +252,7 @@ func (s *session) take(message *wire.Upstream, budget *rate.Limiter, unanswered 
 		return errSecret
 	case !budget.AllowN(time.Now(), cost(message)):
 		return faultf(faultTooMuch, "it sends more than %d MiB or %d messages a second", upstreamRate>>20, upstreamRate/minMessageCost)
-	case s.hub.backlog.next().offset-s.cursor.Load().offset > maxBehind:
+	case s.hub.sendLog.next().offset-s.cursor.Load().offset > maxBehind:
 		return faultf(faultSlow, "it is more than %d MiB behind", maxBehind>>20)
 	case message.GetHello() != nil:
 		return faultf(faultJunk, "it said hello twice")
@@ -266,7 +267,7 @@ func (s *session) take(message *wire.Upstream, budget *rate.Limiter, unanswered 
 		if unanswered.held(isWaiting, maxLag-pingPeriod) {
 			return faultf(faultSlow, "it is more than %s behind", maxLag)
 		}
-		signal(s.pinged)
+		s.pinged.Send()
 	}
 	return nil
 }

@@ -10,14 +10,14 @@ import (
 
 var seeds = flag.Int("seeds", 6, "how many random histories to simulate")
 
-// The seed fixes what happens to the copies, and when. Their own jitter differs from run to run.
-func TestEveryCopyEndsEqualToNomadAfterRandomFaults(t *testing.T) {
+// The seed fixes what happens to the peers, and when. Their own jitter differs from run to run.
+func TestEveryPeerEndsEqualToNomadAfterRandomFaults(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			running(t, 8, func(w *world) {
 				random := rand.New(rand.NewPCG(uint64(seed), 0))
 				for step := range 60 {
-					w.randomStep(random, fmt.Sprint("verdict ", step), seed%3 == 2)
+					w.randomStep(random, []string{"", fmt.Sprint("check ", step)}[random.IntN(2)], seed%3 == 2)
 					time.Sleep([]time.Duration{0, time.Millisecond, 200 * time.Millisecond, time.Second, 4 * time.Second}[random.IntN(5)])
 				}
 				w.logf("-- all faults end")
@@ -27,10 +27,9 @@ func TestEveryCopyEndsEqualToNomadAfterRandomFaults(t *testing.T) {
 					h.registered = true
 				}
 				w.register()
-				conditions := []func() error{w.isSettled, w.isCovered}
-				for _, h := range w.live() {
-					reason, _, _ := h.checker.state(h.node)
-					conditions = append(conditions, w.allKnow(h.node, reason))
+				conditions := []func() error{w.isSettled, w.isCovered, w.serveTheUnchecked}
+				for _, h := range w.hosts {
+					conditions = append(conditions, w.allKnow(h.node, h.failingCheck()))
 				}
 				w.within(time.Minute, conditions...)
 			})
@@ -38,7 +37,7 @@ func TestEveryCopyEndsEqualToNomadAfterRandomFaults(t *testing.T) {
 	}
 }
 
-func (w *world) randomStep(random *rand.Rand, verdict string, withRestores bool) {
+func (w *world) randomStep(random *rand.Rand, check string, withRestores bool) {
 	h := w.hosts[random.IntN(1+random.IntN(len(w.hosts)))] // More often a hub than not.
 	switch random.IntN(16) {
 	case 0, 1:
@@ -70,10 +69,8 @@ func (w *world) randomStep(random *rand.Rand, verdict string, withRestores bool)
 	case 8:
 		h.Infof("-- loses Nomad")
 		h.agent.SetDown(true)
-	case 9:
-		if h.group != nil {
-			h.checker.report(h.node, verdict)
-		}
+	case 9, 11:
+		h.fail(check)
 	case 10:
 		if withRestores {
 			w.restoreAfter(func() { w.set("web", 3) })

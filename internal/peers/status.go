@@ -6,12 +6,12 @@ import (
 	"time"
 )
 
-// Role is what a copy does. The values are metric labels.
+// Role is what a peer does. The values are metric labels.
 type Role string
 
 // The roles.
 const (
-	// Hub watches Nomad, and is in touch with another copy.
+	// Hub watches Nomad, and is in touch with another peer.
 	Hub Role = "hub"
 	// Alone watches Nomad, and is in touch with none.
 	Alone    Role = "alone"
@@ -20,23 +20,23 @@ const (
 	Searching Role = "searching"
 )
 
-// Status is a copy's part among its peers, as of a moment ago.
+// Status is a peer's part in its group, as of a moment ago.
 type Status struct {
 	Role Role
 	// Hub is the address of a follower's hub.
 	Hub string
 	// Lag is how long a message takes to a follower's hub and back, behind all changes on their way.
 	Lag time.Duration
-	// Hubs counts those that the copy knows of, and Followers its own.
+	// Hubs counts those that the peer knows of, and Followers its own.
 	Hubs, Followers int
-	// Copies counts those that are registered.
-	Copies int
+	// Registered counts the peers that Nomad lists.
+	Registered int
 }
 
 // String returns the line for a _status answer.
 func (s Status) String() string {
 	return fmt.Sprintf("peers role=%s hub=%s lag=%s hubs=%d followers=%d copies=%d",
-		s.Role, cmp.Or(s.Hub, "none"), s.Lag.Round(time.Millisecond), s.Hubs, s.Followers, s.Copies)
+		s.Role, cmp.Or(s.Hub, "none"), s.Lag.Round(time.Millisecond), s.Hubs, s.Followers, s.Registered)
 }
 
 // Status takes no lock.
@@ -44,9 +44,9 @@ func (g *Group) Status() Status { return *g.status.Load() }
 
 func (g *Group) setStatus(status Status) {
 	ranking, _ := g.directory.rankings()
-	status.Copies = len(ranking.members)
+	status.Registered = len(ranking.members)
 	g.status.Store(&status)
 }
 
-// Watching reports whether the copy is a hub or alone. It takes no lock.
+// Watching reports whether the peer is a hub or alone. It takes no lock.
 func (g *Group) Watching() bool { return g.hub.Load() != nil }

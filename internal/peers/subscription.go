@@ -25,7 +25,7 @@ const (
 
 // The reasons for which a follower leaves a hub that still feeds it.
 var (
-	errPromoted = errors.New("this copy is to watch Nomad")
+	errPromoted = errors.New("this peer is to watch Nomad")
 	errStaleHub = errors.New("another hub is more current")
 	errBehind   = errors.New("its data is older than ours")
 	errRewound  = errors.New("the index of Nomad's services went back")
@@ -73,7 +73,7 @@ func (f *follower) subscribe(address string) *subscription {
 	return s
 }
 
-// run returns why the copy no longer follows the hub.
+// run returns why the peer no longer follows the hub.
 func (s *subscription) run(ctx context.Context) error {
 	linkCtx, end := context.WithCancelCause(ctx)
 	var loops sync.WaitGroup
@@ -232,7 +232,7 @@ func (s *subscription) finish(err error) {
 	}
 }
 
-// sendReports passes on the verdicts on this copy's own node. Changes that come faster than the pace are merged.
+// sendReports passes on the verdicts on this peer's own node. Changes that come faster than the pace are merged.
 func (s *subscription) sendReports(ctx context.Context, c *cluster, pace *rate.Limiter) {
 	for report := range c.Checker.Reports(ctx) {
 		if report.Node == "" || report.Node != s.self.GetNode() {

@@ -1,12 +1,13 @@
 package peers
 
 import (
-	"math/rand/v2"
 	"time"
+
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 const (
-	// tick is how often a copy reconsiders its role.
+	// tick is how often a peer reconsiders its role.
 	tick = 250 * time.Millisecond
 	// pingPeriod and silenceLimit notice a frozen peer, after three pings.
 	pingPeriod   = 2 * time.Second
@@ -30,12 +31,4 @@ func (s *stopwatch) held(holds bool, duration time.Duration) bool {
 }
 
 // jittered returns from half of the duration up to one and a half.
-func jittered(duration time.Duration) time.Duration { return duration/2 + rand.N(duration) }
-
-// signal fills a channel that has room for one, and never waits.
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
-}
+func jittered(duration time.Duration) time.Duration { return wait.Jitter(duration/2, duration*3/2) }

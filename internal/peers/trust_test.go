@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -11,29 +12,30 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-func TestACopyWithTheWrongSecretReadsAndChangesNothing(t *testing.T) {
+func TestAPeerWithTheWrongSecretReadsAndChangesNothing(t *testing.T) {
 	running(t, 6, func(w *world) {
 		stranger, rest := w.hosts[0], w.hosts[1:]
 		stranger.kill()
 		stranger.secrets = &variable{text: secondSecret}
 		stranger.start()
-		stranger.checker.report(w.hosts[5].node, "failing")
-		w.within(15*time.Second, w.hubsAre(rest[:3], rest), w.logged("the two copies share no secret"))
+		w.within(15*time.Second, w.hubsAre(rest[:3], rest), w.logged("the two peers share no secret"))
+		stranger.tell(w.hosts[5].node, "failing")
 		stranger.agent.SetDown(true)
 		w.set("new", 1)
 		time.Sleep(time.Minute)
 		if reason, _, _ := w.hosts[4].checker.state(w.hosts[5].node); reason != "" {
 			w.t.Errorf("its verdict %q was taken", reason)
 		}
-		if services := stranger.dump().Services; len(services) != 3 {
-			w.t.Errorf("it has %d services, want the 3 that it read from Nomad", len(services))
+		if services := stranger.dump().Services; len(services) != 4 {
+			w.t.Errorf("it has %d services, want the 4 that it read from Nomad", len(services))
 		}
 	})
 }
 
-func TestRotationKeepsEveryCopyCurrent(t *testing.T) {
+func TestRotationKeepsEveryPeerCurrent(t *testing.T) {
 	running(t, 8, func(w *world) {
 		for _, secrets := range []string{secondSecret + "\n" + firstSecret, secondSecret} {
 			w.secrets.set(secrets, nil)
@@ -60,7 +62,7 @@ func TestASecretThatIsReplacedOutright(t *testing.T) {
 	})
 }
 
-func TestACopyThatIsStillReadingItsSecretIsNotTakenForAStranger(t *testing.T) {
+func TestAPeerThatIsStillReadingItsSecretIsNotTakenForAStranger(t *testing.T) {
 	story(t, 4, func(w *world) {
 		w.hosts[0].secrets = &variable{text: firstSecret, delay: time.Second}
 		w.startAll()
@@ -82,7 +84,7 @@ func TestIdleFollowersDoNotReadTheVariable(t *testing.T) {
 	})
 }
 
-func TestACopyWithNoSecretStandsAloneUntilItHasOne(t *testing.T) {
+func TestAPeerWithNoSecretStandsAloneUntilItHasOne(t *testing.T) {
 	story(t, 5, func(w *world) {
 		w.secrets.set("", errors.New("permission denied"))
 		for _, h := range w.hosts {
@@ -114,7 +116,7 @@ func TestAFaultyFollowerIsDropped(t *testing.T) {
 		limit time.Duration
 	}{
 		"another version": {hello: func(h *wire.Hello) { h.Version++ }, fault: faultVersion, log: "version 2 of the protocol"},
-		"a bad address":   {hello: func(h *wire.Hello) { h.Copy.Address = "a\nb" }, fault: faultJunk, log: "bad address"},
+		"a bad address":   {hello: func(h *wire.Hello) { h.Peer.Address = "a\nb" }, fault: faultJunk, log: "bad address"},
 		"silent":          {fault: faultSilent, log: "sent nothing for 6s", limit: silenceLimit},
 		"junk": {
 			act:   func(_ *world, feed wire.Feed) { _ = feed.SendMsg(wire.Encoded("\xff\xff\xff")) },
@@ -142,7 +144,7 @@ func TestAFaultyFollowerIsDropped(t *testing.T) {
 		"far behind": {
 			act: func(w *world, feed wire.Feed) {
 				large := &wire.Downstream{Roster: &wire.Roster{Secrets: strings.Repeat("k", 2<<20)}}
-				w.hosts[0].group.hub.Load().backlog.append(large, followers, nil)
+				w.hosts[0].group.hub.Load().sendLog.append(large, followers, nil)
 				_ = feed.Send(ping)
 			},
 			fault: faultSlow, log: "more than 16 MiB behind", limit: time.Second,
@@ -150,7 +152,8 @@ func TestAFaultyFollowerIsDropped(t *testing.T) {
 		"slow": {
 			act: func(w *world, feed wire.Feed) {
 				if len(w.nomad.Services()) < 10 {
-					w.set(fmt.Sprint("large-", len(w.nomad.Services())), 1500)
+					large := slices.Repeat([]registry.Registration{{Address: "10.1.0.1", Port: 80, Tags: []string{"dns.health=ignore", strings.Repeat("x", 1000)}}}, 400)
+					w.change(func() { w.nomad.Set("default", fmt.Sprint("large-", len(w.nomad.Services())), large...) })
 				}
 				_ = feed.Send(ping)
 			},
@@ -171,7 +174,7 @@ func TestAFaultyFollowerIsDropped(t *testing.T) {
 					w.t.Fatal(err)
 				}
 				hello := caller.hello()
-				hello.Copy = &wire.Copy{Node: "faulty"}
+				hello.Peer = &wire.Peer{Node: "faulty"}
 				if c.hello != nil {
 					c.hello(hello)
 				}
@@ -203,7 +206,7 @@ func (s scriptedHub) Describe(context.Context, *wire.Hello) (*wire.Roster, error
 	return s.roster, nil
 }
 
-func (s scriptedHub) Follow(stream grpc.ServerStream) error {
+func (s scriptedHub) Follow(stream wire.Peers_FollowServer) error {
 	_ = stream.SendMsg(&wire.Downstream{Roster: s.roster})
 	_ = stream.SendMsg(s.message)
 	<-stream.Context().Done()

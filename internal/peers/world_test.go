@@ -21,8 +21,8 @@ const (
 
 var dnsService = registry.Key{Namespace: "default", Service: "dns"}
 
-// world is some copies, each with the real watch, and a fake Nomad, under controlled time.
-// Whatever the story, it fails the test if a copy publishes a state that a service never
+// world is some peers, each with the real watch and health monitor, and a fake Nomad, under controlled time.
+// Whatever the story, it fails the test if a peer publishes a state that a service never
 // had or an older one than before, logs a secret, or leaves a goroutine behind.
 type world struct {
 	t       *testing.T
@@ -41,7 +41,7 @@ type world struct {
 	log     []string
 }
 
-// story runs a test in a world with so many nodes, and the services web and db. No copy runs yet.
+// story runs a test in a world with so many nodes, and the services web, db and checked. No peer runs yet.
 func story(t *testing.T, nodes int, tell func(w *world)) {
 	t.Helper()
 	t.Parallel()
@@ -56,12 +56,17 @@ func story(t *testing.T, nodes int, tell func(w *world)) {
 		slices.SortFunc(w.hosts, func(a, b *host) int { return compareHashes(a.node, b.node) })
 		w.set("web", 2)
 		w.set("db", 1)
+		var checked []registry.Registration
+		for _, h := range w.hosts {
+			checked = append(checked, checkedInstance(h.node))
+		}
+		w.change(func() { w.nomad.Set(checkedService.Namespace, checkedService.Service, checked...) })
 		defer w.end()
 		tell(w)
 	})
 }
 
-// running is story with a copy on each node, and all at rest.
+// running is story with a peer on each node, and all at rest.
 func running(t *testing.T, nodes int, tell func(w *world)) {
 	t.Helper()
 	story(t, nodes, func(w *world) {
@@ -164,7 +169,7 @@ func (w *world) set(name string, count int) {
 	w.change(func() { w.nomad.Set("default", name, instances...) })
 }
 
-// register makes Nomad's list of the copies that of the hosts which are marked as registered.
+// register makes Nomad's list of the peers that of the hosts which are marked as registered.
 func (w *world) register() {
 	var instances []registry.Registration
 	for _, h := range w.hosts {
@@ -224,7 +229,7 @@ func firstError(conditions []func() error) error {
 	return nil
 }
 
-// isSettled holds when the first three copies are the hubs, and every copy is equal to Nomad.
+// isSettled holds when the first three peers are the hubs, and every peer is equal to Nomad.
 func (w *world) isSettled() error {
 	live := w.live()
 	return firstError([]func() error{w.hubsAre(live[:min(3, len(live))], live), w.areCurrent(live)})

@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	random "math/rand/v2"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 const (
@@ -43,7 +43,7 @@ type Options struct {
 type Keeper struct {
 	Ring
 	options Options
-	reread  chan struct{}
+	reread  wait.Signal
 	loaded  chan struct{}
 
 	// The rest belongs to Run.
@@ -53,7 +53,7 @@ type Keeper struct {
 
 // NewKeeper returns a keeper that has the file's secrets, if there are any.
 func NewKeeper(options Options) *Keeper {
-	k := &Keeper{options: options, reread: make(chan struct{}, 1), loaded: make(chan struct{})}
+	k := &Keeper{options: options, reread: wait.NewSignal(), loaded: make(chan struct{})}
 	if options.File != "" {
 		// Run tells of a failure, unless the variable makes up for it.
 		_ = k.readFile()
@@ -65,13 +65,8 @@ func NewKeeper(options Options) *Keeper {
 func (k *Keeper) Loaded() <-chan struct{} { return k.loaded }
 
 // Reread asks for the variable to be read again soon. Nothing else reads it after the
-// first time, since thousands of copies that polled it would burden Nomad's servers.
-func (k *Keeper) Reread() {
-	select {
-	case k.reread <- struct{}{}:
-	default:
-	}
-}
+// first time, since thousands of peers that polled it would burden Nomad's servers.
+func (k *Keeper) Reread() { k.reread.Send() }
 
 // Run returns when ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
@@ -79,7 +74,7 @@ func (k *Keeper) Run(ctx context.Context) {
 	case k.options.Variable != nil:
 		k.followVariable(ctx)
 	case k.options.File != "":
-		for ok := true; ok; ok = sleep(ctx, filePeriod) {
+		for ok := true; ok; ok = wait.Sleep(ctx, filePeriod) {
 			k.note(k.readFile(), "write one secret a line to key_file")
 		}
 	default:
@@ -98,8 +93,8 @@ func (k *Keeper) followVariable(ctx context.Context) {
 			pause = variableGap
 			k.keepCopyUntilReread(ctx)
 		}
-		// The jitter spreads the reads of all the copies that learn of a rotation at once.
-		if !sleep(ctx, pause/2+random.N(pause)) {
+		// The jitter spreads the reads of all the peers that learn of a rotation at once.
+		if !wait.Sleep(ctx, wait.Jitter(pause/2, pause*3/2)) {
 			return
 		}
 		pause = min(2*pause, maxRetry)
@@ -130,7 +125,7 @@ func (k *Keeper) readVariable(ctx context.Context) error {
 }
 
 // proposal is what to create the variable with. Secrets in use go back in, so that a
-// variable which is deleted by mistake does not split the copies.
+// variable which is deleted by mistake does not split the peers.
 func (k *Keeper) proposal() string {
 	if len(k.secrets) > 0 {
 		return strings.Join(k.secrets, "\n")
@@ -190,18 +185,9 @@ func (k *Keeper) note(err error, fix string) {
 	switch {
 	case !isFirst:
 	case k.secrets == nil:
-		k.options.Log.Errorf("There is no secret to share with the peers: %v. This copy watches Nomad itself, "+
+		k.options.Log.Errorf("There is no secret to share with the peers: %v. This server watches Nomad itself, "+
 			"and polls only its own node. To fix: %s", err, fix)
 	default:
 		k.options.Log.Warningf("Cannot read the peers' secrets again: %v. The last ones stay in use", err)
-	}
-}
-
-func sleep(ctx context.Context, pause time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(pause):
-		return true
 	}
 }

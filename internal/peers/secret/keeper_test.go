@@ -32,8 +32,8 @@ func TestTheCopyOfTheVariableIsWrittenOnceThatIsPossible(t *testing.T) {
 		variable, path := &fixedVariable{}, filepath.Join(t.TempDir(), "later", "keys")
 		go NewKeeper(Options{File: path, Variable: variable, Log: variable}).Run(t.Context())
 		time.Sleep(10*time.Minute + time.Second)
-		// A file that somebody left in the draft's place must not lend its mode.
-		err := errors.Join(os.Mkdir(filepath.Dir(path), 0o700), os.WriteFile(path+".new", nil, 0o644))
+		// A file that somebody left there must not lend its mode.
+		err := errors.Join(os.Mkdir(filepath.Dir(path), 0o700), os.WriteFile(path, nil, 0o644))
 		if err != nil {
 			t.Fatal(err)
 		}

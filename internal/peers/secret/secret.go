@@ -1,9 +1,8 @@
-// Package secret turns the secrets that copies share into mutual TLS, and keeps them
+// Package secret turns the secrets that peers share into mutual TLS, and keeps them
 // current from a file or a Nomad variable. No error or log line holds a secret.
 package secret
 
 import (
-	"cmp"
 	"crypto/ed25519"
 	"crypto/hkdf"
 	"crypto/sha256"
@@ -13,10 +12,11 @@ import (
 	"fmt"
 	"math/big"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
+
+	"github.com/google/renameio/v2/maybe"
 
 	"github.com/corednsnomad/coredns-nomad/internal/textfile"
 )
@@ -63,20 +63,11 @@ func ReadFile(path string) ([]string, error) {
 // writeFile replaces the file in one step, by one that only its owner can read. It
 // syncs first, since the file is needed most after a power cut.
 func writeFile(path string, secrets []string) error {
-	draft, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft.Name())
-	_, err = draft.WriteString(strings.Join(secrets, "\n") + "\n")
-	err = cmp.Or(err, draft.Sync(), draft.Close())
-	if err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), path)
+	_ = os.Chmod(path, 0o600) // The new file takes the mode of the one that it replaces, if there is one.
+	return maybe.WriteFile(path, []byte(strings.Join(secrets, "\n")+"\n"), 0o600)
 }
 
-// key is what one secret gives. Every copy derives the same.
+// key is what one secret gives. Every peer derives the same.
 type key struct {
 	// id names the key in the clear.
 	id          string
@@ -105,7 +96,7 @@ func derive(secret string) (key, error) {
 	}, nil
 }
 
-// Ring holds the keys that a copy has now. The zero value has none. It is safe for concurrent use.
+// Ring holds the keys that a peer has now. The zero value has none. It is safe for concurrent use.
 type Ring struct {
 	current atomic.Pointer[[]key]
 }

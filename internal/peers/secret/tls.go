@@ -9,8 +9,8 @@ import (
 	"strings"
 )
 
-// ErrNotShared is the error of a handshake between two copies that have no secret in common.
-var ErrNotShared = errors.New("the two copies share no secret")
+// ErrNotShared is the error of a handshake between two peers that have no secret in common.
+var ErrNotShared = errors.New("the two peers share no secret")
 
 // ErrNotTLS is the error of a handshake with something that speaks another protocol.
 var ErrNotTLS = errors.New("the other end does not speak TLS")

@@ -1,4 +1,4 @@
-// What the copies of coredns-nomad say to each other. "make generate" renews peers.pb.go.
+// What the peers of coredns-nomad say to each other. "make generate" renews the Go code.
 //
 // Every upgrade mixes two releases. So a field keeps its number and its meaning, and a
 // new one must be safe to ignore. Any other change needs a new wire.Version.
@@ -224,7 +224,7 @@ type Hello struct {
 	Version uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// selection is a digest of all the settings that shape the record sets.
 	Selection string `protobuf:"bytes,2,opt,name=selection,proto3" json:"selection,omitempty"`
-	Copy      *Copy  `protobuf:"bytes,3,opt,name=copy,proto3" json:"copy,omitempty"`
+	Peer      *Peer  `protobuf:"bytes,3,opt,name=peer,proto3" json:"peer,omitempty"`
 	// hub is set by another hub. It gets no record set, and only the reports and the
 	// presence that the hub it calls has at first hand.
 	Hub bool `protobuf:"varint,4,opt,name=hub,proto3" json:"hub,omitempty"`
@@ -278,9 +278,9 @@ func (x *Hello) GetSelection() string {
 	return ""
 }
 
-func (x *Hello) GetCopy() *Copy {
+func (x *Hello) GetPeer() *Peer {
 	if x != nil {
-		return x.Copy
+		return x.Peer
 	}
 	return nil
 }
@@ -299,30 +299,30 @@ func (x *Hello) GetFloors() map[string]uint64 {
 	return nil
 }
 
-type Copy struct {
+type Peer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// address is where the copy listens, if it does.
+	// address is where the peer listens, if it does.
 	Address string `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
-	// node is the ID of the node whose checks the copy polls, if any.
+	// node is the ID of the node whose checks the peer polls, if any.
 	Node          string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Copy) Reset() {
-	*x = Copy{}
+func (x *Peer) Reset() {
+	*x = Peer{}
 	mi := &file_internal_peers_wire_peers_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Copy) String() string {
+func (x *Peer) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Copy) ProtoMessage() {}
+func (*Peer) ProtoMessage() {}
 
-func (x *Copy) ProtoReflect() protoreflect.Message {
+func (x *Peer) ProtoReflect() protoreflect.Message {
 	mi := &file_internal_peers_wire_peers_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -334,19 +334,19 @@ func (x *Copy) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Copy.ProtoReflect.Descriptor instead.
-func (*Copy) Descriptor() ([]byte, []int) {
+// Deprecated: Use Peer.ProtoReflect.Descriptor instead.
+func (*Peer) Descriptor() ([]byte, []int) {
 	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *Copy) GetAddress() string {
+func (x *Peer) GetAddress() string {
 	if x != nil {
 		return x.Address
 	}
 	return ""
 }
 
-func (x *Copy) GetNode() string {
+func (x *Peer) GetNode() string {
 	if x != nil {
 		return x.Node
 	}
@@ -467,11 +467,11 @@ func (x *Hub) GetStaleClusters() uint32 {
 	return 0
 }
 
-// Presence tells another hub which copies have begun or ceased to follow the sender.
+// Presence tells another hub which peers have begun or ceased to follow the sender.
 type Presence struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Joined        []*Copy                `protobuf:"bytes,1,rep,name=joined,proto3" json:"joined,omitempty"`
-	Left          []*Copy                `protobuf:"bytes,2,rep,name=left,proto3" json:"left,omitempty"`
+	Joined        []*Peer                `protobuf:"bytes,1,rep,name=joined,proto3" json:"joined,omitempty"`
+	Left          []*Peer                `protobuf:"bytes,2,rep,name=left,proto3" json:"left,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -506,14 +506,14 @@ func (*Presence) Descriptor() ([]byte, []int) {
 	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{6}
 }
 
-func (x *Presence) GetJoined() []*Copy {
+func (x *Presence) GetJoined() []*Peer {
 	if x != nil {
 		return x.Joined
 	}
 	return nil
 }
 
-func (x *Presence) GetLeft() []*Copy {
+func (x *Presence) GetLeft() []*Peer {
 	if x != nil {
 		return x.Left
 	}
@@ -999,9 +999,9 @@ type Report struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	Node    []byte                 `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
-	// by is the node of the copy that polled.
+	// by is the node of the peer that polled.
 	By []byte `protobuf:"bytes,3,opt,name=by,proto3" json:"by,omitempty"`
-	// made is in Unix nanoseconds. It orders two reports by one copy that took different ways.
+	// made is in Unix nanoseconds. It orders two reports by one peer that took different ways.
 	Made          int64      `protobuf:"varint,4,opt,name=made,proto3" json:"made,omitempty"`
 	Verdicts      []*Verdict `protobuf:"bytes,5,rep,name=verdicts,proto3" json:"verdicts,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1176,13 +1176,13 @@ const file_internal_peers_wire_peers_proto_rawDesc = "" +
 	"\x05Hello\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1c\n" +
 	"\tselection\x18\x02 \x01(\tR\tselection\x12-\n" +
-	"\x04copy\x18\x03 \x01(\v2\x19.coredns_nomad.peers.CopyR\x04copy\x12\x10\n" +
+	"\x04peer\x18\x03 \x01(\v2\x19.coredns_nomad.peers.PeerR\x04peer\x12\x10\n" +
 	"\x03hub\x18\x04 \x01(\bR\x03hub\x12>\n" +
 	"\x06floors\x18\x05 \x03(\v2&.coredns_nomad.peers.Hello.FloorsEntryR\x06floors\x1a9\n" +
 	"\vFloorsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"4\n" +
-	"\x04Copy\x12\x18\n" +
+	"\x04Peer\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\"P\n" +
 	"\x06Roster\x12,\n" +
@@ -1197,8 +1197,8 @@ const file_internal_peers_wire_peers_proto_rawDesc = "" +
 	"\aCURRENT\x10\x01\x12\f\n" +
 	"\bTROUBLED\x10\x02\"l\n" +
 	"\bPresence\x121\n" +
-	"\x06joined\x18\x01 \x03(\v2\x19.coredns_nomad.peers.CopyR\x06joined\x12-\n" +
-	"\x04left\x18\x02 \x03(\v2\x19.coredns_nomad.peers.CopyR\x04left\"\xde\x01\n" +
+	"\x06joined\x18\x01 \x03(\v2\x19.coredns_nomad.peers.PeerR\x06joined\x12-\n" +
+	"\x04left\x18\x02 \x03(\v2\x19.coredns_nomad.peers.PeerR\x04left\"\xde\x01\n" +
 	"\x06Change\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1a\n" +
 	"\bsnapshot\x18\x02 \x01(\bR\bsnapshot\x128\n" +
@@ -1282,7 +1282,7 @@ var file_internal_peers_wire_peers_proto_goTypes = []any{
 	(*Upstream)(nil),     // 1: coredns_nomad.peers.Upstream
 	(*Downstream)(nil),   // 2: coredns_nomad.peers.Downstream
 	(*Hello)(nil),        // 3: coredns_nomad.peers.Hello
-	(*Copy)(nil),         // 4: coredns_nomad.peers.Copy
+	(*Peer)(nil),         // 4: coredns_nomad.peers.Peer
 	(*Roster)(nil),       // 5: coredns_nomad.peers.Roster
 	(*Hub)(nil),          // 6: coredns_nomad.peers.Hub
 	(*Presence)(nil),     // 7: coredns_nomad.peers.Presence
@@ -1302,12 +1302,12 @@ var file_internal_peers_wire_peers_proto_depIdxs = []int32{
 	13, // 3: coredns_nomad.peers.Downstream.report:type_name -> coredns_nomad.peers.Report
 	8,  // 4: coredns_nomad.peers.Downstream.change:type_name -> coredns_nomad.peers.Change
 	7,  // 5: coredns_nomad.peers.Downstream.presence:type_name -> coredns_nomad.peers.Presence
-	4,  // 6: coredns_nomad.peers.Hello.copy:type_name -> coredns_nomad.peers.Copy
+	4,  // 6: coredns_nomad.peers.Hello.peer:type_name -> coredns_nomad.peers.Peer
 	15, // 7: coredns_nomad.peers.Hello.floors:type_name -> coredns_nomad.peers.Hello.FloorsEntry
 	6,  // 8: coredns_nomad.peers.Roster.hubs:type_name -> coredns_nomad.peers.Hub
 	0,  // 9: coredns_nomad.peers.Hub.state:type_name -> coredns_nomad.peers.Hub.State
-	4,  // 10: coredns_nomad.peers.Presence.joined:type_name -> coredns_nomad.peers.Copy
-	4,  // 11: coredns_nomad.peers.Presence.left:type_name -> coredns_nomad.peers.Copy
+	4,  // 10: coredns_nomad.peers.Presence.joined:type_name -> coredns_nomad.peers.Peer
+	4,  // 11: coredns_nomad.peers.Presence.left:type_name -> coredns_nomad.peers.Peer
 	9,  // 12: coredns_nomad.peers.Change.services:type_name -> coredns_nomad.peers.Service
 	11, // 13: coredns_nomad.peers.Change.nodes:type_name -> coredns_nomad.peers.Node
 	12, // 14: coredns_nomad.peers.Change.status:type_name -> coredns_nomad.peers.Status

@@ -1,4 +1,4 @@
-// Package wire is the protocol between copies: the messages of peers.proto, and the
+// Package wire is the protocol between peers: the messages of peers.proto, and the
 // gRPC service that carries them.
 package wire
 
@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// Version is that of the protocol. Copies of different versions do not talk.
+// Version is that of the protocol. Peers of different versions do not talk.
 const Version = 1
 
 const (
@@ -45,52 +45,17 @@ func (c codec) Marshal(message any) (mem.BufferSlice, error) {
 	return c.CodecV2.Marshal(message)
 }
 
-// Server is the service Peers.
-type Server interface {
-	Describe(ctx context.Context, hello *Hello) (*Roster, error)
-	// Follow receives Upstream, and sends Downstream or Encoded.
-	Follow(stream grpc.ServerStream) error
-}
-
-const serviceName = "coredns_nomad.peers.Peers"
-
-// NewServer returns a gRPC server for the service.
-func NewServer(service Server, options ...grpc.ServerOption) *grpc.Server {
-	describe := func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
-		hello := &Hello{}
-		err := decode(hello)
-		if err != nil {
-			return nil, err
-		}
-		return service.Describe(ctx, hello)
-	}
-	follow := func(_ any, stream grpc.ServerStream) error { return service.Follow(stream) }
-
+// NewServer returns a gRPC server for the service, whose Follow may send Encoded.
+func NewServer(service PeersServer, options ...grpc.ServerOption) *grpc.Server {
 	server := grpc.NewServer(append(options, grpc.ForceServerCodecV2(newCodec()), grpc.MaxRecvMsgSize(MaxUpstream))...)
-	server.RegisterService(&grpc.ServiceDesc{
-		ServiceName: serviceName,
-		Methods:     []grpc.MethodDesc{{MethodName: "Describe", Handler: describe}},
-		Streams:     []grpc.StreamDesc{{StreamName: "Follow", Handler: follow, ServerStreams: true, ClientStreams: true}},
-	}, nil)
+	RegisterPeersServer(server, service)
 	return server
 }
 
-// Describe asks a copy which hubs it knows.
-func Describe(ctx context.Context, conn *grpc.ClientConn, hello *Hello) (*Roster, error) {
-	roster := &Roster{}
-	return roster, conn.Invoke(ctx, "/"+serviceName+"/Describe", hello, roster)
-}
-
 // Feed is the caller's end of Follow.
-type Feed = grpc.BidiStreamingClient[Upstream, Downstream]
+type Feed = Peers_FollowClient
 
 // Follow opens a stream to a hub.
 func Follow(ctx context.Context, conn *grpc.ClientConn) (Feed, error) {
-	description := &grpc.StreamDesc{ServerStreams: true, ClientStreams: true}
-	stream, err := conn.NewStream(ctx, description, "/"+serviceName+"/Follow",
-		grpc.ForceCodecV2(newCodec()), grpc.MaxCallRecvMsgSize(MaxDownstream))
-	if err != nil {
-		return nil, err
-	}
-	return &grpc.GenericClientStream[Upstream, Downstream]{ClientStream: stream}, nil
+	return NewPeersClient(conn).Follow(ctx, grpc.ForceCodecV2(newCodec()), grpc.MaxCallRecvMsgSize(MaxDownstream))
 }

@@ -15,7 +15,7 @@ const (
 	everyone = followers | otherHubs
 )
 
-// entry is a place in the backlog. Its other fields are set when written is closed.
+// entry is a place in the send log. Its other fields are set when written is closed.
 type entry struct {
 	written chan struct{}
 	// offset counts the bytes before the entry.
@@ -28,30 +28,30 @@ type entry struct {
 	next    *entry
 }
 
-// backlog is all that a hub sends, encoded once. Each reader holds its own place in it,
+// sendLog is all that a hub sends, encoded once. Each reader holds its own place in it,
 // and the collector frees what the slowest has passed.
-type backlog struct {
+type sendLog struct {
 	mu  sync.Mutex
 	end *entry
 }
 
-func newBacklog() *backlog { return &backlog{end: &entry{written: make(chan struct{})}} }
+func newSendLog() *sendLog { return &sendLog{end: &entry{written: make(chan struct{})}} }
 
 // next returns the place of the next message.
-func (b *backlog) next() *entry {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.end
+func (l *sendLog) next() *entry {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.end
 }
 
 // append wakes every reader, also if the message is for nobody.
-func (b *backlog) append(message *wire.Downstream, to audience, c *cluster) {
+func (l *sendLog) append(message *wire.Downstream, to audience, c *cluster) {
 	encoded := wire.Encode(message)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	e := b.end
-	b.end = &entry{written: make(chan struct{}), offset: e.offset + int64(len(encoded))}
-	e.message, e.to, e.cluster, e.next = encoded, to, c, b.end
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	e := l.end
+	l.end = &entry{written: make(chan struct{}), offset: e.offset + int64(len(encoded))}
+	e.message, e.to, e.cluster, e.next = encoded, to, c, l.end
 	close(e.written)
 }
 
