@@ -2,12 +2,16 @@ package e2e
 
 import (
 	"fmt"
+	"go/scanner"
+	"go/token"
 	"io/fs"
 	"net/url"
 	"os"
+	"os/exec"
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -70,6 +74,43 @@ func expectStanzasServe(t *testing.T, server *stage.Server) {
 		}
 	}
 	expectQuietLog(t, server.CoreDNS)
+}
+
+// The page quotes the plugin in backticks, in the first column of its tables and after "the log has".
+func TestTroubleshootingQuotesThePlugin(t *testing.T) {
+	t.Parallel()
+	texts := pluginTexts(t)
+	const quote = "`([A-Za-z][^`]* [^`]*)`"
+	for _, match := range repoFileMatches(t, "docs/troubleshooting.md", `(?:\n\| |log has )`+quote+"(?: or "+quote+")?") {
+		for _, quoted := range match[1:] {
+			isCommand := strings.HasPrefix(quoted, "nomad ")
+			if !isCommand && !slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(text, quoted) }) {
+				t.Errorf("the plugin never says %q", quoted)
+			}
+		}
+	}
+}
+
+// pluginTexts returns the string literals of this module's files that go into the program.
+func pluginTexts(t *testing.T) (texts []string) {
+	t.Helper()
+	const ownFiles = `{{if and .Module .Module.Main}}{{range .GoFiles}}{{$.Dir}}/{{.}}{{"\n"}}{{end}}{{end}}`
+	files, err := exec.Command("go", "list", "-deps", "-f", ownFiles, rig.RepoPath(t, "cmd/coredns")).Output()
+	rig.Must(t, err)
+	for file := range strings.Lines(string(files)) {
+		source, err := os.ReadFile(strings.TrimSpace(file))
+		rig.Must(t, err)
+		var tokens scanner.Scanner
+		tokens.Init(token.NewFileSet().AddFile(file, -1, len(source)), source, nil, 0)
+		for _, kind, literal := tokens.Scan(); kind != token.EOF; _, kind, literal = tokens.Scan() {
+			if kind == token.STRING {
+				text, err := strconv.Unquote(literal)
+				rig.Must(t, err)
+				texts = append(texts, text)
+			}
+		}
+	}
+	return texts
 }
 
 var (

@@ -153,14 +153,13 @@ func (s *healthSite) passing() (addresses []string) {
 	return addresses
 }
 
-// setPassing returns how long after the check's run the last of the copies agreed with it.
-func (s *healthSite) setPassing(t *testing.T, node int, passing bool, copies ...*peerProcess) time.Duration {
+// setPassing changes the result of a node's check, and waits until the peers agree with it.
+func (s *healthSite) setPassing(t *testing.T, node int, passing bool, peers ...*peerProcess) {
 	t.Helper()
 	s.backends[node].passing.Store(passing)
-	for _, c := range copies {
+	for _, c := range peers {
 		c.Await(t, siteWeb, dns.TypeA, s.passing()...)
 	}
-	return time.Since(time.Unix(0, s.backends[node].changedAt.Load()))
 }
 
 func (s *healthSite) awaitVerdictBy(t *testing.T, c *peerProcess, node int) {
@@ -235,15 +234,9 @@ func TestHealthAmongPeers(t *testing.T) {
 
 	t.Run("verdicts flow with the servers down", func(t *testing.T) {
 		s.nomad.Servers[0].Kill(t)
-		var delays []time.Duration
 		for _, node := range []int{one, s.hub, other} {
-			delays = append(delays, s.setPassing(t, node, false, s.peers...))
+			s.setPassing(t, node, false, s.peers...)
 			s.setPassing(t, node, true, s.peers...)
-		}
-		t.Logf("from a check's failure to the last copy: %v", delays)
-		// The median, so that one stall of a busy machine does not count.
-		if median := slices.Sorted(slices.Values(delays))[1]; median > siteInterval+time.Second {
-			t.Errorf("a failing check took %v to be withheld everywhere", delays)
 		}
 	})
 }

@@ -41,17 +41,6 @@ func TestAlertRules(t *testing.T) {
 	}
 }
 
-// The page quotes the plugin in backticks, in the first column of its tables and after "the log has".
-func TestTroubleshootingQuotesThePlugin(t *testing.T) {
-	t.Parallel()
-	binary := rig.ReadFile(t, "bin/coredns")
-	for _, quote := range repoFileMatches(t, "docs/troubleshooting.md", "(?:\\n\\| (?:\\d+ )?|log has )`([A-Za-z][^`]* [^`]*)`") {
-		if !strings.Contains(binary, quote[1]) && !strings.HasPrefix(quote[1], "nomad ") {
-			t.Errorf("the plugin never says %q", quote[1])
-		}
-	}
-}
-
 func TestMetrics(t *testing.T) {
 	t.Parallel()
 	const prefix = "coredns_nomad_"
@@ -158,7 +147,7 @@ func TestMetrics(t *testing.T) {
 func scrapeWithPeers(t *testing.T, nomad *rig.Nomad, server *rig.CoreDNS) map[string][]rig.Series {
 	t.Helper()
 	group := startPeerGroup(t, nomad, 4)
-	_, followers := group.awaitHubs(t, rig.Patience, group.peers)
+	_, followers := group.awaitHubs(t, group.peers)
 	scrape := followers[0].Scrape(t)
 	maps.Copy(scrape, server.Scrape(t))
 	return scrape

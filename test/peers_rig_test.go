@@ -7,7 +7,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/miekg/dns"
 
@@ -80,7 +79,7 @@ func (g *peerGroup) startAll(t *testing.T) {
 	for _, c := range g.peers {
 		c.WaitForReady(t)
 	}
-	g.awaitHubs(t, rig.Patience, g.peers)
+	g.awaitHubs(t, g.peers)
 }
 
 // status returns the fields of the peer's line in _status.
@@ -104,9 +103,9 @@ func (c *peerProcess) status() (map[string]string, error) {
 }
 
 // awaitHubs waits until readRoles succeeds.
-func (g *peerGroup) awaitHubs(t *testing.T, limit time.Duration, among []*peerProcess) (hubs, followers []*peerProcess) {
+func (g *peerGroup) awaitHubs(t *testing.T, among []*peerProcess) (hubs, followers []*peerProcess) {
 	t.Helper()
-	rig.Within(t, limit, func() (err error) {
+	rig.Eventually(t, func() (err error) {
 		hubs, followers, err = readRoles(among)
 		return err
 	})

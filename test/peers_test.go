@@ -21,7 +21,7 @@ func TestPeers(t *testing.T) {
 	nomad := rig.StartNomad(t, rig.NomadOptions{Servers: 1, Clients: 1})
 	g := startPeerGroup(t, nomad, 12)
 	g.probe(t)
-	hubs, followers := g.awaitHubs(t, rig.Patience, g.peers)
+	hubs, followers := g.awaitHubs(t, g.peers)
 
 	t.Run("only the hubs read services from Nomad", func(t *testing.T) {
 		before := map[*peerProcess]float64{}
@@ -107,7 +107,7 @@ func testPeerStatus(t *testing.T, g *peerGroup, hubs []*peerProcess, follower *p
 	hubs[0].AwaitMetric(t, 1, missing, "node="+node.NodeID, "reason=silent")
 	g.nomad.StopJob(t, job)
 	hubs[0].AwaitMetric(t, 0, missing)
-	g.awaitHubs(t, rig.Patience, g.peers)
+	g.awaitHubs(t, g.peers)
 }
 
 // peerSockets returns the kernel's numbers for the sockets that a peer has at its
@@ -159,7 +159,7 @@ func testPeerReload(t *testing.T, g *peerGroup, hub, follower *peerProcess) {
 		c.SetCorefile(t, peersCorefile(keyFileLine+"\nhubs 3"))
 		rig.Must(t, c.Reload(t))
 		g.expectChangeReaches(t, g.peers)
-		g.awaitHubs(t, rig.Patience, g.peers)
+		g.awaitHubs(t, g.peers)
 	}
 }
 
@@ -173,14 +173,14 @@ func testPeerOutage(t *testing.T, g *peerGroup, restarted *peerProcess) {
 		c.Await(t, counterName, dns.TypeA, missed)
 		awaitStaleness(t, c.CoreDNS, false)
 	}
-	hubs, _ := g.awaitHubs(t, rig.Patience, rest)
+	hubs, _ := g.awaitHubs(t, rest)
 	awaitSameIndex(t, g, hubs)
 
 	g.nomad.Servers[0].Kill(t)
 	for _, c := range rest {
 		awaitStaleness(t, c.CoreDNS, true)
 	}
-	_, followers := g.awaitHubs(t, rig.Patience, rest)
+	_, followers := g.awaitHubs(t, rest)
 	for _, c := range followers {
 		// The hub's own words, and not that no hub feeds it.
 		awaitRemark(t, c.DNS, steadyName, dns.ExtendedErrorCodeStaleAnswer, isUnreachable, steadyAddress)
@@ -200,7 +200,7 @@ func testPeerOutage(t *testing.T, g *peerGroup, restarted *peerProcess) {
 	for _, c := range g.peers {
 		awaitStaleness(t, c.CoreDNS, false)
 	}
-	g.awaitHubs(t, rig.Patience, g.peers)
+	g.awaitHubs(t, g.peers)
 }
 
 // awaitSameIndex waits until the peers have listed the services at Nomad's present index.
@@ -218,7 +218,7 @@ func TestPeersShareEveryCluster(t *testing.T) {
 	nomad, east := rig.StartNomad(t, rig.NomadOptions{}), rig.StartNomad(t, rig.NomadOptions{Region: "east"})
 	east.Run(t, webAt("10.2.0.1"))
 	g := startPeerGroup(t, nomad, 4, "cluster east {\n address "+east.URL()+"\n}")
-	_, followers := g.awaitHubs(t, rig.Patience, g.peers)
+	_, followers := g.awaitHubs(t, g.peers)
 	follower := followers[0]
 	follower.Await(t, webIn("east"), dns.TypeA, "10.2.0.1")
 	before := follower.nomadRequests(t, "cluster=east", "result=ok")

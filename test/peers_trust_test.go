@@ -47,7 +47,7 @@ func TestPeersWithAKeyFile(t *testing.T) {
 	nomad := rig.StartNomad(t, rig.NomadOptions{})
 	g := startPeerGroup(t, nomad, 5)
 	g.probe(t)
-	hubs, followers := g.awaitHubs(t, rig.Patience, g.peers)
+	hubs, followers := g.awaitHubs(t, g.peers)
 
 	t.Run("a faulty peer is dropped", func(t *testing.T) {
 		testFaultyPeers(t, hubs[0])
@@ -65,7 +65,7 @@ func TestPeersWithAKeyFile(t *testing.T) {
 			}
 			g.expectChangeReaches(t, g.peers)
 		}
-		g.awaitHubs(t, rig.Patience, g.peers)
+		g.awaitHubs(t, g.peers)
 	})
 
 	t.Run("a peer with the wrong secret reads nothing", func(t *testing.T) {
@@ -279,7 +279,7 @@ func TestPeersWithAKeyVariable(t *testing.T) {
 	})
 
 	t.Run("the key file lets a peer rejoin with the servers down", func(t *testing.T) {
-		_, followers := g.awaitHubs(t, rig.Patience, g.peers)
+		_, followers := g.awaitHubs(t, g.peers)
 		awaitFileWith(t, filepath.Join(followers[0].Dir, "state"), steadyAddress)
 		g.setAsked(false, followers[0])
 		followers[0].Kill(t)

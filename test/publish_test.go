@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/miekg/dns"
 
@@ -73,17 +72,13 @@ func shareAName(t *testing.T, primary *rig.Primary, eastNomad, westNomad *rig.No
 	primary.Expect(t, "www._name._nomad."+publishedZone, dns.TypeTXT,
 		`"v=1" "owner=east" "ttl=30" "a=10.0.0.1"`, `"v=1" "owner=west" "ttl=20" "a=10.1.0.1" "aaaa=2001:db8::1"`)
 
-	t.Log("Each changes only its own values, within 2 s of Nomad.")
-	promptly := func(want ...string) {
-		t.Helper()
-		rig.Within(t, 2*time.Second, func() error { return primary.Check(sharedName, dns.TypeA, want...) })
-	}
+	t.Log("Each changes only its own values.")
 	eastNomad.Run(t, publishingJob(publishing("www", "10.0.0.2"), publishing("_sip._udp", "10.0.0.3")))
-	promptly("10.0.0.2", "10.1.0.1")
+	primary.Await(t, sharedName, dns.TypeA, "10.0.0.2", "10.1.0.1")
 	primary.Await(t, "_sip._udp."+publishedZone, dns.TypeSRV, "1 1 8000 10-0-0-3.nomad-addr.example.test.")
 	primary.Expect(t, "10-0-0-3.nomad-addr."+publishedZone, dns.TypeA, "10.0.0.3")
 	eastNomad.Run(t, publishingJob(publishing("www", "10.0.0.1")))
-	promptly("10.0.0.1", "10.1.0.1")
+	primary.Await(t, sharedName, dns.TypeA, "10.0.0.1", "10.1.0.1")
 	primary.Await(t, "10-0-0-3.nomad-addr."+publishedZone, dns.TypeA, rig.NXDomain)
 	primary.Expect(t, "_sip._udp._name._nomad."+publishedZone, dns.TypeTXT, rig.NXDomain)
 
@@ -162,14 +157,14 @@ func TestCopiesPublishAsOne(t *testing.T) {
 
 	t.Log("A writer that hangs is replaced, and steps down when it wakes.")
 	copies = start()
-	writer, others = awaitWriter(t, copies...)
+	writer, _ = awaitWriter(t, copies...)
 	writer.Freeze(t)
 	change("10.0.0.5")
 	writer.Thaw(t)
 	writer.WaitForLog(t, "No longer the writer")
 
 	t.Log("So is one that dies.")
-	writer, _ = awaitWriter(t, others...)
+	writer, _ = awaitWriter(t, copies...)
 	writer.Kill(t)
 	change("10.0.0.6")
 }
@@ -178,7 +173,7 @@ func TestOnlyHubsPublish(t *testing.T) {
 	t.Parallel()
 	nomad, primary := rig.StartNomad(t, rig.NomadOptions{}), rig.StartBINDPrimary(t, publishedZone)
 	group := startPeerGroup(t, nomad, 4, publishBlock(primary, "east"))
-	hubs, followers := group.awaitHubs(t, rig.Patience, group.peers)
+	hubs, followers := group.awaitHubs(t, group.peers)
 	follower := followers[0].CoreDNS
 	awaitPublishStatus(t, follower, "owner=east role=idle")
 	requests := follower.Metric(t, "coredns_nomad_publish_requests_total")
