@@ -78,7 +78,7 @@ func testPeerStatus(t *testing.T, g *peerGroup, hubs []*peerProcess, follower *p
 	status, err := follower.status()
 	rig.Must(t, err)
 	_, err = time.ParseDuration(status["lag"])
-	if err != nil || status["peers"] != "12" {
+	if err != nil || status["copies"] != "12" {
 		t.Errorf("got %v", status)
 	}
 	follower.AwaitMetric(t, 1, peerRole, "role=follower")
