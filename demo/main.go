@@ -1,5 +1,5 @@
 // Command demo is what "make demo" runs: a Nomad dev agent with sample jobs,
-// and copies of CoreDNS that serve them as peers, all on loopback. It is also
+// and CoreDNS servers that serve them as peers, all on loopback. It is also
 // the jobs' web server, and a stand-in for dig.
 package main
 

@@ -9,11 +9,11 @@ import (
 	"github.com/miekg/dns"
 )
 
-const copies = 3
+const servers = 3
 
-// showPeers prints what each copy does, stops the hub, and shows the next take over.
+// showPeers prints what each server does, stops the hub, and shows the next take over.
 func (d *demo) showPeers(ctx context.Context) error {
-	hub, err := d.showRoles(ctx, "Only one copy, the hub, watches Nomad. The others follow it")
+	hub, err := d.showRoles(ctx, "Only one server, the hub, watches Nomad. The others follow it")
 	if err != nil {
 		return err
 	}
@@ -26,10 +26,10 @@ func (d *demo) showPeers(ctx context.Context) error {
 	return err
 }
 
-// showRoles waits until one copy leads all others, and returns its port.
+// showRoles waits until one server leads all others, and returns its port.
 func (d *demo) showRoles(ctx context.Context, caption string) (hub string, err error) {
 	var lines []string
-	err = await(ctx, "the copies to choose a hub", func() error {
+	err = await(ctx, "the servers to choose a hub", func() error {
 		lines, hub = nil, ""
 		for _, port := range d.dnsPorts {
 			role, err := roleOf(ctx, port)
@@ -52,7 +52,7 @@ func (d *demo) showRoles(ctx context.Context, caption string) (hub string, err e
 	return hub, err
 }
 
-// roleOf returns a copy's line about its peers.
+// roleOf returns a server's line about its peers.
 func roleOf(ctx context.Context, port string) (string, error) {
 	reply, err := ask(ctx, "127.0.0.1:"+port, "_status.nomad", "TXT")
 	if err != nil {

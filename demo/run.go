@@ -23,7 +23,7 @@ type demo struct {
 	*stage
 	self, nomad, coredns string // programs
 	nomadURL             string
-	dnsPorts             []string // of the copies that run
+	dnsPorts             []string // of the servers that run
 }
 
 // run plays the demo until interrupted is done.
@@ -84,7 +84,7 @@ func (d *demo) play(ctx context.Context) error {
 }
 
 func (d *demo) startServers(ctx context.Context) error {
-	ports, err := freePorts(3 + copies)
+	ports, err := freePorts(3 + servers)
 	if err != nil {
 		return err
 	}
@@ -114,7 +114,7 @@ func (d *demo) startServers(ctx context.Context) error {
 		return err
 	}
 	list := strings.Join(d.dnsPorts, ", ")
-	fmt.Printf("Running %d copies of CoreDNS on 127.0.0.1, ports %s.\n", copies, list)
+	fmt.Printf("Running %d CoreDNS servers on 127.0.0.1, ports %s.\n", servers, list)
 	return d.run(ctx, d.nomad, "job", "run", "-detach", "-var", "program="+d.coredns, "-var", "ports=["+list+"]", "dns.nomad.hcl")
 }
 

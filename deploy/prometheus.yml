@@ -1,4 +1,4 @@
-# Prometheus for the job in system.nomad.hcl. It finds the copies through DNS, so it
+# Prometheus for the job in system.nomad.hcl. It finds the servers through DNS, so it
 # needs no Nomad token. Run it where /etc/resolv.conf names the job, as on a node.
 global:
   scrape_interval: 15s
@@ -21,7 +21,7 @@ scrape_configs:
         regex: '(\d+)-(\d+)-(\d+)-(\d+)'
         replacement: $1.$2.$3.$4
         target_label: instance
-      # Scrape by address, so that a copy can be seen while DNS is in trouble.
+      # Scrape by address, so that a server can be seen while DNS is in trouble.
       - source_labels: [instance, __meta_dns_srv_record_port]
         regex: '([\d.]+);(\d+)'
         replacement: $1:$2

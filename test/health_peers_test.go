@@ -76,7 +76,7 @@ func (l *pollLog) awaitPollers(t *testing.T, want map[string]string) {
 }
 
 // healthSite is four nodes that each run one instance of web. The first three have
-// a copy, of which one is the hub.
+// a server, of which one is the hub.
 type healthSite struct {
 	*peerGroup
 	log      pollLog
@@ -179,7 +179,7 @@ func TestHealthAmongPeers(t *testing.T) {
 		s.setPassing(t, one, true, s.peers...)
 	})
 
-	t.Run("a node with no copy is covered", func(t *testing.T) {
+	t.Run("a node with no server is covered", func(t *testing.T) {
 		s.setPassing(t, nodeNoCopy, false, s.peers...)
 		s.awaitVerdictBy(t, s.peers[other], s.hub)
 		s.setPassing(t, nodeNoCopy, true, s.peers...)
@@ -196,7 +196,7 @@ func TestHealthAmongPeers(t *testing.T) {
 		probe.WaitForMore(t, threePolls/3)
 	})
 
-	t.Run("a verdict outlasts its copy and reloads", func(t *testing.T) {
+	t.Run("a verdict outlasts its server and reloads", func(t *testing.T) {
 		s.setPassing(t, one, false, s.peers...)
 		probe := s.peers[other].Probe(t, siteWeb, dns.TypeA, s.passing()...)
 		s.peers[one].Kill(t)
@@ -218,7 +218,7 @@ func TestHealthAmongPeers(t *testing.T) {
 		s.setPassing(t, one, true, s.peers...)
 	})
 
-	t.Run("a copy with no secret polls only its own node", func(t *testing.T) {
+	t.Run("a server with no secret polls only its own node", func(t *testing.T) {
 		s.setPassing(t, one, false, s.peers...)
 		want := slices.DeleteFunc(append(s.passing(), s.backends[one].ip), func(ip string) bool { return ip == s.backends[nodeNoCopy].ip })
 		s.setPassing(t, nodeNoCopy, false, s.peers...)

@@ -14,7 +14,7 @@ import (
 )
 
 // BenchmarkPublish measures one change and one idle beat in zones whose names we have
-// all published. Three copies of the owner run, and a second owner's beats move the serial.
+// all published. Three servers of the owner run, and a second owner's beats move the serial.
 func BenchmarkPublish(b *testing.B) {
 	for _, size := range []int{1000, 10000} {
 		b.Run(fmt.Sprint("names=", size), func(b *testing.B) {
@@ -71,7 +71,7 @@ func benchmarkPublishedChange(b *testing.B, nomad *rig.Nomad, primary *rig.Prima
 	b.ReportMetric(times[len(times)-1].Seconds()*1000, "max-ms")
 }
 
-// benchmarkIdleBeat counts the writer's requests, and by BIND's log the bytes that it transfers to all four copies.
+// benchmarkIdleBeat counts the writer's requests, and by BIND's log the bytes that it transfers to all four servers.
 func benchmarkIdleBeat(b *testing.B, writer *rig.CoreDNS, primary *rig.Primary) {
 	read := func() map[string]float64 {
 		beats, _ := readBeat(b, primary, "east")
@@ -89,10 +89,10 @@ func benchmarkIdleBeat(b *testing.B, writer *rig.CoreDNS, primary *rig.Primary) 
 	after := read()
 	for _, match := range regexp.MustCompile(`XFR ended: .* (\d+) bytes`).FindAllStringSubmatch(primary.Log(), -1) {
 		bytes, _ := strconv.Atoi(match[1]) // The pattern takes only digits.
-		after["bytes-to-4-copies"] += float64(bytes)
+		after["bytes-to-4-servers"] += float64(bytes)
 	}
 	b.ReportMetric(0, "ns/op") // It would be the interval.
-	for _, unit := range []string{"requests", "whole-transfers", "bytes-to-4-copies"} {
+	for _, unit := range []string{"requests", "whole-transfers", "bytes-to-4-servers"} {
 		b.ReportMetric((after[unit]-before[unit])/(after["beats"]-before["beats"]), unit+"/beat")
 	}
 }

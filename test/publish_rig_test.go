@@ -84,20 +84,20 @@ func awaitBeats(t rig.T, primary *rig.Primary, owner string, beats int) {
 	})
 }
 
-// awaitWriter returns the one copy that holds the lease, and the others.
-func awaitWriter(t rig.T, copies ...*rig.CoreDNS) (writer *rig.CoreDNS, others []*rig.CoreDNS) {
+// awaitWriter returns the one server that holds the lease, and the others.
+func awaitWriter(t rig.T, servers ...*rig.CoreDNS) (writer *rig.CoreDNS, others []*rig.CoreDNS) {
 	t.Helper()
 	rig.Eventually(t, func() error {
 		others = nil
-		for _, server := range copies {
+		for _, server := range servers {
 			if server.Metric(t, "coredns_nomad_publish_writer") == 1 {
 				writer = server
 			} else {
 				others = append(others, server)
 			}
 		}
-		if len(others) != len(copies)-1 {
-			return fmt.Errorf("%d copies are writers", len(copies)-len(others))
+		if len(others) != len(servers)-1 {
+			return fmt.Errorf("%d servers are writers", len(servers)-len(others))
 		}
 		return nil
 	})

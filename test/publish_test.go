@@ -105,11 +105,11 @@ func shareAName(t *testing.T, primary *rig.Primary, eastNomad, westNomad *rig.No
 func TestCopiesPublishAsOne(t *testing.T) {
 	t.Parallel()
 	nomad, primary := rig.StartNomad(t, rig.NomadOptions{}), rig.StartBINDPrimary(t, publishedZone)
-	start := func(lines ...string) (copies []*rig.CoreDNS) {
+	start := func(lines ...string) (servers []*rig.CoreDNS) {
 		for range 3 {
-			copies = append(copies, rig.Serve(t, nomad, publishBlock(primary, "east", lines...)))
+			servers = append(servers, rig.Serve(t, nomad, publishBlock(primary, "east", lines...)))
 		}
-		return copies
+		return servers
 	}
 	change := func(address string) {
 		t.Helper()
@@ -118,9 +118,9 @@ func TestCopiesPublishAsOne(t *testing.T) {
 	}
 
 	t.Log("With a beat an hour, only the change itself can have caused a write.")
-	copies := start("heartbeat 1h", "expire 5h")
+	servers := start("heartbeat 1h", "expire 5h")
 	change("10.0.0.1")
-	writer, others := awaitWriter(t, copies...)
+	writer, others := awaitWriter(t, servers...)
 
 	t.Log("A reload keeps the lease, whether it succeeds or not.")
 	_, id := readBeat(t, primary, "east")
@@ -156,15 +156,15 @@ func TestCopiesPublishAsOne(t *testing.T) {
 	writer.Stop(t)
 
 	t.Log("A writer that hangs is replaced, and steps down when it wakes.")
-	copies = start()
-	writer, _ = awaitWriter(t, copies...)
+	servers = start()
+	writer, _ = awaitWriter(t, servers...)
 	writer.Freeze(t)
 	change("10.0.0.5")
 	writer.Thaw(t)
 	writer.WaitForLog(t, "No longer the writer")
 
 	t.Log("So is one that dies.")
-	writer, _ = awaitWriter(t, copies...)
+	writer, _ = awaitWriter(t, servers...)
 	writer.Kill(t)
 	change("10.0.0.6")
 }

@@ -1,4 +1,4 @@
-# A copy of CoreDNS for each port, in a group named after it. A real cluster runs one
+# A CoreDNS server for each port, in a group named after it. A real cluster runs one
 # on each node, with deploy/system.nomad.hcl.
 
 variable "program" {

@@ -9,7 +9,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
 )
 
-// LocalNode is the node of the home cluster that this copy runs on.
+// LocalNode is the node of the home cluster that this server runs on.
 type LocalNode struct {
 	// ID is in lower case, or empty without the local_node option.
 	ID string

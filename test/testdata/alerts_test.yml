@@ -243,7 +243,7 @@ tests:
               summary: "a cannot publish in example.com."
               description: If no server can, other clusters will drop this one's addresses after expire. The log has the cause.
 
-  - name: failed names fire once for all copies, held ones do not
+  - name: failed names fire once for all servers, held ones do not
     interval: 1m
     input_series:
       - series: 'coredns_nomad_publish_names{instance="a", zone="example.com.", owner="east", state="foreign"}'
@@ -262,7 +262,7 @@ tests:
               summary: "east has foreign names in example.com.: 2"
               description: The metric coredns_nomad_publish_failed_name lists them, and the log says why.
 
-  - name: a node without a copy fires once, however many hubs tell, and an update of the job does not
+  - name: a node without a server fires once, however many hubs tell, and an update of the job does not
     interval: 1m
     input_series:
       - series: 'coredns_nomad_peer_node_without_copy{instance="a", node="dead", reason="silent"}'
@@ -344,7 +344,7 @@ tests:
               summary: "own answers 100% of the queries in zone nomad. with SERVFAIL"
               description: dig shows the reason as an extended error. It is often a namespace that the token cannot read.
 
-  - name: a copy that is alone fires, unless it is the only one
+  - name: a server that is alone fires, unless it is the only one
     interval: 1m
     input_series:
       - series: 'coredns_nomad_peer_role{instance="a", cluster="home", role="alone"}'
