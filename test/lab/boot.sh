@@ -62,12 +62,12 @@ inside() {
 	for path in /etc /opt /var; do copy_on_write $path $path; done
 	# This also hides the sockets of the real machine's daemons.
 	mount -t tmpfs -o mode=755 tmpfs /run
-	# Docker's overlays cannot lie on another.
-	for data in cni docker nomad; do
+	# The overlays of Docker and Podman cannot lie on another.
+	for data in cni containers docker nomad; do
 		mkdir -p "$dir/$data" /var/lib/$data
 		mount --bind "$dir/$data" /var/lib/$data
 	done
-	rm -rf /etc/resolv.conf /etc/hosts /etc/docker /etc/nomad.d
+	rm -rf /etc/resolv.conf /etc/hosts /etc/containers /etc/docker /etc/firewalld /etc/nomad.d /etc/ufw
 	# Tasks' network namespaces reach Docker as mounts. The real machine is no peer.
 	mount --make-rshared /
 

@@ -27,7 +27,7 @@ type Job struct {
 	ID        string
 	Namespace string   // default "default"; Run makes it
 	Node      *Machine // default any
-	Driver    string   // default "docker"
+	Driver    string   // default "docker"; also "exec", "raw_exec", and "podman" on a node that has it
 	Script    string   // for sh -c. HCL reads it first, so write $NAME without braces
 
 	// More HCL for the group (count, network, service), the task, and its config.

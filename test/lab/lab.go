@@ -54,6 +54,9 @@ var agentTemplate string
 type Options struct {
 	// NodeHCL is more configuration for each node's agent, in whole blocks.
 	NodeHCL [2]string
+	Nodes   [2]NodeOptions
+	// LookupClients gives the nodes and their tasks the programs of that name.
+	LookupClients bool
 }
 
 // Lab is a running cluster. All of it goes when the T that started it ends.
@@ -82,15 +85,18 @@ func Start(t rig.T, options Options) *Lab {
 	l.Server = l.boot(t, "server", serverIP)
 	l.connect(t, l.Server)
 	l.Server.startNomad(t, "")
-	for i := 1; i <= 2; i++ {
-		node := l.boot(t, fmt.Sprint("node", i), fmt.Sprint("10.0.0.1", i))
+	for i, nodeOptions := range options.Nodes {
+		node := l.boot(t, fmt.Sprint("node", i+1), fmt.Sprint("10.0.0.1", i+1))
+		node.options = nodeOptions
 		l.connect(t, node)
 		l.Nodes = append(l.Nodes, node)
 	}
-	l.startDocker(t)
+	for _, node := range l.Nodes {
+		node.startServices(t)
+	}
+	l.buildToolsImage(t, options.LookupClients)
 	l.bootstrap(t)
 	for i, node := range l.Nodes {
-		node.Run(t, `mkdir -p /opt/cni/bin; mount --bind "$1" /opt/cni/bin`, toolDirectory(t, "cni-plugins"))
 		node.startNomad(t, options.NodeHCL[i])
 	}
 	for _, node := range l.Nodes {
@@ -113,9 +119,9 @@ func checkHost() error {
 func (m *Machine) startNomad(t rig.T, extra string) {
 	t.Helper()
 	m.WriteFile(t, "/etc/nomad.d/agent.hcl", rig.Render(t, agentTemplate, struct {
-		*Machine
-		ServerIP string
-	}{m, serverIP}))
+		Name, IP, ServerIP string
+		NodeOptions
+	}{m.Name, m.IP, serverIP, m.options}))
 	if extra != "" {
 		m.WriteFile(t, "/etc/nomad.d/extra.hcl", extra)
 	}
@@ -154,7 +160,11 @@ func (m *Machine) checkReady() error {
 	if i < 0 || nodes[i].Status != api.NodeStatusReady {
 		return fmt.Errorf("%s is not ready", m.Name)
 	}
-	for _, name := range []string{"raw_exec", "exec", "docker"} {
+	drivers := []string{"raw_exec", "exec", "docker"}
+	if m.options.Podman {
+		drivers = append(drivers, "podman")
+	}
+	for _, name := range drivers {
 		if driver := nodes[i].Drivers[name]; driver == nil || !driver.Healthy {
 			return fmt.Errorf("%s has no %s driver: %+v", m.Name, name, driver)
 		}

@@ -3,6 +3,7 @@ package lab
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -26,8 +28,9 @@ type Machine struct {
 	Nomad    *Daemon // the agent, on the server and the nodes
 	Docker   *Daemon // on a node
 
-	lab *Lab
-	pid int // of its first process, as the test sees it
+	lab     *Lab
+	options NodeOptions
+	pid     int // of its first process, as the test sees it
 }
 
 func (l *Lab) boot(t rig.T, name, ip string) *Machine {
@@ -70,6 +73,12 @@ func toolDirectory(t rig.T, name string) string {
 	out, err := exec.Command(rig.Tool(t, name)).Output()
 	rig.Must(t, err)
 	return strings.TrimSpace(string(out))
+}
+
+// install adds Debian packages to the machine, without running their scripts.
+func (m *Machine) install(t rig.T, tool string) {
+	t.Helper()
+	m.Run(t, `tar -c -C "$1/.." etc usr | tar -x -C / --skip-old-files`, toolDirectory(t, tool))
 }
 
 // Path is where the test finds a file of the machine.
@@ -125,6 +134,18 @@ func (m *Machine) Run(t rig.T, script string, args ...string) string {
 	return out
 }
 
+// runOnNodes is Run on all nodes at once.
+func (l *Lab) runOnNodes(t rig.T, script string, args ...string) {
+	t.Helper()
+	errs := make([]error, len(l.Nodes))
+	var running sync.WaitGroup
+	for i, node := range l.Nodes {
+		running.Go(func() { _, errs[i] = node.Try(script, args...) })
+	}
+	running.Wait()
+	rig.Must(t, errors.Join(errs...))
+}
+
 // Daemon is a program that runs on a machine.
 type Daemon struct {
 	*rig.Process
@@ -137,6 +158,15 @@ func (m *Machine) Start(t rig.T, args ...string) *Daemon {
 	d := &Daemon{Process: rig.NewProcess(t, m.enter(nil, args...)...), machine: m}
 	d.Start(t)
 	return d
+}
+
+// waitForScript waits until a script succeeds on the daemon's machine.
+func (d *Daemon) waitForScript(t rig.T, script string, args ...string) {
+	t.Helper()
+	d.WaitUntil(t, func() error {
+		_, err := d.machine.Try(script, args...)
+		return err
+	})
 }
 
 // Start runs the program again, after Stop or Kill.

@@ -1,7 +1,7 @@
 package lab
 
 import (
-	"fmt"
+	"path/filepath"
 	"strings"
 
 	"github.com/corednsnomad/coredns-nomad/test/rig"
@@ -13,17 +13,26 @@ const (
 	DNSImage   = "lab/coredns:1" // after BuildDNSImage
 )
 
-// Left to itself the image only waits, so it also holds the network of a bridge task.
-const buildToolsImage = `
+// LookupClients are test/programs/lookup on each resolver library, which a lab has if
+// its Options say so. "lookup-musl A db" prints the addresses, or NXDOMAIN.
+var LookupClients = []string{"lookup-glibc", "lookup-musl", "lookup-go"}
+
+// The arguments are more programs for the node and the image.
+const gatherTools = `
 mkdir -p /var/lib/nomad/image/bin /var/lib/nomad/image/tmp
 cd /var/lib/nomad/image
-for program in redis-server redis-cli getent; do
-	cp /usr/bin/$program bin/
-	cp --parents $(ldd /usr/bin/$program | grep -o '/[^ ]*') .
+[ $# = 0 ] || cp "$@" /usr/local/bin/
+for program in /usr/bin/busybox /usr/bin/redis-server /usr/bin/redis-cli /usr/bin/getent "$@"; do
+	cp $program bin/
+	ldd $program 2>/dev/null | grep -o '/[^ ]*' | xargs -r cp --parents -t .
 done
-cp /usr/bin/busybox bin/
-for applet in $(busybox --list); do [ -e bin/$applet ] || ln -s busybox bin/$applet; done
-tar -c . | docker import --change 'CMD ["sh", "-c", "` + Idle + `"]' - ` + ToolsImage
+chroot . /bin/busybox --install -s /bin`
+
+// Left to itself the image only waits, so it also holds the network of a bridge task.
+const importToolsImage = `
+for engine; do
+	tar -c -C /var/lib/nomad/image . | $engine import --change 'CMD ["sh", "-c", "` + Idle + `"]' - ` + ToolsImage + `
+done`
 
 // The files that the Dockerfile's first stage would make stand in for that stage.
 const buildDNSImage = `
@@ -49,26 +58,32 @@ chmod 1777 tmp
 tar -c . | docker import --change 'USER postgres' --change 'ENV PATH=/usr/lib/postgresql/15/bin:/bin PGDATA=/tmp/data' \
 	--change 'CMD initdb --no-sync && exec postgres -h 0.0.0.0 -k /tmp' - postgres:15`
 
-func (l *Lab) startDocker(t rig.T) {
+func (l *Lab) buildToolsImage(t rig.T, withLookupClients bool) {
 	t.Helper()
-	for i, node := range l.Nodes {
-		// With no servers named, Docker may give a container public ones.
-		node.WriteFile(t, "/etc/docker/daemon.json", fmt.Sprintf(`{"dns": [%q, %q]}`, node.IP, l.Nodes[1-i].IP))
-		node.Docker = node.Start(t, "dockerd", "--log-level", "error", "--exec-opt", "native.cgroupdriver=cgroupfs")
+	var programs []string
+	if withLookupClients {
+		programs = buildLookupClients(t)
 	}
+	l.runOnNodes(t, gatherTools, programs...)
 	for _, node := range l.Nodes {
 		node.WaitForDocker(t)
-		node.Run(t, buildToolsImage)
+	}
+	l.runOnNodes(t, importToolsImage, "docker")
+	for _, node := range l.Nodes {
+		if node.options.Podman {
+			node.Run(t, importToolsImage, "podman")
+		}
 	}
 }
 
-// WaitForDocker waits until the node's dockerd answers.
-func (m *Machine) WaitForDocker(t rig.T) {
+func buildLookupClients(t rig.T) []string {
 	t.Helper()
-	m.Docker.WaitUntil(t, func() error {
-		_, err := m.Try("test -S /run/docker.sock; docker version")
-		return err
-	})
+	dir := rig.Dir(t)
+	glibc, musl, pureGo := filepath.Join(dir, "lookup-glibc"), filepath.Join(dir, "lookup-musl"), filepath.Join(dir, "lookup-go")
+	rig.Compile(t, "gcc", "-o", glibc, "test/programs/lookup.c", "-lresolv")
+	rig.Compile(t, rig.Tool(t, "musl-gcc"), "-o", musl, "test/programs/lookup.c", "-static")
+	rig.Compile(t, "go", "build", "-buildvcs=false", "-o", pureGo, "./test/programs/lookup")
+	return []string{glibc, musl, pureGo}
 }
 
 // BuildDNSImage makes DNSImage on the nodes, from the last stage of the Dockerfile.
@@ -79,16 +94,12 @@ func (l *Lab) BuildDNSImage(t rig.T) {
 		if !found {
 			t.Fatalf("the Dockerfile's last stage is no longer from scratch")
 		}
-		for _, node := range l.Nodes {
-			node.Run(t, buildDNSImage, lastStage)
-		}
+		l.runOnNodes(t, buildDNSImage, lastStage)
 	})
 }
 
 // BuildPostgresImage makes postgres:15 on the nodes.
 func (l *Lab) BuildPostgresImage(t rig.T) {
 	t.Helper()
-	for _, node := range l.Nodes {
-		node.Run(t, buildPostgresImage, toolDirectory(t, "lab-postgres"))
-	}
+	l.runOnNodes(t, buildPostgresImage, toolDirectory(t, "lab-postgres"))
 }
