@@ -1,0 +1,91 @@
+// Package memory divides the process's one limit among the parts that grow. Each has a
+// fixed share, and refuses past it: waiting for a common pool could deadlock.
+package memory
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"runtime/debug"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/KimMachineGun/automemlimit/memlimit"
+)
+
+// Variable is the environment variable that holds the limit, in MiB.
+const Variable = "COREDNS_MEMORY"
+
+// Part is something that grows. The values are metric labels.
+type Part string
+
+// The parts. docs/scale.md says what each holds, and what it does past its share.
+const (
+	Records     Part = "records"
+	Replies     Part = "replies"
+	DerivedSets Part = "derived_sets"
+	Hostnames   Part = "hostnames"
+	Transfers   Part = "transfers"
+	Health      Part = "health"
+	Peers       Part = "peers"
+	Virtual     Part = "virtual"
+	Publish     Part = "publish"
+	Capture     Part = "capture"
+	StatusPage  Part = "status_page"
+	Connections Part = "connections"
+	Forward     Part = "forward"
+	Cache       Part = "cache"
+)
+
+// All is counted in 256ths of the limit, which are MiB in the shipped job.
+const (
+	whole = 256
+	// goRuntime is GOMEMLIMIT. The rest is for the program's text, and for what the kernel keeps for us.
+	goRuntime = 208
+)
+
+// shares leave some of goRuntime for the idle process, and for garbage.
+var shares = map[Part]int{
+	Records: 80, Replies: 12, DerivedSets: 4, Hostnames: 2, Transfers: 4,
+	Health: 20, Peers: 16, Virtual: 20, Publish: 8, Capture: 2, StatusPage: 4,
+	Connections: 8, Forward: 6, Cache: 6,
+}
+
+// unlimited leaves room to add and multiply.
+const unlimited = math.MaxInt / 16
+
+// Limit is the memory of the whole process, in bytes. Zero is no limit.
+type Limit int
+
+// Share returns the bytes that a part may hold. Without a limit that is more than any
+// machine has, so nothing may be allocated in proportion to it.
+func (l Limit) Share(part Part) int {
+	if l == 0 {
+		return unlimited
+	}
+	return int(l) / whole * shares[part]
+}
+
+// ProcessLimit returns what Variable says, or else the limit of our control group, if any.
+var ProcessLimit = sync.OnceValues(func() (Limit, error) { return readLimit(os.Getenv(Variable)) })
+
+func readLimit(setting string) (Limit, error) {
+	const least = 64
+	if setting = strings.TrimSpace(setting); setting == "" {
+		bytes, _ := memlimit.FromCgroup() // 0 if there is none.
+		return Limit(min(bytes, unlimited)), nil
+	}
+	mib, err := strconv.Atoi(setting)
+	if err != nil || mib < least || mib > unlimited>>20 {
+		return 0, fmt.Errorf("%s is %q: expected a number of MiB, from %d up", Variable, setting, least)
+	}
+	return Limit(mib << 20), nil
+}
+
+// LimitRuntime makes the garbage collector keep within the limit, unless the operator has set GOMEMLIMIT.
+func (l Limit) LimitRuntime() {
+	if l > 0 && os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(int64(l) / whole * goRuntime)
+	}
+}
