@@ -34,11 +34,11 @@ type (
 )
 
 func (healthByTag) Track(registry.Key, []registry.Registration, bool) {}
-func (healthByTag) Withheld(_ registry.Key, r *registry.Registration) string {
+func (healthByTag) Withheld(_ registry.Key, r *registry.Registration) registry.Withholding {
 	if slices.Contains(r.Tags, failingTag) {
-		return "a check fails"
+		return registry.Withholding{Reason: "a check fails"}
 	}
-	return ""
+	return registry.Withholding{}
 }
 func (resolvedFrom) Track(registry.Key, []string)             {}
 func (r resolvedFrom) Lookup(_, host string) hostnames.Result { return r.hosts[host] }

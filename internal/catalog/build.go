@@ -111,10 +111,17 @@ func without(registrations []registry.Registration, skipped map[*registry.Regist
 
 // complete adds what health and hostnames say now.
 func (in *Inputs) complete(s *service) {
-	s.counts.Instances = [states]int{}
+	anyServed := false
 	for key, instance := range s.withSources {
 		if instance.State != Skipped {
 			in.completeInstance(key, instance)
+		}
+		anyServed = anyServed || instance.State == Served
+	}
+	s.counts.Instances = [states]int{}
+	for _, instance := range s.withSources {
+		if instance.Doubted && !anyServed {
+			instance.State, instance.Reason, instance.Unhealthy, instance.Doubted = Served, "", false, false
 		}
 		s.counts.Instances[instance.State]++
 	}
@@ -129,7 +136,8 @@ func (in *Inputs) completeInstance(key registry.Key, instance *Instance) {
 	}
 	instance.State, instance.Reason, instance.Unreachable = Served, "", in.bridges.shadow(instance)
 	if in.Health != nil {
-		instance.Reason = in.Health.Withheld(key, instance.Registration)
+		withheld := in.Health.Withheld(key, instance.Registration)
+		instance.Reason, instance.Doubted = withheld.Reason, withheld.Doubt && !instance.Unreachable
 	}
 	instance.Unhealthy = instance.Reason != ""
 	if instance.Unreachable {
@@ -143,6 +151,7 @@ func (in *Inputs) completeInstance(key registry.Key, instance *Instance) {
 // sameRecords reports whether two builds of the same sources give the same records, TTLs aside.
 func sameRecords(a, b *service) bool {
 	return slices.EqualFunc(a.instances, b.instances, func(a, b Instance) bool {
-		return a.State == b.State && a.Unreachable == b.Unreachable && (a.Host == nil || slices.Equal(a.Host.Addrs, b.Host.Addrs))
+		return a.State == b.State && a.Doubted == b.Doubted && a.Unreachable == b.Unreachable &&
+			(a.Host == nil || slices.Equal(a.Host.Addrs, b.Host.Addrs))
 	})
 }

@@ -92,7 +92,7 @@ func (s *service) facets(indexedNodes []string) func(add func(facet)) {
 		}
 		lastTags := map[outline][]string{}
 		for instance := range s.usable {
-			kind := outline{Place{Datacenter: instance.datacenter}, instance.State == Served, instance.job != ""}
+			kind := outline{Place{Datacenter: instance.datacenter}, instance.State == Served || instance.Doubted, instance.job != ""}
 			if node := instance.Registration.Node; slices.Contains(indexedNodes, node) {
 				kind.place.Node = node
 			}

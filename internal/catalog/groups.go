@@ -102,6 +102,11 @@ func (s *Snapshot) findInJob(known *job, selector *names.Selector, f *filter) Ma
 		for found := range s.group(selector) {
 			members = found.appendPicked(members, f)
 		}
+		if next, exists := f.lastResort(); exists && len(members) == 0 {
+			for found := range s.group(selector) {
+				members = found.appendPicked(members, &next)
+			}
+		}
 		match.Set = known.derived.derive(key, members).orNil()
 	}
 	return match

@@ -53,6 +53,8 @@ type Instance struct {
 	Unreachable bool
 	// Unhealthy is set if its checks withhold it. Unlike Unreachable, that is the same on every node.
 	Unhealthy bool
+	// Doubted is set if it is Withheld on a mere doubt. A name that has no other instance gives it.
+	Doubted bool
 
 	// Reason says why the instance is not Served.
 	Reason          string

@@ -45,6 +45,8 @@ type filter struct {
 	group           names.Group
 	id, tag, prefix string
 	tagEnds         bool
+	// doubted picks the instances that are withheld on a doubt too.
+	doubted bool
 }
 
 // shortAllocID is the length of NOMAD_SHORT_ALLOC_ID.
@@ -73,7 +75,16 @@ func (f *filter) names(instance *Instance) bool {
 
 // picks reports whether the instance belongs in the answer.
 func (f *filter) picks(instance *Instance) bool {
-	return (instance.State == Served || instance.State == Withheld && f.group == names.ByAlloc && !instance.Unreachable) && f.names(instance)
+	ignoresHealth := f.group == names.ByAlloc || f.doubted && instance.Doubted
+	return (instance.State == Served || instance.State == Withheld && ignoresHealth && !instance.Unreachable) && f.names(instance)
+}
+
+// lastResort returns the filter to try if f picks nothing, so that a doubt empties no name.
+// A place has none, since a locality must move on to its next tier.
+func (f *filter) lastResort() (next filter, exists bool) {
+	next = *f
+	next.doubted = true
+	return next, !f.doubted && f.Place == Place{}
 }
 
 // HasPrefix reports whether the instance is tagged for a client's _<x>._<proto>.
@@ -124,6 +135,9 @@ func (s *service) pick(f *filter) *Set {
 				served++
 			}
 		}
+	}
+	if next, exists := f.lastResort(); exists && picked == 0 && candidates > 0 && s.counts.Instances[Withheld] > 0 {
+		return s.set(&next)
 	}
 	// Nothing is remembered that is as quick to find out again. That covers every made-up
 	// term, which has no candidates.

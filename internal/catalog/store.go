@@ -19,7 +19,7 @@ import (
 // Health says which instances cannot take traffic.
 type Health interface {
 	Track(key registry.Key, registrations []registry.Registration, cold bool)
-	Withheld(key registry.Key, registration *registry.Registration) string
+	Withheld(key registry.Key, registration *registry.Registration) registry.Withholding
 }
 
 // Hostnames resolves addresses that are names.

@@ -30,11 +30,11 @@ func (r *recorder) Track(_ registry.Key, registrations []registry.Registration, 
 	}
 }
 
-func (r *recorder) Withheld(_ registry.Key, registration *registry.Registration) string {
+func (r *recorder) Withheld(_ registry.Key, registration *registry.Registration) registry.Withholding {
 	if registration.Address == r.failing {
-		return "failing"
+		return registry.Withholding{Reason: "failing"}
 	}
-	return ""
+	return registry.Withholding{}
 }
 func (r hostRecorder) Track(_ registry.Key, hosts []string) { r.hosts = hosts }
 func (hostRecorder) Lookup(string, string) hostnames.Result { return hostnames.Result{} }

@@ -112,7 +112,11 @@ func New(opts Options) *Monitor {
 
 // Withheld returns why a tracked registration must not be served, or "" if it
 // may be. The reason ends with a check's name, which is text from a job.
-func (m *Monitor) Withheld(key registry.Key, reg *registry.Registration) string {
+func (m *Monitor) Withheld(key registry.Key, reg *registry.Registration) registry.Withholding {
+	return registry.Withholding{Reason: m.reason(key, reg)}
+}
+
+func (m *Monitor) reason(key registry.Key, reg *registry.Registration) string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	n := m.nodes[reg.Node]

@@ -134,7 +134,7 @@ func (w *world) wantLookups(want int) {
 func (w *world) wantReason(reg registry.Registration, want string) {
 	w.t.Helper()
 	synctest.Wait()
-	if got := w.Withheld(serviceKey("web"), &reg); got != want {
+	if got := w.Withheld(serviceKey("web"), &reg).Reason; got != want {
 		w.t.Errorf("%s is withheld for %q, want %q", reg.ID, got, want)
 	}
 }
@@ -156,7 +156,7 @@ func (w *world) onChanged(keys []registry.Key) {
 
 func (w *world) rebuild(key registry.Key) {
 	for _, reg := range w.regs[key] {
-		served, past := w.Withheld(key, &reg) == "", w.history[reg.ID]
+		served, past := w.Withheld(key, &reg).Reason == "", w.history[reg.ID]
 		if len(past) == 0 || past[len(past)-1] != served {
 			w.history[reg.ID] = append(past, served)
 		}

@@ -3,10 +3,23 @@ package registry
 import (
 	"context"
 	"iter"
+	"time"
 )
 
 // MaxCheckName is how many bytes of a check's name a Verdict keeps.
 const MaxCheckName = 128
+
+// Withholding is why a registration is not served. The zero value serves it.
+type Withholding struct {
+	// Reason may end with a check's name, which is text from a job.
+	Reason string
+	// Doubt is set if the reason is no current result of Nomad's checks, so that the fault may
+	// be ours. The registration is then withheld only from names that have another.
+	Doubt bool
+	// Since is when it was first withheld, and ResultAt when its checks were last read.
+	// Either is zero if it is not known.
+	Since, ResultAt time.Time
+}
 
 // Verdict is what a registration's checks say about it.
 type Verdict struct {

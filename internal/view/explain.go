@@ -148,8 +148,10 @@ func (v *View) verdict(selector *names.Selector, cluster int, instance *catalog.
 	placed := slices.ContainsFunc(slices.Concat(route.Tiers...), func(member Member) bool {
 		return member.Cluster == cluster && route.place(member).Holds(instance)
 	})
+	isChosen := chosen[target{instance.Target, instance.Port}]
+	isWithheld := instance.State == catalog.Withheld && selector.Group != names.ByAlloc && (!instance.Doubted || !isChosen)
 	switch {
-	case instance.State == catalog.Skipped, instance.Unreachable, instance.State == catalog.Withheld && selector.Group != names.ByAlloc:
+	case instance.State == catalog.Skipped, instance.Unreachable, isWithheld:
 		return instance.State.String() + ": " + instance.Reason
 	case selector.Tag != "" && !slices.Contains(instance.Tags(), selector.Tag):
 		return "left out: it lacks the tag"
@@ -159,7 +161,7 @@ func (v *View) verdict(selector *names.Selector, cluster int, instance *catalog.
 		return "left out: it is elsewhere"
 	case v.Clusters[cluster].Unusable != nil:
 		return "left out: " + v.Clusters[cluster].Unusable.Text
-	case !chosen[target{instance.Target, instance.Port}]:
+	case !isChosen:
 		return "left out: its tier is not the one chosen"
 	case instance.Host != nil && !instance.Host.Internal && instance.Host.State != hostnames.Resolved:
 		return "served, but its hostname has not resolved yet"

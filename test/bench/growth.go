@@ -72,11 +72,11 @@ type failingPort struct{ port int }
 
 func (*failingPort) Track(registry.Key, []registry.Registration, bool) {}
 
-func (f *failingPort) Withheld(_ registry.Key, registration *registry.Registration) string {
+func (f *failingPort) Withheld(_ registry.Key, registration *registry.Registration) registry.Withholding {
 	if registration.Port == f.port {
-		return "a check fails"
+		return registry.Withholding{Reason: "a check fails"}
 	}
-	return ""
+	return registry.Withholding{}
 }
 
 func (b *bench) newModel(factor int) *model {

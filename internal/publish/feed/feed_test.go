@@ -71,11 +71,11 @@ type failingPort int
 
 func (failingPort) Track(registry.Key, []registry.Registration, bool) {}
 
-func (port failingPort) Withheld(_ registry.Key, registration *registry.Registration) string {
+func (port failingPort) Withheld(_ registry.Key, registration *registry.Registration) registry.Withholding {
 	if registration.Port == int(port) {
-		return "a check is failing"
+		return registry.Withholding{Reason: "a check is failing"}
 	}
-	return ""
+	return registry.Withholding{}
 }
 
 // Else what is published would depend on which node writes.
