@@ -12,6 +12,7 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
@@ -19,12 +20,12 @@ import (
 // maxPerNamespace is the most distinct names that are resolved for one namespace.
 const maxPerNamespace = 1000
 
-// Each service keeps the addresses of its names. Where these could add up to more than
-// addressBudget of one family, each name gets an equal share, but at least minAddresses.
-const (
-	addressBudget = 1 << 16
-	minAddresses  = 8
-)
+// nameSize is what a name takes while it is resolved, with minAddresses.
+const nameSize, minAddresses = 1280, 8
+
+// addressBudget is how many addresses of one family all services together keep for their names.
+// Each name gets an equal share, but at least minAddresses.
+func (r *Resolver) addressBudget() int { return min(r.opts.Memory.Limit()/256, 1<<16) }
 
 // State says how far a name has got.
 type State int
@@ -34,7 +35,7 @@ const (
 	Pending State = iota
 	// Resolved is a name that has been answered, though perhaps with no address.
 	Resolved
-	// OverLimit is a name that waits for a place among maxPerNamespace.
+	// OverLimit is a name that waits for a place among maxPerNamespace, or for memory.
 	OverLimit
 )
 
@@ -56,6 +57,7 @@ type Options struct {
 	// Changed receives the services for one of whose names Lookup now gives
 	// another Result. Only Run calls it, with no lock held.
 	Changed func([]registry.Key)
+	Memory  *memory.Account
 	Log     registry.Logger
 }
 
@@ -191,6 +193,9 @@ func (r *Resolver) Inherit(old *Resolver) {
 				continue
 			}
 			n := r.use(r.namespace(id), host).name
+			if n == nil {
+				continue // Its share is smaller than the old one's.
+			}
 			for i := range n.families {
 				n.families[i].observed = u.name.families[i].observed
 			}
@@ -227,19 +232,42 @@ func (r *Resolver) use(ns *namespace, host string) *use {
 		return u
 	}
 	u := &use{host: host, services: map[registry.Key]struct{}{}}
-	if ns.admitted() < maxPerNamespace {
+	if r.takePlace(ns) {
 		r.admit(u)
 	} else {
+		r.reportWaiting(ns, host)
 		u.place = ns.waiting.PushBack(u)
 		r.stats.OverLimit++
-		if !ns.warned {
-			ns.warned = true
-			r.warnf("Namespace %q registers more than %d distinct hostnames: %q and later ones are not resolved until others go",
-				ns.id, maxPerNamespace, host)
-		}
 	}
 	ns.uses[host] = u
 	return u
+}
+
+func (r *Resolver) takePlace(ns *namespace) bool {
+	return ns.admitted() < maxPerNamespace && r.opts.Memory.TakeFor(ns.id, nameSize)
+}
+
+func (r *Resolver) reportWaiting(ns *namespace, host string) {
+	switch {
+	case ns.admitted() < maxPerNamespace:
+		_ = r.opts.Memory.Refuse("the hostname %q of the namespace %q is not resolved until others go", host, ns.id)
+	case !ns.warned:
+		ns.warned = true
+		r.warnf("Namespace %q registers more than %d distinct hostnames: %q and later ones are not resolved until others go",
+			ns.id, maxPerNamespace, host)
+	}
+}
+
+// shareFreedMemory admits the names that wait for what another namespace has given back.
+func (r *Resolver) shareFreedMemory() {
+	short := false
+	if r.stats.OverLimit > 0 {
+		for _, ns := range r.namespaces {
+			r.admitWaiting(ns)
+			short = short || ns.waiting.Len() > 0 && ns.admitted() < maxPerNamespace
+		}
+	}
+	r.opts.Memory.SetLeavingOut(short)
 }
 
 func (r *Resolver) admit(u *use) {
@@ -256,7 +284,7 @@ func (r *Resolver) admit(u *use) {
 }
 
 func (r *Resolver) admitWaiting(ns *namespace) {
-	for ns.waiting.Len() > 0 && ns.admitted() < maxPerNamespace {
+	for ns.waiting.Len() > 0 && r.takePlace(ns) {
 		u := ns.waiting.Remove(ns.waiting.Front()).(*use)
 		r.stats.OverLimit--
 		r.admit(u)
@@ -275,6 +303,7 @@ func (r *Resolver) dropIfUnused(ns *namespace, u *use) {
 		r.stats.OverLimit--
 		return
 	}
+	r.opts.Memory.Charge(ns.id, -nameSize)
 	delete(n.uses, u)
 	if len(n.uses) > 0 {
 		return

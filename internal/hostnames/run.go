@@ -81,6 +81,7 @@ func (r *Resolver) update(ended []lookup) {
 		r.unclaimedUntil = time.Time{}
 		r.dropUnclaimed()
 	}
+	r.shareFreedMemory()
 	keys, warnings := slices.Collect(maps.Keys(r.changed)), r.warnings
 	r.changed, r.warnings = map[registry.Key]struct{}{}, nil
 	r.mu.Unlock()
@@ -133,7 +134,7 @@ func (r *Resolver) applyAnswer(l lookup, now time.Time) {
 	}
 	gained := len(f.addrs) == 0 && len(l.answer.addrs) > 0 && f.missing
 	ttl := min(max(l.answer.ttl, minTTL), maxTTL)
-	share := max(addressBudget/max(r.references, 1), minAddresses)
+	share := max(r.addressBudget()/max(r.references, 1), minAddresses)
 	// A copy, lest the addresses that were cut off stay in memory.
 	addrs := slices.Clone(l.answer.addrs[:min(len(l.answer.addrs), share)])
 	f.observed = observed{addrs: addrs, expires: l.began.Add(ttl), answered: true, missing: l.answer.missing}

@@ -29,6 +29,9 @@ func Open(part Part, bytes int, log registry.Logger) *Account {
 	return a
 }
 
+// Scratch returns an empty account with the same limit, which is not reported, and cannot Refuse.
+func (a *Account) Scratch() *Account { return &Account{limit: a.Limit(), tenants: map[string]int{}} }
+
 // Close takes the account out of Report.
 func (a *Account) Close() { accounts.Delete(a) }
 
@@ -40,6 +43,13 @@ func (a *Account) Limit() int {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.limit
+}
+
+// Free returns what is left of the limit.
+func (a *Account) Free() int {
+	free := unlimited
+	a.change(func() { free = max(a.limit-a.used, 0) })
+	return free
 }
 
 // SetLimit is for a share that is divided anew. What is held stays.
@@ -96,6 +106,24 @@ func (a *Account) charge(tenant string, bytes int) {
 	if a.tenants[tenant] += bytes; a.tenants[tenant] == 0 {
 		delete(a.tenants, tenant)
 	}
+}
+
+// HeldBy returns what a tenant holds.
+func (a *Account) HeldBy(tenant string) (bytes int) {
+	a.change(func() { bytes = a.tenants[tenant] })
+	return bytes
+}
+
+// Largest returns the tenant that holds most.
+func (a *Account) Largest() (tenant string, bytes int) {
+	a.change(func() {
+		for name, held := range a.tenants {
+			if held > bytes {
+				tenant, bytes = name, held
+			}
+		}
+	})
+	return tenant, bytes
 }
 
 // logPeriod is the least time between two lines about one account.

@@ -42,14 +42,14 @@ const (
 const (
 	whole = 256
 	// goRuntime is GOMEMLIMIT. The rest is for the program's text, and for what the kernel keeps for us.
-	goRuntime = 208
+	goRuntime = 200
 )
 
-// shares leave some of goRuntime for the idle process, and for garbage.
+// shares leave room for the idle process and for garbage. Half of Virtual is in the kernel.
 var shares = map[Part]int{
-	Records: 80, Replies: 12, DerivedSets: 4, Hostnames: 2, Transfers: 4,
-	Health: 20, Peers: 16, Virtual: 20, Publish: 8, Capture: 2, StatusPage: 4,
-	Connections: 8, Forward: 6, Cache: 6,
+	Records: 84, Replies: 12, DerivedSets: 6, Hostnames: 3, Transfers: 3,
+	Health: 20, Peers: 16, Virtual: 32, Publish: 10, Capture: 2, StatusPage: 4,
+	Connections: 6, Forward: 6, Cache: 8,
 }
 
 // unlimited leaves room to add and multiply.

@@ -20,13 +20,13 @@ func (l *errorLog) Errorf(format string, args ...any) {
 }
 
 func TestTheSharesLeaveRoomForTheIdleProcessAndGarbage(t *testing.T) {
-	const spare = 16
+	const spare = 44
 	sum := 0
 	for _, share := range shares {
 		sum += share
 	}
-	if sum+spare > goRuntime {
-		t.Errorf("the shares add up to %d of %d", sum, goRuntime)
+	if sum+spare > whole {
+		t.Errorf("the shares add up to %d of %d", sum, whole)
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 )
 
 // A client's requests share one memory budget. Each may keep smallKept of its reply,
@@ -12,20 +14,29 @@ import (
 // for a share of a common pool could.
 const (
 	smallKept = 512 << 10
-	// maxKept is a service of about 30,000 instances, or a list of 130,000 names.
-	maxKept = 8 << 20
+	// defaultShare makes maxKept a service of about 30,000 instances, or a list of 130,000 names.
+	defaultShare = 12 << 20
 	// maxReply bounds only time, so it is high: one tenant's tags are in everyone's list.
 	maxReply = 512 << 20
 )
+
+// maxKept leaves a third of the share to the small replies.
+func maxKept(share *memory.Account) int {
+	if share == nil {
+		return defaultShare / 3 * 2
+	}
+	return share.Limit() / 3 * 2
+}
 
 // body is the body of a reply with status 200, and its account in the budget.
 type body struct {
 	io.ReadCloser
 	ctx context.Context
 	// largeTurn is the client's. It holds a token while a reply keeps more than smallKept.
-	largeTurn chan struct{}
-	hasTurn   bool
-	kept      int
+	largeTurn     chan struct{}
+	hasTurn       bool
+	share         *memory.Account
+	kept, maxKept int
 
 	size int64
 	// failure is why the connection gave no more, unless the reply had ended.
@@ -47,8 +58,10 @@ func (b *body) Read(p []byte) (int, error) {
 // keep charges for bytes that are held until the reply is decoded. It may wait for its turn.
 func (b *body) keep(bytes int) error {
 	b.kept += bytes
-	if b.kept > maxKept {
-		return tooLarge("what is kept of the reply is larger than the limit of %d MiB", maxKept>>20)
+	b.share.Charge("", bytes)
+	if b.kept > b.maxKept {
+		_ = b.share.Refuse("one of Nomad's replies is too large, so what it holds keeps its last known records")
+		return tooLarge("what is kept of the reply is larger than the limit of %.3g MiB", float64(b.maxKept)/(1<<20))
 	}
 	if b.kept <= smallKept || b.hasTurn {
 		return nil
@@ -63,6 +76,7 @@ func (b *body) keep(bytes int) error {
 }
 
 func (b *body) release() {
+	b.share.Charge("", -b.kept)
 	if b.hasTurn {
 		<-b.largeTurn
 	}

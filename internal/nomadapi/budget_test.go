@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -87,16 +88,17 @@ func TestServiceIsReadUpToTheLimit(t *testing.T) {
 	}
 }
 
-func TestNamesInOtherNamespacesDoNotCountAgainstTheLimit(t *testing.T) {
+func TestTooManyNamesCostOnlyTheirNamespace(t *testing.T) {
 	name := func(i int) string { return fmt.Sprintf(`{"ServiceName":"%0250d"},`, i) }
 	reply := repeating(`[{"Namespace":"loud","Services":[`, 40_000, name, `{}]},{"Namespace":"default","Services":[{"ServiceName":"web"}]}]`)
 	synctest.Test(t, func(t *testing.T) {
 		client := answeredBy(t, reply, Connection{})
-		if err := list(t, client); FaultOf(err) != TooLarge {
-			t.Errorf("with all namespaces: got %v", err)
+		listing, meta, err := client.List(t.Context(), AllNamespaces, registry.Selection{}, Read{})
+		if loud := len(listing["loud"]); err != nil || !listing.Has(web) || !slices.Equal(meta.Cut, []string{"loud"}) || loud == 0 || loud > 30_000 {
+			t.Errorf("with all namespaces: got %d names, %q cut, %v", loud, meta.Cut, err)
 		}
-		listing, _, err := client.List(t.Context(), AllNamespaces, registry.Selection{Namespaces: []string{"default"}}, Read{})
-		if err != nil || !listing.Has(web) || len(listing) != 2 {
+		listing, meta, err = client.List(t.Context(), AllNamespaces, registry.Selection{Namespaces: []string{"default"}}, Read{})
+		if err != nil || !listing.Has(web) || len(listing) != 2 || meta.Cut != nil {
 			t.Errorf("with one: got %v, %v", listing, err)
 		}
 	})

@@ -23,6 +23,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
@@ -45,6 +46,8 @@ type Options struct {
 	Observe func(endpoint string, fault Fault)
 	// Dial defaults to the network.
 	Dial DialFunc
+	// Memory is the share for replies under way. With nil they take at most 12 MiB.
+	Memory *memory.Account
 }
 
 // Client talks to one agent at a time. It is safe for concurrent use.
@@ -56,6 +59,7 @@ type Client struct {
 	agents     []*agent
 	current    atomic.Pointer[agent]
 
+	share     *memory.Account
 	largeTurn chan struct{}
 	interner  *registry.Interner
 	tagSeed   maphash.Seed
@@ -76,7 +80,7 @@ func New(connection Connection, options Options) (*Client, error) {
 		return nil, errors.New("no Nomad address")
 	}
 	c := &Client{
-		connection: connection, observe: options.Observe,
+		connection: connection, observe: options.Observe, share: options.Memory,
 		largeTurn: make(chan struct{}, 1), interner: registry.NewInterner(), tagSeed: maphash.MakeSeed(),
 	}
 	if c.observe == nil {
@@ -219,7 +223,7 @@ func (c *Client) send(ctx context.Context, a *agent, call call, token string) *E
 	if reply.ContentLength > maxReply {
 		return replyTooLong()
 	}
-	budgeted := &body{ReadCloser: reply.Body, ctx: ctx, largeTurn: c.largeTurn}
+	budgeted := &body{ReadCloser: reply.Body, ctx: ctx, largeTurn: c.largeTurn, share: c.share, maxKept: maxKept(c.share)}
 	defer budgeted.release()
 	reply.Body = budgeted
 	if err := call.read(reply, a); err != nil {

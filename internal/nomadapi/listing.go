@@ -1,8 +1,10 @@
 package nomadapi
 
 import (
+	"cmp"
 	"context"
 	"hash/maphash"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -33,13 +35,25 @@ func (l Listing) Has(key registry.Key) bool {
 func (c *Client) List(ctx context.Context, namespace string, selection registry.Selection, read Read) (Listing, Meta, error) {
 	ctx, cancel, query := read.prepare(ctx, namespace)
 	defer cancel()
-	listing := Listing{}
+	var reader listReader
 	meta, err := c.readTable(ctx, call{endpoint: "list", path: "/v1/services", query: query}, func(decoder *jsontext.Decoder, body *body) error {
-		reader := listReader{decoder: decoder, body: body, selection: selection, seed: c.tagSeed}
-		return jsonstream.Elements(decoder, func() error { return reader.namespace(listing) })
+		reader = listReader{decoder: decoder, body: body, selection: selection, seed: c.tagSeed}
+		return jsonstream.Elements(decoder, reader.namespace)
 	})
 	if err != nil {
 		return nil, meta, err
+	}
+	listing := Listing{}
+	for _, row := range reader.rows {
+		if listing[row.namespace] != nil {
+			return nil, meta, meta.Reject(Malformed, "a namespace is listed twice")
+		}
+		if row.hasAny {
+			listing[row.namespace] = row.services
+		}
+		if row.cut {
+			meta.Cut = append(meta.Cut, row.namespace)
+		}
 	}
 	return listing, meta, nil
 }
@@ -49,25 +63,29 @@ type listReader struct {
 	body      *body
 	selection registry.Selection
 	seed      maphash.Seed
+	rows      []*listRow
 }
 
-func (r *listReader) namespace(listing Listing) error {
-	var (
-		namespace string
-		services  = map[string]uint64{}
-		hasAny    bool
-	)
+type listRow struct {
+	namespace   string
+	services    map[string]uint64
+	hasAny, cut bool
+}
+
+func (r *listReader) namespace() error {
+	row := &listRow{services: map[string]uint64{}}
+	r.rows = append(r.rows, row)
 	err := jsonstream.Members(r.decoder, func(member string) error {
 		switch member {
 		case "Namespace":
-			return json.UnmarshalDecode(r.decoder, &namespace)
+			return json.UnmarshalDecode(r.decoder, &row.namespace)
 		case "Services":
 			return jsonstream.Elements(r.decoder, func() error {
-				hasAny = true
-				if namespace != "" && !r.selection.Includes(namespace) {
+				row.hasAny = true
+				if row.cut || row.namespace != "" && !r.selection.Includes(row.namespace) {
 					return r.decoder.SkipValue()
 				}
-				return r.service(services)
+				return r.service(row.services)
 			})
 		}
 		return r.decoder.SkipValue()
@@ -75,14 +93,27 @@ func (r *listReader) namespace(listing Listing) error {
 	switch {
 	case err != nil:
 		return err
-	case namespace == "":
+	case row.namespace == "":
 		return malformed("services without a namespace")
-	case listing[namespace] != nil:
-		return malformed("a namespace is listed twice")
-	case hasAny:
-		listing[namespace] = services
 	}
-	return r.body.keep(nameCost + len(namespace))
+	return r.keep(nameCost + len(row.namespace))
+}
+
+// keep makes room at the cost of the namespace with the most names, so that it cannot fail the others' list.
+func (r *listReader) keep(bytes int) error {
+	if r.body.kept+bytes > r.body.maxKept {
+		largest := slices.MaxFunc(r.rows, func(a, b *listRow) int { return cmp.Compare(len(a.services), len(b.services)) })
+		half := make(map[string]uint64, len(largest.services)/2)
+		for name, tags := range largest.services {
+			if len(half) < len(largest.services)/2 {
+				half[name] = tags
+			} else {
+				bytes -= nameCost + len(name)
+			}
+		}
+		largest.services, largest.cut = half, true
+	}
+	return r.body.keep(bytes)
 }
 
 func (r *listReader) service(services map[string]uint64) error {
@@ -120,7 +151,7 @@ func (r *listReader) service(services map[string]uint64) error {
 		return err
 	}
 	services[name] = tags
-	return r.body.keep(nameCost + len(name))
+	return r.keep(nameCost + len(name))
 }
 
 // shortName turns an overlong name into one that is not Fetchable.

@@ -27,7 +27,9 @@ type Meta struct {
 	Index       uint64
 	KnownLeader bool
 	// Size is the length of the reply in bytes.
-	Size  int64
+	Size int64
+	// Cut are the namespaces of which a Listing has only some services, for lack of memory.
+	Cut   []string
 	agent *agent
 }
 

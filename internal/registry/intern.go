@@ -16,8 +16,9 @@ type Interner struct {
 	mu    sync.Mutex
 	seed  maphash.Seed
 	texts [1 << 14]string
-	// lastTags are most often those of the next registration too.
-	lastTags []string
+	tags  [1 << 8][]string
+	// longTags is the one long list that is kept, as it is most often the next registration's too.
+	longTags []string
 }
 
 // NewInterner returns an empty Interner.
@@ -53,13 +54,21 @@ func (in *Interner) Compact(r *Registration) int {
 		r.Tags = nil
 		return size
 	}
-	if !slices.Equal(r.Tags, in.lastTags) {
-		in.lastTags = slices.Clip(slices.Clone(r.Tags))
+	hash, length := uint64(0), 0
+	for _, tag := range r.Tags {
+		hash, length = hash*31+maphash.String(in.seed, tag), length+stringSize+len(tag)
+	}
+	slot := &in.tags[hash%uint64(len(in.tags))]
+	if length > 4*maxInterned {
+		slot = &in.longTags
+	}
+	if !slices.Equal(r.Tags, *slot) {
+		*slot = slices.Clip(slices.Clone(r.Tags))
 		size += stringSize * len(r.Tags)
-		for i := range in.lastTags {
-			intern(&in.lastTags[i])
+		for i := range *slot {
+			intern(&(*slot)[i])
 		}
 	}
-	r.Tags = in.lastTags
+	r.Tags = *slot
 	return size
 }

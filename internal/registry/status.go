@@ -57,7 +57,7 @@ type Scope struct {
 	Partial bool
 	// Readable lists the namespaces that it can see, if Partial.
 	Readable []string
-	// Denied lists the namespaces that Nomad is known to refuse.
+	// Denied lists the namespaces that Nomad is known to refuse, or that do not fit into memory whole.
 	Denied []string
 }
 

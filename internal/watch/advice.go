@@ -25,7 +25,7 @@ var explanations = map[nomadapi.Fault]explanation{
 	nomadapi.NoLeader:    {"Nomad has no leader", "restore the quorum of the servers"},
 	nomadapi.NoIndex:     {"Nomad's agent is stopping", "start the agent, or list more addresses"},
 	nomadapi.BadFilter:   {"Nomad rejects the filter", "correct the filter"},
-	nomadapi.TooLarge:    {"Nomad's reply is too large", "select less with namespaces or filter, split the service, or give it fewer tags"},
+	nomadapi.TooLarge:    {"Nomad's reply is too large", "raise the job's variable memory, select less with namespaces or filter, split the service, or give it fewer tags"},
 	nomadapi.Malformed:   {"Nomad's reply is malformed", "check that the address is a Nomad agent's, and any proxy between"},
 	nomadapi.NotFound:    {"Nomad has no services API", "check that the address is that of a Nomad agent, version 1.3 or later"},
 }

@@ -207,7 +207,7 @@ func (w *Watcher) fetched(e *entry, epoch int, registrations []registry.Registra
 		f.resume()
 		w.list.highest = max(w.list.highest, index)
 		e.have, e.failures = index, 0
-		differs := w.mirror.set(e, registry.Service{Registrations: registrations})
+		differs := w.keep(e, registrations)
 		w.progress.fetched(e)
 		if e.spotCheck && differs {
 			w.startOver(w.list.index)
@@ -246,11 +246,11 @@ func (w *Watcher) fetchFailed(e *entry, err error) {
 			tries = patientTries
 		}
 	}
-	f.delay(e, backoff(e.failures, limit))
+	f.delay(e, backoff(int(e.failures), limit))
 	if e.listed {
 		w.markStale(e)
 	}
-	if e.failures >= tries {
+	if int(e.failures) >= tries {
 		w.giveUpOn(e, err)
 	}
 }

@@ -44,10 +44,10 @@ type lister struct {
 type listing struct {
 	meta     nomadapi.Meta
 	services nomadapi.Listing
-	// complete holds the namespaces of which services has every service.
-	complete map[string]bool
-	access   access
-	probed   bool
+	// complete holds the namespaces that were listed, and cut those of them with too many names to keep.
+	complete, cut map[string]bool
+	access        access
+	probed        bool
 	// rewound is set if the leader is behind what we saw: a restore, or a new cluster.
 	rewound bool
 	// quiet is set if nothing was listed, because nothing has changed.
@@ -143,8 +143,8 @@ func (s lister) listAll(ctx context.Context, waited nomadapi.Meta) (*listing, er
 		return nil, err
 	}
 	s.read = nomadapi.Read{Stale: s.read.Stale}
-	result := &listing{meta: meta, services: nomadapi.Listing{}, complete: map[string]bool{}, access: s.previous}
-	result.add(services)
+	result := &listing{meta: meta, services: nomadapi.Listing{}, complete: map[string]bool{}, cut: map[string]bool{}, access: s.previous}
+	result.add(services, meta)
 
 	shown := slices.Sorted(maps.Keys(result.complete))
 	if s.reprobe || !s.previous.explains(wildcardDenied, shown) {
@@ -194,7 +194,7 @@ func (s lister) listByName(ctx context.Context, result *listing) error {
 		if result.meta.Index == 0 || meta.Index < result.meta.Index {
 			result.meta = meta // A listing is as old as its oldest part.
 		}
-		result.add(services)
+		result.add(services, meta)
 		result.complete[namespace] = true
 	}
 	if result.meta.Index == 0 {
@@ -203,9 +203,12 @@ func (s lister) listByName(ctx context.Context, result *listing) error {
 	return nil
 }
 
-func (l *listing) add(services nomadapi.Listing) {
+func (l *listing) add(services nomadapi.Listing, meta nomadapi.Meta) {
 	for namespace, names := range services {
 		l.services[namespace], l.complete[namespace] = names, true
+	}
+	for _, namespace := range meta.Cut {
+		l.cut[namespace] = true
 	}
 }
 

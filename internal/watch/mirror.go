@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
@@ -14,14 +15,16 @@ type entry struct {
 	// that they must reach. Events and resyncs only raise need, so they coalesce.
 	have, need uint64
 	// tags is the hash of the tags in the last list that had the service.
-	tags   uint64
+	tags uint64
+	// lack is how many more bytes it would take to serve all its registrations.
+	lack   int
 	listed bool
 	// spotCheck marks a service that is read again only to see that it is unchanged.
 	spotCheck bool
 
 	queue    queueKind
 	fetching bool
-	failures int
+	failures int32
 }
 
 func (e *entry) behind() bool { return e.have < e.need }
@@ -33,10 +36,20 @@ type mirror struct {
 	held map[string]int
 	// changed holds what has not been delivered yet.
 	changed map[registry.Key]*entry
+
+	// room is charged with the size of each entry, and of the nodes.
+	room *memory.Account
+	// lacking counts the entries of each namespace that have a lack.
+	lacking map[string]int
+	// skippedAt is the last index at which a namespace had a service that got no entry.
+	skippedAt map[string]uint64
 }
 
-func newMirror(seed []registry.Service) mirror {
-	m := mirror{entries: make(map[registry.Key]*entry, len(seed)), held: map[string]int{}, changed: map[registry.Key]*entry{}}
+func newMirror(seed []registry.Service, room *memory.Account) mirror {
+	m := mirror{
+		entries: make(map[registry.Key]*entry, len(seed)), held: map[string]int{}, changed: map[registry.Key]*entry{},
+		room: room, lacking: map[string]int{}, skippedAt: map[string]uint64{},
+	}
 	for _, service := range seed {
 		m.set(m.entry(service.Key), service)
 		delete(m.changed, service.Key)
@@ -49,8 +62,14 @@ func (m *mirror) entry(key registry.Key) *entry {
 	if e == nil {
 		e = &entry{Service: registry.Service{Key: key}}
 		m.entries[key] = e
+		m.room.Charge(key.Namespace, e.size())
 	}
 	return e
+}
+
+func (m *mirror) remove(e *entry) {
+	delete(m.entries, e.Key)
+	m.room.Charge(e.Key.Namespace, -e.size())
 }
 
 // set replaces what is known of a service, and reports whether its registrations changed.
@@ -72,7 +91,9 @@ func (m *mirror) set(e *entry, service registry.Service) bool {
 			delete(m.held, namespace)
 		}
 	}
+	before := e.size()
 	e.Service, m.changed[e.Key] = service, e
+	m.room.Charge(e.Key.Namespace, e.size()-before)
 	return differs
 }
 

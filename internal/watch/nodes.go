@@ -58,6 +58,13 @@ func (n *nodeState) replace(nodes map[string]registry.Node) {
 	n.current = nodes
 }
 
+func sizeOf(nodes map[string]registry.Node) (bytes int) {
+	for _, node := range nodes {
+		bytes += node.Size()
+	}
+	return bytes
+}
+
 func (n *nodeState) takeChanges() []registry.Node {
 	if len(n.changed) == 0 {
 		return nil
@@ -108,6 +115,11 @@ func (w *Watcher) nodesListed(started time.Time, nodes map[string]registry.Node,
 	n.running, n.index = false, meta.Index
 	if err != nil {
 		w.nodesFailed(err)
+		return
+	}
+	if !w.mirror.room.Take(sizeOf(nodes) - sizeOf(n.current)) {
+		_ = w.Memory.Refuse("%d nodes do not fit, so node names keep their last known addresses, or answer SERVFAIL", len(nodes))
+		n.index, n.startAt = 0, time.Now().Add(jittered(refusedPause))
 		return
 	}
 	if len(n.logged) > 0 {

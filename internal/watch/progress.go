@@ -199,7 +199,9 @@ func (w *Watcher) updateStatus() {
 		}
 	}
 	if p.synced {
-		p.status.Index, p.status.Scope = w.list.index, w.list.scope
+		p.status.Index, p.status.Scope = w.list.index, w.scope()
+	} else if seeded := &p.status.Scope; p.status.Loaded {
+		seeded.Denied = union(seeded.Denied, w.mirror.cutNamespaces())
 	}
 	switch {
 	case outage != nil:

@@ -20,6 +20,7 @@ func (w *Watcher) reconcile(result *listing, started time.Time) {
 		w.startOver(index)
 	}
 	if !result.quiet {
+		w.admitListed(result)
 		w.compareListed(result, unmoved)
 		w.compareUnlisted(result)
 	}
@@ -48,8 +49,8 @@ func (w *Watcher) compareListed(result *listing, unmoved bool) {
 			continue
 		}
 		for service, tags := range services {
-			e := w.mirror.entry(registry.Key{Namespace: namespace, Service: service})
-			if !e.listed || e.tags != tags {
+			e := w.mirror.entries[registry.Key{Namespace: namespace, Service: service}]
+			if e != nil && (!e.listed || e.tags != tags) {
 				e.listed, e.tags = true, tags
 				w.wantListed(e, result.meta.Index, unmoved)
 			}
@@ -63,7 +64,7 @@ func (w *Watcher) wantListed(e *entry, index uint64, unmoved bool) {
 		w.mirror.set(e, registry.Service{Registrations: make([]registry.Registration, 1)})
 		return
 	}
-	if e.Gone() && !w.progress.status.Scope.Covers(e.Key.Namespace) {
+	if e.Gone() && e.lack == 0 && !w.progress.status.Scope.Covers(e.Key.Namespace) {
 		w.markStale(e) // The scope is about to widen, and must not show it as absent.
 	}
 	if unmoved && e.have <= index {
@@ -79,6 +80,9 @@ func (w *Watcher) compareUnlisted(result *listing) {
 		watched := w.watches(key.Namespace)
 		if watched && result.services.Has(key) {
 			continue
+		}
+		if watched && result.cut[key.Namespace] && (!e.Gone() || e.lack > 0 || e.behind()) {
+			continue // Events and resyncs show when it goes.
 		}
 		e.listed = false
 		switch {
@@ -106,9 +110,10 @@ func (w *Watcher) compareUnlisted(result *listing) {
 
 func (w *Watcher) drop(e *entry) {
 	w.mirror.set(e, registry.Service{})
+	w.mirror.setLack(e, 0)
 	w.progress.forget(e)
 	if !e.behind() && !e.fetching {
-		delete(w.mirror.entries, e.Key)
+		w.mirror.remove(e)
 	}
 }
 

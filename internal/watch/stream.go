@@ -149,7 +149,9 @@ func (w *Watcher) receiveFrame(frame nomadapi.Frame) {
 		s.known[key.Namespace] = true
 		// A replayed event may be for a service that a later list no longer had.
 		if w.watches(key.Namespace) && (frame.Index > w.list.index || w.mirror.entries[key] != nil) {
-			w.want(w.mirror.entry(key), frame.Index, urgent)
+			if e := w.admit(key, frame.Index); e != nil {
+				w.want(e, frame.Index, urgent)
+			}
 		}
 	}
 	if frame.Incomplete {

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
@@ -26,7 +27,9 @@ type Options struct {
 	Seed registry.Dump
 	// ObserveSync is told how long it took to catch up with Nomad.
 	ObserveSync func(kind SyncKind, took time.Duration)
-	Log         registry.Logger
+	// Memory is the cluster's share for records, into which the Seed must fit.
+	Memory *memory.Account
+	Log    registry.Logger
 }
 
 // Watcher follows one region.
@@ -47,9 +50,11 @@ type Watcher struct {
 // New returns a watcher that does nothing until Run.
 func New(options Options) *Watcher {
 	w := &Watcher{Options: options, outcomes: make(chan func(), outcomeBacklog)}
-	w.mirror = newMirror(options.Seed.Services)
 	w.list = listState{index: options.Seed.Status.Index, highest: max(options.Seed.Status.Index, options.Seed.Status.Newest)}
 	w.nodes = newNodeState(options.Seed, options.Nodes)
+	room := options.Memory.Scratch()
+	room.SetUsed(sizeOf(w.nodes.current))
+	w.mirror = newMirror(options.Seed.Services, room)
 	w.fetches = newFetchState()
 	w.progress = newProgress(options.Seed.Status)
 	w.Seed = registry.Dump{} // Or it would keep the first registrations in memory for good.
@@ -62,6 +67,7 @@ const outcomeBacklog = 1024
 // Run implements registry.Source. It returns when all its requests have.
 func (w *Watcher) Run(ctx context.Context, onUpdate func(registry.Update)) {
 	defer w.requests.Wait()
+	defer w.Memory.SetLeavingOut(false)
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for {
