@@ -49,7 +49,7 @@ const (
 var shares = map[Part]int{
 	Records: 84, Replies: 12, DerivedSets: 6, Hostnames: 3, Transfers: 3,
 	Health: 20, Peers: 16, Virtual: 32, Publish: 10, Capture: 2, StatusPage: 4,
-	Connections: 6, Forward: 6, Cache: 8,
+	Connections: 6, Forward: 8, Cache: 8,
 }
 
 // unlimited leaves room to add and multiply.

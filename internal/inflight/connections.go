@@ -1,0 +1,199 @@
+package inflight
+
+import (
+	"cmp"
+	"crypto/tls"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/miekg/dns"
+
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
+)
+
+const (
+	// idleConnection is a goroutine and a socket.
+	idleConnection = 16 << 10
+	// recordSize is a record in a message, and in its packed form twice.
+	recordSize = 256
+	// sendBuffer holds the largest reply. Left alone, the kernel would take megabytes for each client.
+	sendBuffer = 96 << 10
+	// A client may leave a reply unread for maxStall. A secondary may be busy for longer.
+	maxStall, maxTransferStall = 5 * time.Second, 30 * time.Second
+	sweepPeriod                = time.Second
+)
+
+// connectionTable holds the TCP connections that have brought a query. When they take too much it
+// closes the one that takes most, and else the one that has been quiet for longest: a new client is
+// never refused for the sake of those who do not read.
+type connectionTable struct {
+	account *memory.Account
+
+	mu   sync.Mutex
+	open map[*net.TCPConn]*connection
+	// changes counts those since the last sweep.
+	changes  int
+	sweepSet bool
+}
+
+type connection struct {
+	socket *net.TCPConn
+	// message is what a write under way holds, and unsent what the kernel still does.
+	message, unsent int
+	activeAt        time.Time
+	maxStall        time.Duration
+}
+
+func (c *connection) size() int { return idleConnection + c.message + c.unsent }
+
+func newConnectionTable(account *memory.Account) *connectionTable {
+	return &connectionTable{account: account, open: map[*net.TCPConn]*connection{}}
+}
+
+// watch returns the writer for a query that came over TCP.
+func (t *connectionTable) watch(w dns.ResponseWriter, query *dns.Msg) dns.ResponseWriter {
+	socket := socketOf(w)
+	if socket == nil {
+		return w
+	}
+	stall := maxStall
+	if qtype := query.Question[0].Qtype; qtype == dns.TypeAXFR || qtype == dns.TypeIXFR {
+		stall = maxTransferStall
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	c := t.open[socket]
+	if c == nil {
+		c = &connection{socket: socket}
+		t.open[socket] = c
+		t.account.Charge("", c.size())
+		_ = socket.SetWriteBuffer(sendBuffer)
+	}
+	if c.maxStall != stall {
+		c.maxStall = stall
+		limitStall(socket, stall)
+	}
+	c.activeAt = time.Now()
+	t.makeRoom(c)
+	t.sweepSoon()
+	return &watchedWriter{w, t, c}
+}
+
+type watchedWriter struct {
+	dns.ResponseWriter
+	table      *connectionTable
+	connection *connection
+}
+
+func (w *watchedWriter) WriteMsg(m *dns.Msg) error {
+	w.table.setWriting(w.connection, recordSize*(1+len(m.Answer)+len(m.Ns)+len(m.Extra)))
+	defer w.table.setWriting(w.connection, 0)
+	return w.ResponseWriter.WriteMsg(m)
+}
+
+// ConnectionState implements dns.ConnectionStater, through which plugins see a client's TLS.
+func (w *watchedWriter) ConnectionState() *tls.ConnectionState {
+	if stater, ok := w.ResponseWriter.(dns.ConnectionStater); ok {
+		return stater.ConnectionState()
+	}
+	return nil
+}
+
+func (t *connectionTable) setWriting(c *connection, message int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.open[c.socket] != c {
+		return
+	}
+	t.account.Charge("", message-c.message)
+	c.message, c.activeAt = message, time.Now()
+	if t.measure(c) {
+		t.makeRoom(c)
+	}
+}
+
+// measure asks the kernel about a connection. It forgets one that is closed, and returns false.
+func (t *connectionTable) measure(c *connection) bool {
+	unsent, err := unsentBytes(c.socket)
+	if err != nil {
+		t.forget(c)
+		return false
+	}
+	t.account.Charge("", unsent-c.unsent)
+	c.unsent = unsent
+	return true
+}
+
+func (t *connectionTable) forget(c *connection) {
+	delete(t.open, c.socket)
+	t.account.Charge("", -c.size())
+}
+
+func (t *connectionTable) drop(c *connection) {
+	if c.unsent > 0 {
+		_ = c.socket.SetLinger(0) // Or the kernel would go on holding the reply.
+	}
+	_ = c.socket.Close()
+	t.forget(c)
+}
+
+func (t *connectionTable) makeRoom(spared *connection) {
+	// Nobody tells us of a close, so a sweep comes first, unless there was one just now.
+	if t.changes++; t.account.Free() == 0 && t.changes > len(t.open)/4 {
+		t.sweep()
+	}
+	for t.account.Free() == 0 {
+		victim := t.victim(spared)
+		if victim == nil {
+			return
+		}
+		if before := victim.size(); t.measure(victim) && victim.size() >= before {
+			_ = t.account.Refuse("too many TCP clients are connected or leave replies unread, so some are dropped, such as %s", victim.socket.RemoteAddr())
+			t.drop(victim)
+		}
+	}
+}
+
+// victim returns nil if all would fit but for messages that nothing holds up, and so are about to go.
+func (t *connectionTable) victim(spared *connection) (worst *connection) {
+	lasting := 0
+	for _, c := range t.open {
+		if c.message > 0 && c.unsent == 0 {
+			lasting += idleConnection
+			continue
+		}
+		lasting += c.size()
+		if c != spared && (worst == nil || cmp.Or(cmp.Compare(c.size(), worst.size()), worst.activeAt.Compare(c.activeAt)) > 0) {
+			worst = c
+		}
+	}
+	if lasting < t.account.Limit() {
+		return nil
+	}
+	return worst
+}
+
+// sweep forgets the connections that are closed, and drops those that have stalled.
+func (t *connectionTable) sweep() {
+	t.changes = 0
+	for _, c := range t.open {
+		if t.measure(c) && c.unsent+c.message > 0 && time.Since(c.activeAt) > c.maxStall {
+			t.drop(c)
+		}
+	}
+}
+
+func (t *connectionTable) sweepSoon() {
+	if t.sweepSet || len(t.open) == 0 {
+		return
+	}
+	t.sweepSet = true
+	time.AfterFunc(sweepPeriod, func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.sweep()
+		t.sweepSet = false
+		t.sweepSoon()
+	})
+}

@@ -1,0 +1,110 @@
+// Package inflight bounds what CoreDNS holds for its clients: TCP connections with their
+// unread replies, and queries that wait for a resolver. CoreDNS limits neither in bytes.
+package inflight
+
+import (
+	"context"
+	"net"
+	"slices"
+	"sync"
+
+	"github.com/coredns/caddy"
+	"github.com/coredns/coredns/core/dnsserver"
+	"github.com/coredns/coredns/plugin"
+	clog "github.com/coredns/coredns/plugin/pkg/log"
+	"github.com/miekg/dns"
+
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
+)
+
+// Directive applies both bounds to a server block. It takes no argument.
+const Directive = "nomad_limits"
+
+// Register makes the directive known, just before forward, so that no answer from a cache counts.
+func Register() {
+	plugin.Register(Directive, setup)
+	dnsserver.Directives = slices.Insert(dnsserver.Directives, max(slices.Index(dnsserver.Directives, "forward"), 0), Directive)
+}
+
+// Each bound is for the whole process, whatever its server blocks and reloads.
+var (
+	connections = sync.OnceValue(func() *connectionTable { return newConnectionTable(open(memory.Connections)) })
+	forwarded   = sync.OnceValue(func() *memory.Account { return open(memory.Forward) })
+)
+
+func open(part memory.Part) *memory.Account {
+	limit, _ := memory.ProcessLimit() // LimitConnections has reported an error.
+	return memory.Open(part, limit.Share(part), clog.NewWithPlugin("nomad"))
+}
+
+func setup(c *caddy.Controller) error {
+	for c.Next() {
+		if c.NextArg() {
+			return plugin.Error(Directive, c.ArgErr())
+		}
+	}
+	if err := LimitConnections(c); err != nil {
+		return plugin.Error(Directive, err)
+	}
+	config := dnsserver.GetConfig(c)
+	config.AddPlugin(func(next plugin.Handler) plugin.Handler {
+		return &forwardLimit{next: next, zone: config.Zone, account: forwarded()}
+	})
+	return nil
+}
+
+type limitedKey struct{ *dnsserver.Config }
+
+// LimitConnections puts the bound on TCP connections ahead of the block's plugins, once.
+func LimitConnections(c *caddy.Controller) error {
+	if _, err := memory.ProcessLimit(); err != nil {
+		return err
+	}
+	config := dnsserver.GetConfig(c)
+	if c.Get(limitedKey{config}) == nil {
+		c.Set(limitedKey{config}, true)
+		config.Plugin = slices.Insert(config.Plugin, 0, func(next plugin.Handler) plugin.Handler {
+			return &connectionLimit{next: next, table: connections()}
+		})
+	}
+	return nil
+}
+
+type connectionLimit struct {
+	next  plugin.Handler
+	table *connectionTable
+}
+
+func (*connectionLimit) Name() string { return Directive + "_tcp" }
+
+func (l *connectionLimit) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+	if _, isTCP := w.RemoteAddr().(*net.TCPAddr); isTCP {
+		w = l.table.watch(w, r)
+	}
+	return l.next.ServeDNS(ctx, w, r)
+}
+
+// waitingQuery is a goroutine, its messages and a socket, without the buffer for the reply.
+const waitingQuery = 14 << 10
+
+// forwardLimit makes each block's zone a tenant, so a silent resolver starves no other zone.
+type forwardLimit struct {
+	next    plugin.Handler
+	zone    string
+	account *memory.Account
+}
+
+func (*forwardLimit) Name() string { return Directive }
+
+func (l *forwardLimit) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+	size := waitingQuery + r.Len()
+	if edns := r.IsEdns0(); edns != nil {
+		size += int(edns.UDPSize())
+	}
+	if !l.account.TakeFor(l.zone, size) {
+		_ = l.account.Refuse("too many queries wait for the resolvers of %q, so further ones are refused", l.zone)
+		return dns.RcodeRefused, nil
+	}
+	defer l.account.Charge(l.zone, -size)
+	return plugin.NextOrFailure(Directive, l.next, ctx, w, r)
+}
