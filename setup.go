@@ -6,10 +6,14 @@ import (
 	"github.com/coredns/coredns/plugin"
 
 	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/inflight"
 	"github.com/corednsnomad/coredns-nomad/internal/lifecycle"
 )
 
-func init() { plugin.Register(pluginName, setup) }
+func init() {
+	plugin.Register(pluginName, setup)
+	inflight.Register()
+}
 
 var log = lifecycle.Log
 
@@ -17,6 +21,9 @@ var log = lifecycle.Log
 func setup(c *caddy.Controller) error {
 	parsed, err := config.Parse(c)
 	if err != nil {
+		return plugin.Error(pluginName, err)
+	}
+	if err := inflight.LimitConnections(c); err != nil {
 		return plugin.Error(pluginName, err)
 	}
 	generation := lifecycle.Of(c)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
@@ -108,6 +109,26 @@ func TestTransferGivesUpOnAReaderThatStallsOrCrawls(t *testing.T) {
 					t.Errorf("ended in the SOA: %t, want %t", whole, row.whole)
 				}
 			})
+		})
+	}
+}
+
+func TestATransferIsCutOffWhenItHoldsTooManyOldRecords(t *testing.T) {
+	for replaced, whole := range map[int]bool{10: true, 100: false} {
+		synctest.Test(t, func(t *testing.T) {
+			const share = 50 * kibibyte
+			h := newHarness(t, "nomad")
+			h.Primary.Memory = memory.Open(memory.Transfers, share, log)
+			defer h.Primary.Memory.Close()
+			h.fill(100)
+			batches := h.startTransfer("nomad.")
+			for range 20 { // What changes again costs no more.
+				h.fill(replaced)
+			}
+			time.Sleep(2 * time.Second)
+			if got := isWhole(batches); got != whole || h.Primary.Memory.Free() != share {
+				t.Errorf("with %d services replaced: whole is %t, and %d bytes are free", replaced, got, h.Primary.Memory.Free())
+			}
 		})
 	}
 }

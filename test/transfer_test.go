@@ -260,7 +260,7 @@ func testSerial(t *testing.T, moving *movingService) {
 	expectRise("a restart")
 
 	rig.Eventually(t, func() error {
-		saved, err := state.Load(filepath.Join(server.Dir, "state"))
+		saved, err := state.Load(filepath.Join(server.Dir, "state"), 1<<20)
 		if err == nil && saved.Serial != last {
 			return fmt.Errorf("the state file has serial %d, want %d", saved.Serial, last)
 		}

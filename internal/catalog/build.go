@@ -14,13 +14,12 @@ const maxWarnings = 5
 // readService parses the registrations of the sources into the next build of a service.
 // That is not ready for queries until it has been through Inputs.complete.
 func readService(old *service, sources []registry.Service, ownZones names.Zones) *service {
-	s, size := &service{key: old.key, sources: sources, derived: derivedSets{id: old.derived.id}}, 0
+	s, size := &service{key: old.key, sources: sources, derived: old.derived.next()}, 0
 	for _, source := range sources {
 		size += len(source.Registrations)
 		s.unread = s.unread || source.Unread
-		s.staleSince = registry.Earlier(s.staleSince, source.StaleSince)
+		s.stale = s.stale || !source.StaleSince.IsZero()
 	}
-	s.counts.Services = min(len(sources), 1)
 	s.instances = make([]Instance, 0, size)
 	var instance *Instance
 	for _, source := range sources {
@@ -39,15 +38,15 @@ func readService(old *service, sources []registry.Service, ownZones names.Zones)
 // tune applies an instance's tags, and notes what is wrong with it.
 func (s *service) tune(instance *Instance) {
 	warnings := instance.tune()
-	s.counts.BadTags += len(warnings)
+	s.badTags += int32(len(warnings))
 	if port := instance.Registration.Port; instance.State == Skipped {
 		warnings = append(warnings, "skipping an instance: "+instance.Reason)
 	} else if port != int(instance.Port) {
 		warnings = append(warnings, fmt.Sprintf("no SRV record for the port %d: expected 1 to 65535", port))
 	}
 	for _, warning := range warnings {
-		if len(s.warnings) < maxWarnings && !slices.Contains(s.warnings, warning) {
-			s.warnings = append(s.warnings, warning)
+		if logged := s.logged(); len(logged) < maxWarnings && !slices.Contains(logged, warning) {
+			s.warnings = new(append(logged, warning))
 		}
 	}
 }
@@ -55,8 +54,8 @@ func (s *service) tune(instance *Instance) {
 // clone returns a service that can go through Inputs.complete again.
 func (s *service) clone() *service {
 	clone := &service{
-		key: s.key, sources: s.sources, instances: slices.Clone(s.instances), derived: derivedSets{id: s.derived.id},
-		unread: s.unread, staleSince: s.staleSince, counts: s.counts, warnings: s.warnings,
+		key: s.key, sources: s.sources, instances: slices.Clone(s.instances), derived: s.derived.next(),
+		tally: s.tally, warnings: s.warnings,
 	}
 	clone.postings.Store(s.postings.Load())
 	return clone
@@ -118,16 +117,17 @@ func (in *Inputs) complete(s *service) {
 		}
 		anyServed = anyServed || instance.State == Served
 	}
-	s.counts.Instances = [states]int{}
+	s.inState = [states]int32{}
 	for _, instance := range s.withSources {
 		if instance.Doubted && !anyServed {
 			instance.State, instance.Reason, instance.Unhealthy, instance.Doubted = Served, "", false, false
 		}
-		s.counts.Instances[instance.State]++
+		s.inState[instance.State]++
 	}
 	s.derived.instances.Store(int32(len(s.instances)))
-	members := s.appendPicked(make([]Member, 0, s.counts.Instances[Served]), &filter{})
-	s.served = newSet(members, false, lineage{s.derived.id, []*derivedSets{&s.derived}}).orNil()
+	if len(s.instances) > fewInstances {
+		s.plainSet() // Too slow to leave to a query.
+	}
 }
 
 func (in *Inputs) completeInstance(key registry.Key, instance *Instance) {

@@ -7,10 +7,11 @@ import (
 
 const (
 	// roomPerInstance is how many members the sets that derive from some data may have
-	// for each of its instances. A member takes about 50 bytes.
+	// for each of its instances.
 	roomPerInstance = 8
 	// setOverhead is the memory of an empty set and its node, in members.
 	setOverhead = 5
+	memberSize  = 50
 )
 
 // derivedSets remembers the sets that queries have computed from one build of a service
@@ -21,10 +22,14 @@ type derivedSets struct {
 	root atomic.Pointer[derivedNode]
 	// id is random, and part of every key. It outlives rebuilds, so a merge finds its old node again.
 	id        uint64
+	pool      *derivedPool
 	instances atomic.Int32
 	used      atomic.Int32
 	retired   atomic.Bool
 }
+
+// next returns the empty sets of the data's next build.
+func (d *derivedSets) next() derivedSets { return derivedSets{id: d.id, pool: d.pool} }
 
 type derivedNode struct {
 	key      uint64
@@ -77,6 +82,7 @@ func remember(key uint64, set *Set, members int) {
 			largest = origin
 		}
 	}
+	largest.pool.charge(members + len(set.origins))
 	cost := int32(members + setOverhead)
 	if largest.used.Add(cost) > roomPerInstance*largest.instances.Load() {
 		largest.used.Store(cost)

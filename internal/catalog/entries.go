@@ -51,9 +51,9 @@ func (s *service) usable(yield func(*Instance) bool) {
 func (s *service) jobs(add func(hash uint64)) {
 	last := ""
 	for instance := range s.usable {
-		if instance.job != "" && instance.job != last {
-			add(groupHash(names.ByJob, s.key.Namespace, instance.job))
-			last = instance.job
+		if instance.job() != "" && instance.job() != last {
+			add(groupHash(names.ByJob, s.key.Namespace, instance.job()))
+			last = instance.job()
 		}
 	}
 }
@@ -92,7 +92,7 @@ func (s *service) facets(indexedNodes []string) func(add func(facet)) {
 		}
 		lastTags := map[outline][]string{}
 		for instance := range s.usable {
-			kind := outline{Place{Datacenter: instance.datacenter}, instance.State == Served || instance.Doubted, instance.job != ""}
+			kind := outline{Place{Datacenter: instance.Datacenter()}, instance.State == Served || instance.Doubted, instance.job() != ""}
 			if node := instance.Registration.Node; slices.Contains(indexedNodes, node) {
 				kind.place.Node = node
 			}
@@ -101,10 +101,10 @@ func (s *service) facets(indexedNodes []string) func(add func(facet)) {
 				kind.facets("", add)
 				kind.facets(namespace, add)
 			}
-			if !seen || !slices.Equal(tags, instance.tags) {
-				lastTags[kind] = instance.tags
-				kind.tagFacets("", instance.tags, add)
-				kind.tagFacets(namespace, instance.tags, add)
+			if !seen || !slices.Equal(tags, instance.Tags()) {
+				lastTags[kind] = instance.Tags()
+				kind.tagFacets("", instance.Tags(), add)
+				kind.tagFacets(namespace, instance.Tags(), add)
 			}
 		}
 	}

@@ -3,7 +3,6 @@ package catalog
 import (
 	"hash/maphash"
 	"iter"
-	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -32,7 +31,7 @@ type job struct {
 }
 
 // renewJob drops what is known of a job, and returns it, or nil.
-func (x *indexes) renewJob(hash uint64) *job {
+func (x *indexes) renewJob(hash uint64, pool *derivedPool) *job {
 	services := 0
 	x.groups.Ascend(groupEntry{hash, firstKey}, func(entry groupEntry) bool {
 		if entry.hash == hash {
@@ -43,9 +42,9 @@ func (x *indexes) renewJob(hash uint64) *job {
 	old, known := x.jobs.Get(hash)
 	switch {
 	case services > 1 && known:
-		x.jobs.Set(hash, &job{derived: derivedSets{id: old.derived.id}})
+		x.jobs.Set(hash, &job{derived: old.derived.next()})
 	case services > 1:
-		x.jobs.Set(hash, &job{derived: derivedSets{id: rand.Uint64()}})
+		x.jobs.Set(hash, &job{derived: pool.newSets()})
 	case known:
 		x.jobs.Delete(hash)
 	}
@@ -69,7 +68,7 @@ func (s *Snapshot) findInGroup(selector *names.Selector, f *filter) (match Match
 		var buffer [4]Part
 		parts := buffer[:0]
 		for found := range s.group(selector) {
-			match.StaleSince = registry.Earlier(match.StaleSince, found.staleSince)
+			match.StaleSince = registry.Earlier(match.StaleSince, found.staleSince())
 			if set := found.set(f); set != nil {
 				parts = append(parts, Part{Set: set})
 			}
@@ -87,7 +86,7 @@ func (s *Snapshot) findInJob(known *job, selector *names.Selector, f *filter) Ma
 		var staleSince time.Time
 		instances := 0
 		for found := range s.group(selector) {
-			staleSince = registry.Earlier(staleSince, found.staleSince)
+			staleSince = registry.Earlier(staleSince, found.staleSince())
 			instances += len(found.instances)
 		}
 		known.derived.instances.Store(int32(instances))

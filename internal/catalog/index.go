@@ -22,11 +22,12 @@ type indexes struct {
 	namesakes *btree.BTreeG[*registry.Key]
 	groups    *btree.BTreeG[groupEntry]
 	// jobs has those with several services, by the hash of their group.
-	jobs      *btree.Map[uint64, *job]
-	endpoints *btree.BTreeG[endpointEntry]
-	departed  *btree.BTreeG[departure]
-	// facets tell which ancestors exist, without a scan.
-	facets *btree.BTreeG[facetCount]
+	jobs        *btree.Map[uint64, *job]
+	endpoints   *btree.BTreeG[endpointEntry]
+	departed    *btree.BTreeG[departure]
+	maxDeparted int
+	// facets tell which ancestors exist, without a scan. They count the services that have each, by its hash.
+	facets *btree.Map[uint64, int]
 	// indexedNodes are those that have facets. Those of all nodes would outnumber the instances.
 	indexedNodes []string
 	// seenFacets is the writer's scratch space. A new map for each service would be most of a start's garbage.
@@ -47,6 +48,9 @@ type departure struct {
 	taggedTTL int16
 }
 
+// departureSize includes its part of a tree's node.
+const departureSize = 96
+
 // lingers reports whether a client may still hold an SRV record that points at the endpoint.
 func (d departure) lingers(ttl uint32) bool {
 	return time.Since(d.at) < time.Duration(2*max(int(ttl), int(d.taggedTTL)))*time.Second
@@ -59,10 +63,7 @@ type facet struct {
 	place          Place
 }
 
-type facetCount struct {
-	facet
-	services int
-}
+func (f facet) hash() uint64 { return maphash.Comparable(keySeed, f) }
 
 // unreadFacet is that of a service whose instances are not known. No selector has it.
 func unreadFacet(namespace string) facet {
@@ -86,17 +87,12 @@ func newIndexes() indexes {
 			}
 			return compareKeys(a.service, b.service)
 		}),
-		departed: newTree(func(a, b departure) int { return a.endpoint.Compare(b.endpoint) }),
-		facets: newTree(func(a, b facetCount) int {
-			if a.group != b.group {
-				return cmp.Compare(a.group, b.group)
-			}
-			return slices.Compare(
-				[]string{a.namespace, a.tag, a.place.Datacenter, a.place.Node},
-				[]string{b.namespace, b.tag, b.place.Datacenter, b.place.Node})
-		}),
+		departed:   newTree(func(a, b departure) int { return a.endpoint.Compare(b.endpoint) }),
+		facets:     btree.NewMap[uint64, int](degree),
 		seenFacets: map[facet]uint8{},
-		stale:      newTree(func(a, b *service) int { return cmp.Or(a.staleSince.Compare(b.staleSince), compareKeys(a.key, b.key)) }),
+		stale: newTree(func(a, b *service) int {
+			return cmp.Or(a.staleSince().Compare(b.staleSince()), compareKeys(a.key, b.key))
+		}),
 	}
 }
 
@@ -142,7 +138,7 @@ func (x *indexes) allServices(yield func(*service) bool) {
 }
 
 func (x *indexes) hasFacet(f facet) bool {
-	_, found := x.facets.Get(facetCount{facet: f})
+	_, found := x.facets.Get(f.hash())
 	return found
 }
 
@@ -164,7 +160,7 @@ func (x *indexes) replace(old, built *service) (outdated []*derivedSets) {
 		setOrDelete(x.namesakes, built.key, exists)
 	}
 	x.stale.Delete(old)
-	if len(built.sources) > 0 && !built.staleSince.IsZero() {
+	if len(built.sources) > 0 && built.stale {
 		x.stale.Set(built)
 	}
 	x.countFacets(old.facets(x.indexedNodes), built.facets(x.indexedNodes))
@@ -173,7 +169,7 @@ func (x *indexes) replace(old, built *service) (outdated []*derivedSets) {
 		outdated = append(outdated, &old.derived)
 	}
 	for hash := range union(old.jobs, built.jobs) {
-		if known := x.renewJob(hash); known != nil {
+		if known := x.renewJob(hash, built.derived.pool); known != nil {
 			outdated = append(outdated, &known.derived)
 		}
 	}
@@ -188,7 +184,7 @@ func (x *indexes) reindex(old, built *service) {
 	leaving := departure{at: time.Now(), taggedTTL: old.longestTaggedTTL()}
 	for entry, step := range difference(map[endpointEntry]uint8{}, old.endpoints, built.endpoints) {
 		setOrDelete(x.endpoints, entry, step > 0)
-		if step < 0 {
+		if step < 0 && x.departed.Len() < x.maxDeparted {
 			leaving.endpoint = entry.endpoint
 			x.departed.Set(leaving)
 		}
@@ -200,8 +196,12 @@ const usualFacets = 100
 
 func (x *indexes) countFacets(before, after func(add func(facet))) {
 	for f, step := range difference(x.seenFacets, before, after) {
-		count, _ := x.facets.Get(facetCount{facet: f})
-		setOrDelete(x.facets, facetCount{f, count.services + step}, count.services+step > 0)
+		hash := f.hash()
+		if services, _ := x.facets.Get(hash); services+step > 0 {
+			x.facets.Set(hash, services+step)
+		} else {
+			x.facets.Delete(hash)
+		}
 	}
 	if len(x.seenFacets) > usualFacets {
 		x.seenFacets = map[facet]uint8{}

@@ -57,8 +57,14 @@ type Instance struct {
 	Doubted bool
 
 	// Reason says why the instance is not Served.
-	Reason          string
-	Registration    *registry.Registration
+	Reason       string
+	Registration *registry.Registration
+	// labels is nil if the registration's own will do, as they mostly will.
+	labels *labels
+}
+
+// labels are the texts of a registration that form names, in lower case.
+type labels struct {
 	datacenter, job string
 	tags            []string
 }
@@ -71,26 +77,36 @@ type Host struct {
 }
 
 // Datacenter returns the datacenter in lower case.
-func (i *Instance) Datacenter() string { return i.datacenter }
+func (i *Instance) Datacenter() string {
+	if i.labels != nil {
+		return i.labels.datacenter
+	}
+	return i.Registration.Datacenter
+}
+
+// job is empty if its ID is no DNS label.
+func (i *Instance) job() string {
+	if i.labels != nil {
+		return i.labels.job
+	}
+	return i.Registration.Job
+}
 
 // Tags returns the tags that form names, in lower case, some perhaps twice.
-func (i *Instance) Tags() []string { return i.tags }
+func (i *Instance) Tags() []string {
+	if i.labels != nil {
+		return i.labels.tags
+	}
+	return i.Registration.Tags
+}
 
 func (i *Instance) endpoint() netip.AddrPort { return netip.AddrPortFrom(i.IP, i.Port) }
 
 // readInstance reads a registration. It shares what it can with the previous instance.
 func readInstance(key registry.Key, registration *registry.Registration, previous *Instance) Instance {
-	instance := Instance{Registration: registration, datacenter: names.Fold(registration.Datacenter), priority: 1, ttl: -1}
-	if names.IsLabel(registration.Job) {
-		instance.job = names.Fold(registration.Job)
-	}
+	instance := Instance{Registration: registration, labels: readLabels(registration, previous), priority: 1, ttl: -1}
 	if registration.Port > 0 && registration.Port <= math.MaxUint16 {
 		instance.Port = uint16(registration.Port)
-	}
-	if previous != nil && slices.Equal(previous.Registration.Tags, registration.Tags) {
-		instance.tags = previous.tags
-	} else {
-		instance.tags = nameTags(registration.Tags)
 	}
 
 	if !names.IsLabel(key.Service) || !names.IsLabel(key.Namespace) {
@@ -134,15 +150,29 @@ func (i *Instance) readAddress(address string) string {
 	return ""
 }
 
-func nameTags(tags []string) []string {
-	var usable []string
+func readLabels(r *registry.Registration, previous *Instance) *labels {
+	datacenter, job, tags := names.Fold(r.Datacenter), "", r.Tags
+	if names.IsLabel(r.Job) {
+		job = names.Fold(r.Job)
+	}
+	if previous != nil && slices.Equal(previous.Registration.Tags, r.Tags) {
+		if tags = previous.Tags(); previous.labels != nil && previous.labels.datacenter == datacenter && previous.labels.job == job {
+			return previous.labels
+		}
+	} else if slices.ContainsFunc(tags, func(tag string) bool { return !names.IsDomain(tag) || tag != names.Fold(tag) }) {
+		tags = nameTags(tags)
+	}
+	if datacenter == r.Datacenter && job == r.Job && slices.Equal(tags, r.Tags) {
+		return nil
+	}
+	return &labels{datacenter, job, tags}
+}
+
+func nameTags(tags []string) (usable []string) {
 	for _, tag := range tags {
 		if names.IsDomain(tag) {
 			usable = append(usable, names.Fold(tag))
 		}
-	}
-	if slices.Equal(usable, tags) {
-		return tags // As a rule they are, and the registration's own take no more memory.
 	}
 	return usable
 }

@@ -36,7 +36,7 @@ func (s *Snapshot) Find(selector *names.Selector, place Place) Match {
 	if found == nil {
 		return Match{}
 	}
-	return Match{Set: found.set(&f), Unread: found.unread, StaleSince: found.staleSince}
+	return Match{Set: found.set(&f), Unread: found.unread, StaleSince: found.staleSince()}
 }
 
 // MayHide reports whether a service that could not be read might have instances for the selector.

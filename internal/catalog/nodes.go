@@ -90,6 +90,13 @@ func (x *nodeIndexes) replaceNode(source registry.Node) bool {
 	return known || !source.Gone
 }
 
+func (x *nodeIndexes) sizeOfNode(id string) int {
+	if node, known := x.nodesByID.Get(names.Fold(id)); known {
+		return node.source.Size()
+	}
+	return 0
+}
+
 func (x *nodeIndexes) listNode(node *Node, listed bool) {
 	for _, datacenter := range [...]string{"", node.Datacenter} {
 		setOrDelete(x.nodeNames, nodeName{datacenter, cmp.Or(node.Name, node.ID), node}, listed)

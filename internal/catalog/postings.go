@@ -22,12 +22,12 @@ func newPostings(instances []Instance) postings {
 	for i := range instances {
 		add := func(term string) { all = append(all, firstPosting(term)|uint64(i)) }
 		instance := &instances[i]
-		add(instance.datacenter)
-		add(instance.job)
+		add(instance.Datacenter())
+		add(instance.job())
 		add(instance.Registration.Node)
 		add(instance.Registration.Alloc)
 		add(shortID(instance.Registration.Alloc))
-		for _, tag := range instance.tags {
+		for _, tag := range instance.Tags() {
 			if service := prefixService(tag); service != "" {
 				add(service)
 			}

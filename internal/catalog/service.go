@@ -17,7 +17,7 @@ type Place struct {
 
 // Holds reports whether the instance runs in the place.
 func (p Place) Holds(instance *Instance) bool {
-	return (p.Datacenter == "" || p.Datacenter == instance.datacenter) && (p.Node == "" || p.Node == instance.Registration.Node)
+	return (p.Datacenter == "" || p.Datacenter == instance.Datacenter()) && (p.Node == "" || p.Node == instance.Registration.Node)
 }
 
 // service holds the instances of all services whose names differ only in case.
@@ -27,16 +27,44 @@ type service struct {
 	key       *registry.Key
 	sources   []registry.Service
 	instances []Instance
-	// served is the set of the plain name, or nil.
-	served     *Set
-	unread     bool
-	staleSince time.Time
-	counts     Counts
-	// warnings are the things that have been logged about the service.
-	warnings []string
+	// served is the set of the plain name. A small service has it only while it is in use.
+	served atomic.Pointer[Set]
+	tally
+	// warnings are the things that have been logged about the service, or nil.
+	warnings *[]string
 
 	derived  derivedSets
 	postings atomic.Pointer[postings]
+}
+
+// tally is small, since every service has one.
+type tally struct {
+	inState       [states]int32
+	badTags       int32
+	unread, stale bool
+}
+
+func (s *service) counts() Counts {
+	counts := Counts{Services: min(len(s.sources), 1), BadTags: int(s.badTags)}
+	for state, count := range s.inState {
+		counts.Instances[state] = int(count)
+	}
+	return counts
+}
+
+// staleSince is when the first of its sources stopped following Nomad, if any did.
+func (s *service) staleSince() (since time.Time) {
+	for i := 0; s.stale && i < len(s.sources); i++ {
+		since = registry.Earlier(since, s.sources[i].StaleSince)
+	}
+	return since
+}
+
+func (s *service) logged() []string {
+	if s.warnings == nil {
+		return nil
+	}
+	return *s.warnings
 }
 
 // filter picks instances within a service.
@@ -61,16 +89,16 @@ func (f *filter) names(instance *Instance) bool {
 	switch {
 	case !f.Holds(instance),
 		f.prefix != "" && !instance.HasPrefix(f.prefix),
-		f.group == names.ByJob && (instance.job == "" || f.id != "" && f.id != instance.job),
+		f.group == names.ByJob && (instance.job() == "" || f.id != "" && f.id != instance.job()),
 		f.group == names.ByAlloc && f.id != "" && f.id != instance.Registration.Alloc && f.id != shortID(instance.Registration.Alloc):
 		return false
 	case f.tagEnds:
-		return slices.ContainsFunc(instance.tags, func(tag string) bool {
+		return slices.ContainsFunc(instance.Tags(), func(tag string) bool {
 			before, found := strings.CutSuffix(tag, f.tag)
 			return found && strings.HasSuffix(before, ".")
 		})
 	}
-	return f.tag == "" || slices.Contains(instance.tags, f.tag)
+	return f.tag == "" || slices.Contains(instance.Tags(), f.tag)
 }
 
 // picks reports whether the instance belongs in the answer.
@@ -89,7 +117,7 @@ func (f *filter) lastResort() (next filter, exists bool) {
 
 // HasPrefix reports whether the instance is tagged for a client's _<x>._<proto>.
 func (i *Instance) HasPrefix(prefix string) bool {
-	return slices.Contains(i.tags, prefix) || slices.Contains(i.tags, prefixService(prefix))
+	return slices.Contains(i.Tags(), prefix) || slices.Contains(i.Tags(), prefixService(prefix))
 }
 
 // prefixService returns the <x> of _<x>._<proto>, and "" for any other tag.
@@ -112,10 +140,24 @@ func (s *service) appendPicked(members []Member, f *filter) []Member {
 	return members
 }
 
+// plainSet returns the served instances, or nil.
+func (s *service) plainSet() *Set {
+	set, served := s.served.Load(), int(s.inState[Served])
+	if set != nil || served == 0 {
+		return set
+	}
+	set = newSet(s.appendPicked(make([]Member, 0, served), &filter{}), false, lineage{s.derived.id, []*derivedSets{&s.derived}})
+	if len(s.instances) <= fewInstances {
+		s.derived.pool.charge(served)
+	}
+	s.served.Store(set)
+	return set
+}
+
 // set returns the instances that the filter picks, or nil.
 func (s *service) set(f *filter) *Set {
 	if *f == (filter{}) {
-		return s.served
+		return s.plainSet()
 	}
 	if len(s.instances) > fewInstances {
 		if set := s.derived.get(s.derived.keyOf(f)); set != nil {
@@ -136,20 +178,21 @@ func (s *service) pick(f *filter) *Set {
 			}
 		}
 	}
-	if next, exists := f.lastResort(); exists && picked == 0 && candidates > 0 && s.counts.Instances[Withheld] > 0 {
+	if next, exists := f.lastResort(); exists && picked == 0 && candidates > 0 && s.inState[Withheld] > 0 {
 		return s.set(&next)
 	}
 	// Nothing is remembered that is as quick to find out again. That covers every made-up
 	// term, which has no candidates.
-	isPlain := picked > 0 && picked == served && served == s.counts.Instances[Served]
+	isPlain := picked > 0 && picked == served && served == int(s.inState[Served])
 	switch {
 	case candidates <= fewInstances && picked == 0:
 		return nil
 	case candidates <= fewInstances && isPlain:
-		return s.served
+		return s.plainSet()
 	case isPlain:
-		remember(s.derived.keyOf(f), s.served, 0)
-		return s.served
+		set := s.plainSet()
+		remember(s.derived.keyOf(f), set, 0)
+		return set
 	}
 	key, members := s.derived.keyOf(f), s.appendPicked(make([]Member, 0, picked), f)
 	if len(s.instances) <= fewInstances {

@@ -12,6 +12,8 @@ type Snapshot struct {
 	// Version rises whenever the records change.
 	Version uint64
 	Counts  Counts
+	// Size is about how many bytes the services and nodes take.
+	Size int
 
 	indexes
 	nodeIndexes
@@ -44,11 +46,29 @@ func (s *Snapshot) Dump() registry.Dump {
 	return dump
 }
 
+// Retains returns about how many bytes are held by the snapshot, and no longer by a later one.
+func (s *Snapshot) Retains(later *Snapshot) (bytes int) {
+	for old := range s.allServices {
+		if later.service(*old.key) != old {
+			bytes += old.size()
+		}
+	}
+	return bytes
+}
+
+func (s *service) size() (bytes int) {
+	for _, source := range s.sources {
+		bytes += source.Size()
+	}
+	return bytes
+}
+
 // FirstStale returns the earliest moment, from the given one on, at which a service
 // stopped following Nomad on its own. It is zero if there is none.
 func (s *Snapshot) FirstStale(from time.Time) (since time.Time) {
-	s.stale.Ascend(&service{key: firstKey, staleSince: from}, func(found *service) bool {
-		since = found.staleSince
+	first := &service{key: firstKey, sources: []registry.Service{{StaleSince: from}}, tally: tally{stale: true}}
+	s.stale.Ascend(first, func(found *service) bool {
+		since = found.staleSince()
 		return false
 	})
 	return since

@@ -5,13 +5,13 @@ package catalog
 
 import (
 	"cmp"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
@@ -36,6 +36,9 @@ type Inputs struct {
 	// Zones are our own, whose names are not sent to a resolver.
 	Zones names.Zones
 	Log   registry.Logger
+	// Records is only told what the store holds: its source sees to it that all fits.
+	// Derived bounds the sets that queries make, and the addresses that have left.
+	Records, Derived *memory.Account
 
 	bridges Bridges
 }
@@ -44,6 +47,7 @@ type Inputs struct {
 type Store struct {
 	inputs  Inputs
 	current atomic.Pointer[Snapshot]
+	pool    derivedPool
 
 	// mu serializes writers, and guards the rest.
 	mu sync.Mutex
@@ -60,7 +64,12 @@ type Store struct {
 // NewStore returns a store whose snapshot is empty and not loaded.
 func NewStore(inputs Inputs) *Store {
 	s := &Store{inputs: inputs, next: Snapshot{indexes: newIndexes(), nodeIndexes: newNodeIndexes()}, subscribers: map[*Subscription]struct{}{}}
+	forDeparted := inputs.Derived.Limit() / 4
+	s.next.maxDeparted = forDeparted / departureSize
+	s.pool.current, s.pool.limit = &s.current, int64(inputs.Derived.Limit()-forDeparted)
 	s.write(func() {})
+	inputs.Records.MeasureWith(func() int { return s.Snapshot().Size })
+	inputs.Derived.MeasureWith(func() int { return int(s.pool.made.Load()) + s.Snapshot().departed.Len()*departureSize })
 	return s
 }
 
@@ -100,7 +109,10 @@ func (s *Store) Update(update registry.Update, cold bool) {
 		cold = cold || !s.next.Status.StaleSince.IsZero()
 		s.next.Status = update.Status
 		for _, node := range update.Nodes {
-			if s.next.replaceNode(node) {
+			s.next.Size -= s.next.sizeOfNode(node.ID)
+			changed := s.next.replaceNode(node)
+			s.next.Size += s.next.sizeOfNode(node.ID)
+			if changed {
 				s.next.Version++
 			}
 		}
@@ -108,12 +120,13 @@ func (s *Store) Update(update registry.Update, cold bool) {
 			key := foldKey(source.Key)
 			old := s.next.service(key)
 			if old == nil {
-				old = &service{key: new(key), derived: derivedSets{id: rand.Uint64()}}
+				old = &service{key: new(key), derived: s.pool.newSets()}
 			}
 			built := readService(old, replaceSource(old.sources, source), s.inputs.Zones)
-			s.inputs.track(built, source, cold || old.unread || !old.staleSince.IsZero())
+			s.inputs.track(built, source, cold || old.unread || old.stale)
 			s.inputs.complete(built)
 			s.next.reindex(old, built)
+			s.next.Size += built.size() - old.size()
 			s.replace(old, built)
 			s.next.Version++
 		}
@@ -149,11 +162,11 @@ func (s *Store) Refresh(keys []registry.Key) {
 
 func (s *Store) replace(old, built *service) {
 	s.outdated = append(s.outdated, s.next.replace(old, built)...)
-	s.next.Counts.add(old.counts, -1)
-	s.next.Counts.add(built.counts, 1)
+	s.next.Counts.add(old.counts(), -1)
+	s.next.Counts.add(built.counts(), 1)
 	s.changed = append(s.changed, *built.key)
-	for _, warning := range built.warnings {
-		if !slices.Contains(old.warnings, warning) {
+	for _, warning := range built.logged() {
+		if !slices.Contains(old.logged(), warning) {
 			key := built.sources[0].Key
 			s.inputs.Log.Warningf("Service %.80q in namespace %q: %s", key.Service, key.Namespace, warning)
 		}

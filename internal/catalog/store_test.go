@@ -131,7 +131,7 @@ func TestSharesRoundWhenTheRatioIsTooFine(t *testing.T) {
 			web.Registrations = append(web.Registrations, serviceAt("", fmt.Sprintf("10.%d.0.%d", network, i)).Registrations...)
 		}
 		store.put(web)
-		return Part{store.Snapshot().service(web.Key).served, share}
+		return Part{store.Snapshot().service(web.Key).plainSet(), share}
 	}
 	weights := map[byte]uint8{}
 	for _, member := range Merge([]Part{part(0, 7, 200), part(1, 101, 200), part(2, 250, 1)}).Members {

@@ -23,7 +23,7 @@ const Directive = "nomad_limits"
 // Register makes the directive known, just before forward, so that no answer from a cache counts.
 func Register() {
 	plugin.Register(Directive, setup)
-	dnsserver.Directives = slices.Insert(dnsserver.Directives, max(slices.Index(dnsserver.Directives, "forward"), 0), Directive)
+	dnsserver.Directives = slices.Insert(slices.Clone(dnsserver.Directives), max(slices.Index(dnsserver.Directives, "forward"), 0), Directive)
 }
 
 // Each bound is for the whole process, whatever its server blocks and reloads.

@@ -64,7 +64,7 @@ func buildViews(g *Generation) error {
 			stores = append(stores, c.store)
 		}
 		b.Live = view.NewLive(&b.Options, stores)
-		b.Primary = &xfr.Primary{Options: &b.Options, Live: b.Live, Serials: &process.serials, ListenHosts: b.Server.ListenHosts}
+		b.Primary = &xfr.Primary{Options: &b.Options, Live: b.Live, Serials: &process.serials, ListenHosts: b.Server.ListenHosts, Memory: transferMemory()}
 		g.run(b.Readers()...)
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
 	"github.com/corednsnomad/coredns-nomad/internal/health"
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/metrics"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
@@ -24,6 +25,7 @@ type cluster struct {
 	shared
 	spec      clusterSpec
 	log       ClusterLog
+	memory    clusterMemory
 	client    *nomadapi.Client
 	store     *catalog.Store
 	hostnames *hostnames.Resolver
@@ -45,18 +47,18 @@ type seed struct {
 	dump        registry.Dump
 }
 
-func newCluster(spec clusterSpec, from seed) (*cluster, error) {
-	client, err := nomadapi.New(spec.Connection, nomadapi.Options{Observe: metrics.RequestObserver(spec.Name)})
+func newCluster(spec clusterSpec, from seed, accounts clusterMemory) (*cluster, error) {
+	client, err := nomadapi.New(spec.Connection, nomadapi.Options{Observe: metrics.RequestObserver(spec.Name), Memory: accounts[memory.Replies]})
 	if err != nil {
 		return nil, err
 	}
-	c := &cluster{spec: spec, log: ClusterLog(spec.Name), client: client, settled: make(chan struct{})}
+	c := &cluster{spec: spec, log: ClusterLog(spec.Name), memory: accounts, client: client, settled: make(chan struct{})}
 	c.settle = sync.OnceFunc(func() { close(c.settled) })
-	c.closers = append(c.closers, client.Close)
+	c.closers = append(c.closers, client.Close, accounts.close)
 
-	c.hostnames = hostnames.New(hostnames.Options{Servers: spec.resolvers, Changed: c.refresh, Log: c.log})
+	c.hostnames = hostnames.New(hostnames.Options{Servers: spec.resolvers, Changed: c.refresh, Memory: accounts[memory.Hostnames], Log: c.log})
 	c.add(c.hostnames.Run)
-	inputs := catalog.Inputs{Hostnames: c.hostnames, Log: c.log}
+	inputs := catalog.Inputs{Hostnames: c.hostnames, Log: c.log, Records: accounts[memory.Records], Derived: accounts[memory.DerivedSets]}
 	for _, zone := range spec.ownZones {
 		inputs.Zones = append(inputs.Zones, names.NewZone(zone, ""))
 	}
@@ -89,6 +91,7 @@ func (c *cluster) watch(served registry.Dump) registry.Source {
 		Client:      c.client,
 		Seed:        served,
 		ObserveSync: metrics.SyncObserver(c.spec.Name),
+		Memory:      c.memory[memory.Records],
 		Log:         c.log,
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/metrics"
 	"github.com/corednsnomad/coredns-nomad/internal/state"
 )
@@ -40,7 +41,7 @@ func buildClusters(g *Generation) error {
 	files := state.Files{}
 	for _, b := range g.blocks {
 		for i := range b.Clusters {
-			c, err := b.findOrBuild(clusterSpecOf(b.Config, i), files)
+			c, err := g.findOrBuild(b, clusterSpecOf(b.Config, i), files)
 			if err != nil {
 				return err
 			}
@@ -57,7 +58,7 @@ func buildClusters(g *Generation) error {
 
 // findOrBuild returns a running cluster with this spec, or builds one with the best data
 // there is: that of a running cluster of the same origin, else the state file's.
-func (b *Block) findOrBuild(spec clusterSpec, files state.Files) (*cluster, error) {
+func (g *Generation) findOrBuild(b *Block, spec clusterSpec, files state.Files) (*cluster, error) {
 	if same := findCluster(func(_ *Block, c *cluster) bool { return c.spec.Equal(spec) }); same != nil {
 		return same, nil
 	}
@@ -67,10 +68,15 @@ func (b *Block) findOrBuild(spec clusterSpec, files state.Files) (*cluster, erro
 		entitled := holder.identity() == b.identity() || c.spec.Connection.Equal(spec.Connection)
 		return entitled && c.spec.Name == wanted.Name && c.spec.stored().Origin.Same(wanted.Origin) && c.store.Snapshot().Status.Loaded
 	})
-	if predecessor != nil {
-		return newCluster(spec, seed{predecessor: predecessor})
+	from, accounts := seed{predecessor: predecessor}, g.openClusterMemory(spec)
+	if predecessor == nil {
+		from.dump = files.Restore(b.StateFile, wanted, shareOf(memory.Records), accounts[memory.Records], ClusterLog(spec.Name))
 	}
-	return newCluster(spec, seed{dump: files.Restore(b.StateFile, wanted, ClusterLog(spec.Name))})
+	c, err := newCluster(spec, from, accounts)
+	if err != nil {
+		accounts.close()
+	}
+	return c, err
 }
 
 // findCluster returns the newest running cluster that fits, or nil.

@@ -17,6 +17,7 @@ type Account struct {
 	mu          sync.Mutex
 	limit, used int
 	tenants     map[string]int
+	measure     func() int
 	// leavingOut lasts until it is taken back, and a refusal for a while after refusedAt.
 	leavingOut          bool
 	refusedAt, loggedAt time.Time
@@ -71,6 +72,9 @@ func (a *Account) Release(bytes int) { a.Take(-bytes) }
 
 // SetUsed is for a part that adds up its own use, and compares it with Limit itself.
 func (a *Account) SetUsed(bytes int) { a.change(func() { a.used = bytes }) }
+
+// MeasureWith is SetUsed for a part that may take no lock. The function is called for each Report.
+func (a *Account) MeasureWith(used func() int) { a.change(func() { a.measure = used }) }
 
 // heldPerFree is how many bytes a tenant may hold for each that stays free. So one alone gets
 // eight ninths of the account, a second as much of the rest, and none can take it all.

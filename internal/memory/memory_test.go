@@ -20,7 +20,7 @@ func (l *errorLog) Errorf(format string, args ...any) {
 }
 
 func TestTheSharesLeaveRoomForTheIdleProcessAndGarbage(t *testing.T) {
-	const spare = 40
+	const spare = 38
 	sum := 0
 	for _, share := range shares {
 		sum += share

@@ -42,6 +42,9 @@ func Report() []Usage {
 		a.change(func() {
 			usage := byPart[a.part]
 			usage.Part, usage.Refusals = a.part, refusals[a.part].Load()
+			if a.measure != nil {
+				a.used = a.measure()
+			}
 			usage.Used += a.used
 			if a.limit < unlimited>>10 { // Even a piece of no limit is none.
 				usage.Limit += a.limit

@@ -77,9 +77,32 @@ func (c *Queries) Count(ctx context.Context, namespace string, m *dns.Msg) {
 	}
 }
 
+// maxNamespaceLabels bounds the series, which outlive their namespace, to about 2 MiB.
+const maxNamespaceLabels = 1000
+
+var namespaceLabels = labelSet{values: map[string]bool{"": true}}
+
+type labelSet struct {
+	mu     sync.Mutex
+	values map[string]bool
+}
+
+func (s *labelSet) admit(value string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.values) <= maxNamespaceLabels {
+		s.values[value] = true
+	}
+	return s.values[value]
+}
+
 func (c *Queries) series(labels queryLabels) *querySeries {
 	if series, found := c.known.Load(labels); found {
 		return series.(*querySeries)
+	}
+	if !namespaceLabels.admit(labels.namespace) {
+		labels.namespace = ""
+		return c.series(labels)
 	}
 	// Both exist from a namespace's first query on, so that their ratio does.
 	success, failed := successCount.WithLabelValues(labels.server, labels.namespace), failedCount.WithLabelValues(labels.server, labels.namespace)

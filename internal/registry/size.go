@@ -9,14 +9,16 @@ import (
 // What each thing takes in the watch, the record set and its indexes together, besides
 // its texts. TestSizeIsWhatTheHeapHolds in package watch keeps them true.
 const (
-	serviceSize      = 480
-	registrationSize = 390
-	hostnameSize     = 700
-	tagSize          = 40
-	// A tag of one label also has entries in an index, unless another service has brought
-	// them. That is likely for the first few.
-	indexedTagSize, commonTags = 110, 3
-	nodeSize                   = 400
+	serviceSize      = 600
+	registrationSize = 360
+	nodeSize         = 400
+	hostnameSize     = 600
+	// A tag of one label also has entries in an index.
+	tagSize, indexedTagSize = 40, 125
+	// A service's first few short tags are likely to be those of others too, and then take nothing.
+	commonTags, shortTag = 3, 16
+	// A larger service keeps a set of its instances, and an index of their tags.
+	smallService, memberSize, postingSize = 8, 110, 16
 
 	// SmallestService is the least that a service with an instance takes.
 	SmallestService = serviceSize + registrationSize
@@ -27,39 +29,53 @@ func (s Service) Size() int {
 	if s.Gone() {
 		return 0
 	}
-	size := serviceSize + len(s.Key.Service)
-	var previous *Registration
+	size, previous, common := serviceSize+len(s.Key.Service), &Registration{}, 0
 	for i := range s.Registrations {
-		size += s.Registrations[i].SizeAfter(previous)
-		previous = &s.Registrations[i]
+		r := &s.Registrations[i]
+		size += registrationSize + len(r.ID)
+		if r.Job != previous.Job {
+			size += len(r.Job)
+		}
+		if isHostname(r.Address) {
+			size += hostnameSize + 2*len(r.Address)
+		}
+		if len(s.Registrations) > smallService {
+			size += memberSize + postingSize*len(r.Tags)
+		}
+		if len(r.Tags) > commonTags && !slices.Equal(r.Tags, previous.Tags) {
+			size += tagSize * len(r.Tags) // A list of its own, even if most of its texts are shared.
+		}
+		for at, tag := range r.Tags {
+			switch {
+			case at < len(previous.Tags) && tag == previous.Tags[at]:
+			case common < commonTags && len(tag) <= shortTag:
+				common++
+			case strings.ContainsAny(tag, ".="):
+				size += len(tag)
+			default:
+				size += len(tag) + indexedTagSize
+			}
+		}
+		previous = r
 	}
 	return size
 }
 
-// SizeAfter returns what r adds to a service, given the registration before it, or nil.
-func (r *Registration) SizeAfter(previous *Registration) int {
-	size := registrationSize + len(r.ID)
-	if previous == nil || previous.Job != r.Job {
-		size += len(r.Job)
-	}
-	if strings.ContainsFunc(r.Address, func(c rune) bool { return c > '9' }) && !strings.Contains(r.Address, ":") {
-		size += hostnameSize + 2*len(r.Address)
-	}
-	if previous != nil && slices.Equal(previous.Tags, r.Tags) {
-		return size
-	}
-	for i, tag := range r.Tags {
-		size += tagSize + len(tag)
-		if (previous != nil || i >= commonTags) && !strings.ContainsAny(tag, ".=") {
-			size += indexedTagSize
-		}
-	}
-	return size
+func isHostname(address string) bool {
+	return strings.ContainsFunc(address, func(c rune) bool { return c > '9' }) && !strings.Contains(address, ":")
 }
 
 // Size returns about how many bytes it takes to serve the node.
 func (n Node) Size() int {
 	return nodeSize + len(n.ID) + len(n.Name) + len(n.Datacenter) + len(n.Address)
+}
+
+// Size returns about how many bytes it takes to serve the services.
+func (d *Dump) Size() (bytes int) {
+	for _, service := range d.Services {
+		bytes += service.Size()
+	}
+	return bytes
 }
 
 // Trim drops services, in place, until the rest take at most so many bytes. The largest namespaces

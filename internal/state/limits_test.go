@@ -10,8 +10,11 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
+
+const plenty = 1 << 30
 
 func allocated(during func()) uint64 {
 	var before, after runtime.MemStats
@@ -30,18 +33,18 @@ func TestJunkIsRefusedInLittleMemory(t *testing.T) {
 		"white space":      {head, " ", "corrupt"},
 		"an endless text":  {head + `{"clusters":[{"name":"`, "x", "corrupt"},
 		"an endless depth": {head + `{"x":`, "[", "corrupt"},
-		"clusters":         {head + `{"clusters":[`, "{},", "GOMEMLIMIT"},
-		"services":         {head + `{"clusters":[{"services":[`, "{},", "GOMEMLIMIT"},
-		"registrations":    {head + `{"clusters":[{"services":[{"registrations":[`, "{},", "GOMEMLIMIT"},
-		"tags":             {head + `{"clusters":[{"services":[{"registrations":[{"tags":[`, `"",`, "GOMEMLIMIT"},
-		"nodes":            {head + `{"clusters":[{"nodes":[`, "{},", "GOMEMLIMIT"},
+		"clusters":         {head + `{"clusters":[`, "{},", "for records"},
+		"services":         {head + `{"clusters":[{"services":[`, "{},", "for records"},
+		"registrations":    {head + `{"clusters":[{"services":[{"registrations":[`, "{},", "for records"},
+		"tags":             {head + `{"clusters":[{"services":[{"registrations":[{"tags":[`, `"",`, "for records"},
+		"nodes":            {head + `{"clusters":[{"nodes":[`, "{},", "for records"},
 	} {
 		path := filepath.Join(t.TempDir(), "state")
 		if err := os.WriteFile(path, []byte(row.start+strings.Repeat(row.unit, size/len(row.unit))), 0o600); err != nil {
 			t.Fatal(err)
 		}
 		var err error
-		cost := allocated(func() { _, err = load(path, memoryLimit) })
+		cost := allocated(func() { _, err = Load(path, memoryLimit) })
 		if err == nil || !strings.Contains(err.Error(), row.want) || cost > size/4 {
 			t.Errorf("%s: got %v with %d KiB allocated, want %q", name, err, cost>>10, row.want)
 		}
@@ -53,7 +56,7 @@ func TestFIFOIsRefused(t *testing.T) {
 	if err := syscall.Mkfifo(path, 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := Load(path); err == nil || !strings.Contains(err.Error(), "not a regular file") {
+	if _, err := Load(path, plenty); err == nil || !strings.Contains(err.Error(), "not a regular file") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -88,10 +91,43 @@ func TestLargeFileIsSavedAsAStreamAndLoadsWhole(t *testing.T) {
 		t.Errorf("saving %d KiB allocated %d KiB", info.Size()>>10, cost>>10)
 	}
 	// A fifth of the limit under the shipped job, for a fifth of 50,000 services.
-	if got, err := load(path, 200<<20/3/5); err != nil || !reflect.DeepEqual(got, file) {
+	if got, err := Load(path, 84<<20/5); err != nil || !reflect.DeepEqual(got, file) {
 		t.Errorf("the file came back changed, or not at all: %v", err)
 	}
 }
+
+func TestAFileWithMoreThanFitsLosesOnlyFromItsLargestNamespaces(t *testing.T) {
+	const limit = 1 << 20
+	path, file := filepath.Join(t.TempDir(), "state"), largeFile(5000)
+	file.Clusters[0].Origin, file.Clusters[0].Dump.Status.Scope = version1.Clusters[0].Origin, registry.Scope{}
+	services := file.Clusters[0].Dump.Services
+	for i := 0; i < len(services); i += 50 {
+		services[i].Key.Namespace = "modest"
+	}
+	if err := Save(path, file); err != nil {
+		t.Fatal(err)
+	}
+	for _, share := range []int{limit, limit / 2} {
+		account := memory.Open(memory.Records, share, silent{})
+		dump := Files{}.Restore(path, file.Clusters[0], limit, account, silent{})
+		modest := 0
+		for _, service := range dump.Services {
+			modest += strings.Count(service.Key.Namespace, "modest")
+		}
+		if scope := dump.Status.Scope; modest != 100 || !scope.Covers("modest") || scope.Covers("default") || dump.Size() > share || dump.Size() < share*3/4 {
+			t.Errorf("in %d bytes: %d modest services, %d bytes, the scope %+v", share, modest, dump.Size(), scope)
+		}
+		if !memory.Report()[0].Exhausted {
+			t.Error("no refusal was reported")
+		}
+		account.Close()
+	}
+}
+
+type silent struct{ registry.Logger }
+
+func (silent) Infof(string, ...any)  {}
+func (silent) Errorf(string, ...any) {}
 
 func BenchmarkState(b *testing.B) {
 	for _, services := range []int{5_000, 50_000} {
@@ -101,7 +137,7 @@ func BenchmarkState(b *testing.B) {
 			run  func() error
 		}{
 			{"save", func() error { return Save(path, file) }},
-			{"load", func() error { _, err := Load(path); return err }},
+			{"load", func() error { _, err := Load(path, plenty); return err }},
 		} {
 			b.Run(fmt.Sprintf("%s/registrations=%d", step.name, 2*services), func(b *testing.B) {
 				b.ReportAllocs()

@@ -27,7 +27,8 @@ type Saver struct {
 	Serial   func() uint32
 	Log      registry.Logger
 
-	saved   []*catalog.Snapshot
+	// saved holds no snapshot, which would keep replaced records in memory.
+	saved   []edition
 	savedAt time.Time
 	failing bool
 }
@@ -60,7 +61,8 @@ func (s *Saver) Run(ctx context.Context) {
 // saveIfDue reports whether the file is up to date.
 func (s *Saver) saveIfDue(force bool) bool {
 	now, snapshots := time.Now(), convert(s.Stores, (*catalog.Store).Snapshot)
-	if !force && now.Sub(s.savedAt) < savePeriod && slices.EqualFunc(snapshots, s.saved, savesAlike) {
+	editions := convert(snapshots, func(s *catalog.Snapshot) edition { return edition{s.Version, s.Status} })
+	if !force && now.Sub(s.savedAt) < savePeriod && slices.EqualFunc(editions, s.saved, savesAlike) {
 		return true
 	}
 	// A file that was ignored stays until there is something better to put in its place.
@@ -69,7 +71,7 @@ func (s *Saver) saveIfDue(force bool) bool {
 	}
 	err := s.save(snapshots)
 	if err == nil {
-		s.saved, s.savedAt = snapshots, now
+		s.saved, s.savedAt = editions, now
 	} else if !s.failing {
 		s.Log.Warningf("Cannot write the state file %q: %v. To fix: check the folder's permissions and free space", s.Path, err)
 	}
@@ -77,7 +79,12 @@ func (s *Saver) saveIfDue(force bool) bool {
 	return err == nil
 }
 
-func savesAlike(a, b *catalog.Snapshot) bool {
+type edition struct {
+	Version uint64
+	Status  registry.Status
+}
+
+func savesAlike(a, b edition) bool {
 	return a.Version == b.Version && a.Status.Loaded == b.Status.Loaded && a.Status.NodesLoaded == b.Status.NodesLoaded &&
 		a.Status.StaleSince.Equal(b.Status.StaleSince) && a.Status.Scope.Equal(&b.Status.Scope)
 }

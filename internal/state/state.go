@@ -18,7 +18,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/textfile"
@@ -44,6 +43,8 @@ type Cluster struct {
 	Name   string
 	Origin Origin
 	Dump   registry.Dump
+	// trimmed is set if Load has left out services.
+	trimmed bool
 }
 
 type header struct {
@@ -71,13 +72,9 @@ func (h *bodyHash) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Load reads a state file. The error for a missing one is fs.ErrNotExist.
-func Load(path string) (File, error) {
-	// The record set that is built from the data takes about as much again.
-	return load(path, debug.SetMemoryLimit(-1)/3)
-}
-
-func load(path string, memoryLimit int64) (File, error) {
+// Load reads a state file, but for the services that would take more than memoryLimit bytes
+// to serve: their namespaces leave the scope. The error for a missing file is fs.ErrNotExist.
+func Load(path string, memoryLimit int) (File, error) {
 	text, err := textfile.Open(path, maxSize)
 	if err != nil {
 		return File{}, err

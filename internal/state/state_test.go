@@ -50,7 +50,7 @@ func loadText(t *testing.T, text string) (File, error) {
 	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return Load(path)
+	return Load(path, plenty)
 }
 
 func TestVersion1OpensWhole(t *testing.T) {
@@ -87,7 +87,7 @@ func TestCurrentDataAgesFromTheSave(t *testing.T) {
 			t.Fatal(err)
 		}
 		time.Sleep(time.Hour)
-		if got, err := Load(path); err != nil || got.Clusters[0].Dump.Status.Age() != time.Hour {
+		if got, err := Load(path, plenty); err != nil || got.Clusters[0].Dump.Status.Age() != time.Hour {
 			t.Errorf("got %+v, %v", got, err)
 		}
 	})
@@ -100,7 +100,7 @@ func TestIndexesOfTheWatchAreKept(t *testing.T) {
 	if err := Save(path, File{Clusters: []Cluster{want}}); err != nil {
 		t.Fatal(err)
 	}
-	if got, err := Load(path); err != nil || !reflect.DeepEqual(got.Clusters, []Cluster{want}) {
+	if got, err := Load(path, plenty); err != nil || !reflect.DeepEqual(got.Clusters, []Cluster{want}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
@@ -150,7 +150,7 @@ func TestNodesAreAnOptionalPartOfVersion1(t *testing.T) {
 	cluster.Dump.Status.NodesLoaded = true
 	cluster.Dump.Nodes = []registry.Node{{ID: "n1", Name: "web-1.example", Datacenter: "dc1", Address: "192.0.2.1"}}
 	want := File{Serial: version1.Serial, Clusters: []Cluster{cluster}}
-	if got, err := Load(fixtureWithNodes); err != nil || !reflect.DeepEqual(got, want) {
+	if got, err := Load(fixtureWithNodes, plenty); err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	path := filepath.Join(t.TempDir(), "state")

@@ -34,6 +34,7 @@ type (
 		Services    []registry.Service `json:"services"`
 		NodesLoaded bool               `json:"nodes_loaded,omitzero"`
 		Nodes       []registry.Node    `json:"nodes,omitempty"`
+		trimmed     bool
 	}
 	scopeV1 struct {
 		Partial  bool     `json:"partial,omitzero"`
@@ -97,34 +98,38 @@ const (
 	itemCost = 96
 )
 
-// readerV1 decodes a file, and gives up once that has taken more than limit bytes.
+// readerV1 decodes a file in bounded memory. It leaves out the services that do not fit,
+// and gives up if anything else takes that much.
 type readerV1 struct {
-	limit, kept int64
-	interner    *registry.Interner
+	// kept counts all but the finished services, which served does, as they are going to be held.
+	limit, kept, served int
+	interner            *registry.Interner
 	// namespace is that of the last service.
 	namespace string
+	// cut are the namespaces of the present cluster that have lost services.
+	cut []string
 }
 
-type memoryError struct{ limit int64 }
+type memoryError struct{ limit int }
 
 func (e memoryError) Error() string {
-	return fmt.Sprintf("its data needs more than %d MiB, a third of GOMEMLIMIT", e.limit>>20)
+	return fmt.Sprintf("its data needs more than the %d MiB for records", e.limit>>20)
 }
 
 func (r *readerV1) keep(bytes int) error {
-	r.kept += int64(bytes)
-	if r.kept > r.limit {
+	// A record set takes twice what its registrations do.
+	if r.kept += bytes; r.kept > r.limit/2 {
 		return memoryError{r.limit}
 	}
 	return nil
 }
 
-func readV1(in io.Reader, memoryLimit int64) (File, error) {
+func readV1(in io.Reader, memoryLimit int) (File, error) {
 	r := &readerV1{limit: memoryLimit, interner: registry.NewInterner()}
 	decoder := jsonstream.NewDecoder(in, maxString)
 	var stored fileV1
 	err := json.UnmarshalDecode(decoder, &stored, json.WithUnmarshalers(json.JoinUnmarshalers(
-		json.UnmarshalFromFunc(r.cluster), json.UnmarshalFromFunc(r.service), json.UnmarshalFromFunc(r.registration),
+		json.UnmarshalFromFunc(r.cluster), json.UnmarshalFromFunc(r.services), json.UnmarshalFromFunc(r.service), json.UnmarshalFromFunc(r.registration),
 		json.UnmarshalFromFunc(r.node), json.UnmarshalFromFunc(r.texts),
 	)))
 	if err != nil {
@@ -141,7 +146,7 @@ func readV1(in io.Reader, memoryLimit int64) (File, error) {
 			status.StaleSince = now
 		}
 		dump := registry.Dump{Services: share.Services, Nodes: share.Nodes, Status: status}
-		file.Clusters = append(file.Clusters, Cluster{Name: share.Name, Origin: share.Origin, Dump: dump})
+		file.Clusters = append(file.Clusters, Cluster{Name: share.Name, Origin: share.Origin, Dump: dump, trimmed: share.trimmed})
 	}
 	return file, jsonstream.End(decoder)
 }
@@ -151,7 +156,30 @@ func (r *readerV1) cluster(decoder *jsontext.Decoder, cluster *clusterV1) error 
 	if err := json.UnmarshalDecode(decoder, (*plain)(cluster)); err != nil {
 		return err
 	}
+	if len(r.cut) > 0 {
+		cluster.Scope.Denied = slices.Compact(slices.Sorted(slices.Values(append(cluster.Scope.Denied, r.cut...))))
+		cluster.trimmed, r.cut = true, nil
+	}
 	return r.keep(4*itemCost + len(cluster.Name) + len(cluster.Origin.Region) + len(cluster.Origin.Filter))
+}
+
+// services gives a cluster the room that those before it have left.
+func (r *readerV1) services(decoder *jsontext.Decoder, services *[]registry.Service) error {
+	var dump registry.Dump
+	room, size, before := max(r.limit-r.served, 0), 0, r.kept
+	err := jsonstream.Each(decoder, func(service *registry.Service) error {
+		if service.Gone() {
+			return nil // It stays in kept, so an endless list of them is given up.
+		}
+		r.kept, dump.Services = before, append(dump.Services, *service)
+		if size += service.Size(); size > room {
+			dump.Trim(room - room/8) // With room to spare, or each further service would cost a trim.
+			size = dump.Size()
+		}
+		return nil
+	})
+	*services, r.cut, r.served = dump.Services, append(r.cut, dump.Status.Scope.Denied...), r.served+size
+	return err
 }
 
 func (r *readerV1) service(decoder *jsontext.Decoder, service *registry.Service) error {

@@ -79,7 +79,7 @@ const (
 var AliasDelegated = &Reason{Other, "the service's address is a name that is answered elsewhere, and did not resolve"}
 
 var (
-	namespaceDenied = &Reason{Denied, "Nomad does not let this server read the namespace"}
+	namespaceDenied = &Reason{Denied, "Nomad does not let this server read the namespace, or it does not fit into memory"}
 	serviceUnread   = &Reason{NotReady, "the service could not be read from Nomad"}
 	ambiguousAlloc  = &Reason{Other, "two allocations share this short ID: use the full one"}
 	hostUnresolved  = &Reason{NotReady, "the service's hostname has not resolved yet"}

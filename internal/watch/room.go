@@ -114,6 +114,7 @@ func (w *Watcher) makeRoom(namespace string, bytes int) {
 // those that would now fit. Until it returns, it holds the room that they are going to need.
 func (w *Watcher) admitListed(result *listing) {
 	m, index, promised := &w.mirror, result.meta.Index, map[string]int{}
+	m.room.SetLimit(w.Memory.Limit()) // A reload may have changed it.
 	promise := func(namespace string, bytes int) bool {
 		fits := m.room.TakeFor(namespace, bytes)
 		if fits {

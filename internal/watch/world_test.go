@@ -11,6 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadtest"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
@@ -32,6 +33,8 @@ type world struct {
 	selection  registry.Selection
 	seed       registry.Dump
 	connection nomadapi.Connection
+	memory     *memory.Account
+	replies    *memory.Account
 	// altersServices allows the watcher to deliver less of a service than Nomad has.
 	altersServices bool
 
@@ -90,7 +93,7 @@ func (w *world) addAgent() *nomadtest.Agent {
 
 func (w *world) start() {
 	w.t.Helper()
-	client, err := nomadapi.New(w.connection, nomadapi.Options{Dial: w.Dial})
+	client, err := nomadapi.New(w.connection, nomadapi.Options{Dial: w.Dial, Memory: w.replies})
 	if err != nil {
 		w.t.Fatal(err)
 	}
@@ -104,7 +107,7 @@ func (w *world) start() {
 	for key, registrations := range w.Services() {
 		w.history[key] = [][]registry.Registration{registrations}
 	}
-	watcher := New(Options{Selection: w.selection, Client: client, Seed: w.seed, ObserveSync: w.synced, Log: w})
+	watcher := New(Options{Selection: w.selection, Client: client, Seed: w.seed, ObserveSync: w.synced, Memory: w.memory, Log: w})
 	ctx, cancel := context.WithCancel(context.Background())
 	var run sync.WaitGroup
 	run.Go(func() { watcher.Run(ctx, w.onUpdate) })

@@ -11,12 +11,12 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/reply"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 )
 
-// A transfer keeps its view in memory, however much has changed since.
 const (
 	maxTransfers = 8
 	// maxStall is how long a secondary may read nothing.
@@ -31,6 +31,8 @@ type Primary struct {
 	Serials *Serials
 	// ListenHosts are the addresses given to bind.
 	ListenHosts []string
+	// Memory bounds the records that transfers still hold after they have changed.
+	Memory *memory.Account
 
 	latest    atomic.Pointer[numberedVersion]
 	transfers atomic.Int32
@@ -60,7 +62,9 @@ func (p *Primary) Transfer(zone *names.Zone, since uint32) (<-chan []dns.RR, err
 	go func() {
 		defer close(out)
 		defer p.transfers.Add(-1)
-		sendInTime(out, func(yield func([]dns.RR) bool) {
+		held := &heldView{Primary: p, view: v}
+		defer held.release()
+		sendInTime(out, held.fits, func(yield func([]dns.RR) bool) {
 			if !yield(p.apexRecords(zone)) {
 				return
 			}
@@ -76,18 +80,25 @@ func (p *Primary) Transfer(zone *names.Zone, since uint32) (<-chan []dns.RR, err
 	return out, nil
 }
 
-// sendInTime gives up on a reader that is too slow. That one then never gets the closing
-// SOA, without which it must discard the rest (RFC 5936). CoreDNS sets no deadline for
-// its writes, and does not let us close the connection.
-func sendInTime(out chan<- []dns.RR, batches iter.Seq[[]dns.RR]) {
+// sendInTime gives up on a reader that is too slow, or once mayGoOn says no. It then never gets the closing
+// SOA, without which it must discard the rest (RFC 5936).
+func sendInTime(out chan<- []dns.RR, mayGoOn func() bool, batches iter.Seq[[]dns.RR]) {
 	deadline, timer := time.Now().Add(maxTransferTime), time.NewTimer(maxStall)
 	defer timer.Stop()
+	check := time.Tick(time.Second)
 	for batch := range batches {
 		timer.Reset(min(maxStall, time.Until(deadline)))
-		select {
-		case out <- batch:
-		case <-timer.C:
-			return
+		for sent := false; !sent; {
+			select {
+			case out <- batch:
+				sent = true
+			case <-check:
+				if !mayGoOn() {
+					return
+				}
+			case <-timer.C:
+				return
+			}
 		}
 	}
 }

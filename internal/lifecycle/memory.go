@@ -1,0 +1,80 @@
+package lifecycle
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
+	"github.com/corednsnomad/coredns-nomad/internal/metrics"
+	"github.com/corednsnomad/coredns-nomad/internal/view"
+)
+
+// buildMemory comes first, so that the other features may use shareOf.
+func buildMemory(g *Generation) error {
+	limit, err := memory.ProcessLimit()
+	limit.LimitRuntime()
+	g.collectors = append(g.collectors, metrics.MemoryCollector{})
+	g.parts = append(g.parts, part{start: g.divideMemory, stop: func() {
+		if len(process.running) > 0 { // After a reload that failed, the old division holds again.
+			process.running[len(process.running)-1].divideMemory()
+		}
+	}})
+	return err
+}
+
+// shareOf returns a part's bytes, for the whole process.
+func shareOf(part memory.Part) int {
+	limit, _ := memory.ProcessLimit()
+	return limit.Share(part)
+}
+
+var transferMemory = sync.OnceValue(func() *memory.Account { return memory.Open(memory.Transfers, shareOf(memory.Transfers), Log) })
+
+// clusterShare returns a cluster's piece of a part that all clusters have. A home cluster counts twice.
+func (g *Generation) clusterShare(spec clusterSpec, part memory.Part) int {
+	var distinct []clusterSpec
+	own, all := 1, 0
+	for _, b := range g.blocks {
+		for i := range b.Clusters {
+			other, weight := clusterSpecOf(b.Config, i), 1
+			if i == view.HomeIndex {
+				weight = 2
+			}
+			if !slices.ContainsFunc(distinct, other.Equal) {
+				distinct, all = append(distinct, other), all+weight
+			}
+			if other.Equal(spec) {
+				own = weight
+			}
+		}
+	}
+	return shareOf(part) / all * own
+}
+
+// clusterMemory has an account for each part that every cluster has.
+type clusterMemory map[memory.Part]*memory.Account
+
+func (g *Generation) openClusterMemory(spec clusterSpec) clusterMemory {
+	accounts := clusterMemory{}
+	for _, part := range []memory.Part{memory.Records, memory.Replies, memory.DerivedSets, memory.Hostnames} {
+		accounts[part] = memory.Open(part, g.clusterShare(spec, part), ClusterLog(spec.Name))
+	}
+	return accounts
+}
+
+func (m clusterMemory) close() {
+	for _, account := range m {
+		account.Close()
+	}
+}
+
+// divideMemory is for the clusters that outlive a reload which adds or removes others.
+func (g *Generation) divideMemory() {
+	for _, b := range g.blocks {
+		for _, c := range b.clusters {
+			for part, account := range c.memory {
+				account.SetLimit(g.clusterShare(c.spec, part))
+			}
+		}
+	}
+}
