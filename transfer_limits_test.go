@@ -43,6 +43,7 @@ func isWhole(batches <-chan []dns.RR) (whole bool) {
 func TestTransferKeepsNoListOfNames(t *testing.T) {
 	h := newHarness(t, "nomad")
 	h.fill(1000)
+	isWhole(h.startTransfer("nomad.")) // The sets that its look-ups make stay with the store.
 	before, batches := liveHeap(), h.startTransfer("nomad.")
 	for range 10000 {
 		<-batches

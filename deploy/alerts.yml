@@ -34,6 +34,15 @@ groups:
           summary: "{{ $labels.instance }} could not start its Corefile, and serves another"
           description: The start of its log has the mistake. Correct it and run the job again.
 
+      - alert: NomadDNSOutOfMemory
+        expr: max without (instance) (coredns_nomad_memory_exhausted) == 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A DNS server has used up its memory for {{ $labels.part }}"
+          description: The log says what is refused. Raise the job's variable memory.
+
       - alert: NomadDNSStale
         expr: coredns_nomad_data_age_seconds > 120 and ignoring (state) coredns_nomad_cluster_state{state="stale"} == 1
         labels:

@@ -28,6 +28,24 @@ tests:
               summary: "b has no usable data for cluster home"
               description: Its names answer SERVFAIL. The log says why.
 
+  - name: a part that is out of memory fires once for all nodes
+    interval: 1m
+    input_series:
+      - series: 'coredns_nomad_memory_exhausted{instance="a", part="records"}'
+        values: 1x5
+      - series: 'coredns_nomad_memory_exhausted{instance="b", part="records"}'
+        values: 1x5
+      - series: 'coredns_nomad_memory_exhausted{instance="a", part="forward"}'
+        values: 0x5
+    alert_rule_test:
+      - alertname: NomadDNSOutOfMemory
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {part: records, severity: warning}
+            exp_annotations:
+              summary: A DNS server has used up its memory for records
+              description: The log says what is refused. Raise the job's variable memory.
+
   - name: data older than two minutes fires, unless it has expired
     interval: 1m
     input_series:
