@@ -77,7 +77,7 @@ func (c *checker) Reports(ctx context.Context) iter.Seq[registry.Report] {
 // state returns the name of the check for which the node's instance is withheld, or else the reason.
 func (c *checker) state(node string) (failing string, covers, connected bool) {
 	instance := checkedInstance(node)
-	reason := c.Withheld(checkedService, &instance)
+	reason := c.Withheld(checkedService, &instance).Reason
 	c.edit(func() { covers, connected = c.covers != nil && node != c.host.node && c.covers(node), c.connected })
 	if _, check, found := strings.Cut(reason, ": "); found {
 		reason = check
@@ -152,7 +152,7 @@ func (w *world) serveTheUnchecked() error {
 	for key, instances := range w.nomad.Services() {
 		for _, h := range w.live() {
 			for i := range instances {
-				if reason := h.checker.Withheld(key, &instances[i]); reason != "" && key != checkedService {
+				if reason := h.checker.Withheld(key, &instances[i]).Reason; reason != "" && key != checkedService {
 					return fmt.Errorf("%s withholds %s: %s", h, instances[i].ID, reason)
 				}
 			}
