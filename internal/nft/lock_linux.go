@@ -13,6 +13,8 @@ import (
 // NFULNL_MSG_CONFIG, NFULA_CFG_CMD and NFULNL_CFG_CMD_BIND.
 const logConfig, logCommand, logBind = 1, 1, 1
 
+var errLocked = errors.New("another process on this node has the lock")
+
 // Lock fails while another Table of this name has the lock, in any process.
 //
 // The lock is a group of the kernel's packet log, to which nothing is logged. A group
@@ -40,7 +42,7 @@ func (t *Table) Lock() error {
 	}
 	t.unlock()
 	if errors.Is(err, unix.EPERM) && Permitted() {
-		return fmt.Errorf("another process on this node has the lock of the table %q, which is the nflog group %d", t.Name, group)
+		return fmt.Errorf("%w of the table %q, which is the nflog group %d", errLocked, t.Name, group)
 	}
 	return fmt.Errorf("locking the table %q through the kernel's nfnetlink_log: %w", t.Name, err)
 }

@@ -25,6 +25,22 @@ func Permitted() bool {
 	return err == nil && capabilities[0].Effective&(1<<unix.CAP_NET_ADMIN) != 0
 }
 
+// Check returns what this process lacks to keep a table, in words that follow "needs". It changes no rule.
+func Check() error {
+	if !Permitted() {
+		return errors.New("the capability CAP_NET_ADMIN, to write nftables rules")
+	}
+	unused := NewTable("coredns-nomad-check")
+	defer unused.Close()
+	if _, err := unused.Exists(); err != nil {
+		return fmt.Errorf("a kernel with nftables: %w", err)
+	}
+	if err := unused.Lock(); err != nil && !errors.Is(err, errLocked) {
+		return fmt.Errorf("a kernel with nfnetlink_log: %w", errors.Unwrap(err))
+	}
+	return nil
+}
+
 // Table is one table of the family ip, for one goroutine at a time.
 type Table struct {
 	*nftables.Table

@@ -19,3 +19,9 @@ func openKernel(netip.Prefix) (kernel, error) {
 func RemoveRules(registry.Logger) {}
 
 func bootTime() time.Time { return time.Time{} }
+
+// Check returns why this node cannot have virtual addresses.
+func Check(prefix netip.Prefix) error {
+	_, err := openKernel(prefix)
+	return err
+}

@@ -331,7 +331,11 @@ func TestRangeMustNotOverlapTheNodesNetworks(t *testing.T) {
 	if !isolated(t) {
 		return
 	}
-	_, err := New(Options{Range: testRange})
+	rig.Must(t, Check(netip.MustParsePrefix("244.0.0.0/6")))
+	if tables, err := new(nftables.Conn).ListTables(); len(tables) > 0 || err != nil {
+		t.Errorf("after a check, the tables are %v: %v", tables, err)
+	}
+	err := Check(testRange)
 	if err == nil || !strings.Contains(err.Error(), "overlaps this node's network 10.0.0.1/8") {
 		t.Errorf("got %v", err)
 	}
