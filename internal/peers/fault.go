@@ -59,6 +59,10 @@ var (
 	errSilent = &faultError{faultSilent, fmt.Sprintf("it has sent nothing for %s", silenceLimit)}
 )
 
+// errRetired ends a connection that was made with a secret which has since been removed. That
+// is a step of every rotation, and no fault: the next handshake tells whether another is shared.
+var errRetired = status.Error(codes.Unavailable, "the secret of the connection has been removed")
+
 // faultOf returns nil for an error that is nobody's fault.
 func faultOf(err error) *faultError {
 	fault, isFault := errors.AsType[*faultError](err)
@@ -125,5 +129,15 @@ func (g *Group) noteEnd(peer string, err error) {
 	g.faults.add(peer, fault)
 	if fault.fault == faultSecret {
 		g.secrets.Reread() // Ours may be the old one.
+	}
+}
+
+// noteRefusal takes note of a caller that has proved no secret. Anybody can be that, so
+// only the few hubs let it send them to Nomad for the secrets.
+func (g *Group) noteRefusal(caller string, err error) {
+	if g.Watching() {
+		g.noteEnd(caller, err)
+	} else if fault := faultOf(err); fault != nil {
+		g.faults.add(caller, fault)
 	}
 }

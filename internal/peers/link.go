@@ -94,7 +94,7 @@ func (l *link) read(feed wire.Feed, conn *secret.Conn, silence *time.Timer) erro
 		l.heardAt.Store(l.now())
 		switch roster := message.GetRoster(); {
 		case !conn.Trusted():
-			return errSecret
+			return errRetired
 		case roster != nil:
 			err = l.checkRoster(roster)
 			if roster.GetSecrets() != secrets && roster.GetSecrets() != l.group.secrets.IDs() {

@@ -85,7 +85,7 @@ func (h *handshaker) ServerHandshake(plain net.Conn) (net.Conn, credentials.Auth
 		err = faultf(faultJunk, "it does not speak TLS, so it is no peer")
 	}
 	if err != nil {
-		h.group.noteEnd(plain.RemoteAddr().String(), err)
+		h.group.noteRefusal(plain.RemoteAddr().String(), err)
 		return nil, nil, err
 	}
 	return secure, caller{secure}, nil
@@ -159,7 +159,7 @@ func (g *Group) checkHello(conn *secret.Conn, hello *wire.Hello) error {
 	address := hello.GetPeer().GetAddress()
 	switch {
 	case !conn.Trusted():
-		return errSecret
+		return errRetired
 	case hello == nil:
 		return faultf(faultJunk, "its first message is no hello")
 	case hello.GetVersion() != wire.Version:

@@ -234,7 +234,7 @@ func (s *session) receive() {
 			err = s.take(message, budget, &unanswered)
 		}
 		if err != nil {
-			if faultOf(err) != nil {
+			if faultOf(err) != nil || errors.Is(err, errRetired) {
 				s.drop(err)
 			}
 			return
@@ -249,7 +249,7 @@ func cost(message *wire.Upstream) int { return max(proto.Size(message), minMessa
 func (s *session) take(message *wire.Upstream, budget *rate.Limiter, unanswered *stopwatch) error {
 	switch report := message.GetReport(); {
 	case !s.conn.Trusted():
-		return errSecret
+		return errRetired
 	case !budget.AllowN(time.Now(), cost(message)):
 		return faultf(faultTooMuch, "it sends more than %d MiB or %d messages a second", upstreamRate>>20, upstreamRate/minMessageCost)
 	case s.hub.sendLog.next().offset-s.cursor.Load().offset > maxBehind:

@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/corednsnomad/coredns-nomad/internal/peers/secret"
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
@@ -35,12 +36,12 @@ func TestAPeerWithTheWrongSecretReadsAndChangesNothing(t *testing.T) {
 	})
 }
 
-func TestRotationKeepsEveryPeerCurrent(t *testing.T) {
+func TestRotationKeepsEveryPeerCurrentAndWarnsOfNothing(t *testing.T) {
 	running(t, 8, func(w *world) {
 		for _, secrets := range []string{secondSecret + "\n" + firstSecret, secondSecret} {
 			w.secrets.set(secrets, nil)
 			w.throughout(40*time.Second, w.areCurrent(w.hosts))
-			w.within(0, w.isSettled, w.isCovered)
+			w.within(0, w.isSettled, w.isCovered, w.nobodyIsDropped)
 		}
 		for _, h := range w.hosts {
 			if ids := h.group.secrets.IDs(); strings.Contains(ids, ".") {
@@ -70,13 +71,20 @@ func TestAPeerThatIsStillReadingItsSecretIsNotTakenForAStranger(t *testing.T) {
 	})
 }
 
-func TestIdleFollowersDoNotReadTheVariable(t *testing.T) {
+func TestIdleFollowersDoNotReadTheVariableWhoeverCalls(t *testing.T) {
 	running(t, 6, func(w *world) {
 		last := w.hosts[5]
 		last.kill()
 		last.secrets = &variable{text: firstSecret}
 		last.start()
-		time.Sleep(10 * time.Minute)
+		for range 10 {
+			stranger, _ := w.network.dialer("192.0.2.99")(context.Background(), "tcp", last.address())
+			_, _ = new(secret.Ring).Client(context.Background(), stranger)
+			time.Sleep(time.Minute)
+		}
+		if refused := last.group.Dropped()[faultSecret]; refused != 10 {
+			w.t.Errorf("it refused %d strangers, want 10", refused)
+		}
 		last.kill()
 		if last.secrets.reads != 1 {
 			w.t.Errorf("it read the variable %d times, want once", last.secrets.reads)

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"math/big"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -28,12 +29,19 @@ const (
 	maxFile    = 64 << 10
 )
 
-// Parse returns the secrets in a text that has one on each line.
+// comment also matches a ruler. Whoever could guess such text would otherwise be let in.
+// Base64 may begin with two slashes, so those need a space after them.
+var comment = regexp.MustCompile(`(^|\s)([#;]|//(\s|$)|[-=*/]{5}).*`)
+
+// Parse returns the secrets in a text that has one on each line, and perhaps comments.
 func Parse(text string) ([]string, error) {
 	var secrets []string
-	for i, line := range strings.Split(text, "\n") {
-		secret := strings.TrimSpace(line)
+	for i, line := range strings.Split(strings.TrimPrefix(text, "\ufeff"), "\n") {
+		secret := strings.TrimSpace(comment.ReplaceAllString(line, ""))
 		switch {
+		case strings.Contains(line, "-----BEGIN"):
+			// Some of its lines are the same in everybody's key.
+			return nil, fmt.Errorf("line %d begins a PEM block: expected one secret a line, as from openssl rand -hex 32", i+1)
 		case secret == "":
 		case len(secret) < minLength:
 			return nil, fmt.Errorf("line %d has %d characters: expected a secret of %d or more", i+1, len(secret), minLength)

@@ -42,6 +42,24 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestNoCommentIsASecret(t *testing.T) {
+	const words = "the secrets of the DNS servers, newest first"
+	for _, line := range []string{"# " + words, "\t#" + words, "; " + words, "// " + words, "#" + three, "# short", strings.Repeat("=", 40)} {
+		secrets, err := Parse("\ufeff" + line + "\r\n" + one + " " + line + "\r\n" + two)
+		if err != nil || !slices.Equal(secrets, []string{one, two}) {
+			t.Errorf("with %q: got %q and %v", line, secrets, err)
+		}
+	}
+	for _, secret := range []string{"//" + one, "--" + one, one + "#;==", words} {
+		if secrets, err := Parse(secret); err != nil || secrets[0] != secret {
+			t.Errorf("%q: got %q and %v", secret, secrets, err)
+		}
+	}
+	if _, err := Parse("-----BEGIN OPENSSH PRIVATE KEY-----\n" + one); !strings.Contains(fmt.Sprint(err), "line 1 begins a PEM block") {
+		t.Errorf("got %v for a PEM file", err)
+	}
+}
+
 func ringOf(t *testing.T, secrets ...string) *Ring {
 	t.Helper()
 	ring := &Ring{}
