@@ -40,10 +40,18 @@ func nodesQuery() query {
 		rows := []api.NodeListStub{}
 		for _, id := range slices.Sorted(maps.Keys(table.nodes)) {
 			node, status := table.nodes[id], api.NodeStatusReady
-			if node.Gone {
+			switch {
+			case node.Gone:
 				status = api.NodeStatusDown
+			case node.Disconnected:
+				status = api.NodeStatusDisconnected
 			}
-			rows = append(rows, api.NodeListStub{ID: id, Name: node.Name, Datacenter: node.Datacenter, Address: node.Address, Status: status})
+			row := api.NodeListStub{ID: id, Name: node.Name, Datacenter: node.Datacenter, Address: node.Address, Status: status}
+			row.NodeResources = &api.NodeResources{Networks: []*api.NetworkResource{{IP: node.Address}}}
+			if node.Ineligible {
+				row.SchedulingEligibility = api.NodeSchedulingIneligible
+			}
+			rows = append(rows, row)
 		}
 		return reply{status: http.StatusOK, body: rows, index: table.nodesIndex}
 	}}

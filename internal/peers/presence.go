@@ -88,7 +88,7 @@ const (
 	absentUnregistered Absence = "unregistered"
 )
 
-// NodesWithoutPeer returns the IDs of the home cluster's nodes that have no working peer.
+// NodesWithoutPeer returns the IDs of the home cluster's nodes that should have a working peer, and have none.
 // Only a hub can tell, or one of the first peers while it is alone. Any other returns nil.
 func (g *Group) NodesWithoutPeer() map[string]Absence {
 	h := g.hub.Load()
@@ -119,6 +119,11 @@ func (g *Group) NodesWithoutPeer() map[string]Absence {
 	for _, registered := range peers {
 		if h.presence.addresses[registered.address] > 0 {
 			delete(absent, registered.node)
+		}
+	}
+	for _, node := range dump.Nodes {
+		if node.Ineligible || node.Disconnected {
+			delete(absent, node.ID) // Nomad would place no peer there.
 		}
 	}
 	delete(absent, "")

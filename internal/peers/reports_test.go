@@ -37,6 +37,30 @@ func TestANodeWithoutAPeerIsCoveredByOneHub(t *testing.T) {
 	})
 }
 
+func TestNoPeerIsMissedOnANodeThatNomadWouldGiveNone(t *testing.T) {
+	story(t, 4, func(w *world) {
+		for _, h := range w.hosts {
+			h.selection.Nodes = true
+			w.nomad.SetNode(registry.Node{ID: h.node})
+		}
+		w.startAll()
+		drained := w.hosts[3]
+		w.nomad.SetNode(registry.Node{ID: "bare"})
+		w.nomad.SetNode(registry.Node{ID: "away", Disconnected: true})
+		w.nomad.SetNode(registry.Node{ID: drained.node, Ineligible: true})
+		time.Sleep(5 * time.Second)
+		if nodes := drained.dump().Nodes; !slices.Contains(nodes, registry.Node{ID: "away", Disconnected: true}) ||
+			!slices.Contains(nodes, registry.Node{ID: drained.node, Ineligible: true}) {
+			w.t.Errorf("a follower has the nodes %+v", nodes)
+		}
+		drained.kill()
+		time.Sleep(5 * time.Second)
+		if got, want := w.hosts[0].group.NodesWithoutPeer(), map[string]Absence{"bare": absentUnregistered}; !maps.Equal(got, want) {
+			w.t.Errorf("a hub misses %v, want %v", got, want)
+		}
+	})
+}
+
 func TestANodesOwnReportCountsForMoreThanAHubs(t *testing.T) {
 	running(t, 5, func(w *world) {
 		last, follower := w.hosts[4], w.hosts[3]

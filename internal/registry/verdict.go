@@ -19,6 +19,10 @@ type Withholding struct {
 	// Since is when it was first withheld, and ResultAt when its checks were last read.
 	// Either is zero if it is not known.
 	Since, ResultAt time.Time
+	// Check names the check in Reason, and By the node whose peer polled it. Either may be empty.
+	Check, By string
+	// Unchecked is set if it is known to have no check, or a tag exempts it.
+	Unchecked bool
 }
 
 // Verdict is what a registration's checks say about it.

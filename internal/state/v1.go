@@ -65,6 +65,9 @@ type (
 		Datacenter string `json:"datacenter"`
 		Address    string `json:"address"`
 		Gone       bool   `json:"gone,omitzero"`
+
+		Ineligible   bool `json:"ineligible,omitzero"`
+		Disconnected bool `json:"disconnected,omitzero"`
 	}
 )
 

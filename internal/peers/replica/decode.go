@@ -152,7 +152,7 @@ func merge(held, set []registry.Registration, removed []string) []registry.Regis
 func (d *Decoder) addNode(encoded *wire.Node) {
 	node := registry.Node{
 		ID: string(encoded.GetId()), Name: string(encoded.GetName()), Datacenter: string(encoded.GetDatacenter()),
-		Address: string(encoded.GetAddress()), Gone: encoded.GetGone(),
+		Address: string(encoded.GetAddress()), Gone: encoded.GetGone(), Ineligible: encoded.GetIneligible(), Disconnected: encoded.GetDisconnected(),
 	}
 	d.nodes[node.ID] = true
 	if node != d.replica.nodes[node.ID] {

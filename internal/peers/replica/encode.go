@@ -53,6 +53,7 @@ func (e *encoder) encode(update registry.Update, before map[registry.Key]registr
 		e.flushIfFull()
 		encoded := &wire.Node{
 			Id: []byte(node.ID), Name: []byte(node.Name), Datacenter: []byte(node.Datacenter), Address: []byte(node.Address), Gone: node.Gone,
+			Ineligible: node.Ineligible, Disconnected: node.Disconnected,
 		}
 		e.chunk.Nodes = append(e.chunk.Nodes, encoded)
 		e.size += proto.Size(encoded)

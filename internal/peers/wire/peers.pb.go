@@ -77,7 +77,7 @@ func (x Hub_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Hub_State.Descriptor instead.
 func (Hub_State) EnumDescriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{5, 0}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{6, 0}
 }
 
 // Upstream goes to a hub. One field is set.
@@ -229,7 +229,9 @@ type Hello struct {
 	// presence that the hub it calls has at first hand.
 	Hub bool `protobuf:"varint,4,opt,name=hub,proto3" json:"hub,omitempty"`
 	// floors holds, by cluster, the index that a snapshot must be complete up to.
-	Floors        map[string]uint64 `protobuf:"bytes,5,rep,name=floors,proto3" json:"floors,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Floors map[string]uint64 `protobuf:"bytes,5,rep,name=floors,proto3" json:"floors,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// held is set by a follower that wants no report which tells it nothing.
+	Held          *Held `protobuf:"bytes,6,opt,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -299,6 +301,58 @@ func (x *Hello) GetFloors() map[string]uint64 {
 	return nil
 }
 
+func (x *Hello) GetHeld() *Held {
+	if x != nil {
+		return x.Held
+	}
+	return nil
+}
+
+type Held struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// nodes are all on which the follower holds verdicts. An empty report on any other is no news.
+	Nodes         [][]byte `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Held) Reset() {
+	*x = Held{}
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Held) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Held) ProtoMessage() {}
+
+func (x *Held) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Held.ProtoReflect.Descriptor instead.
+func (*Held) Descriptor() ([]byte, []int) {
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Held) GetNodes() [][]byte {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
 type Peer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// address is where the peer listens, if it does.
@@ -311,7 +365,7 @@ type Peer struct {
 
 func (x *Peer) Reset() {
 	*x = Peer{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[3]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -323,7 +377,7 @@ func (x *Peer) String() string {
 func (*Peer) ProtoMessage() {}
 
 func (x *Peer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[3]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -336,7 +390,7 @@ func (x *Peer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Peer.ProtoReflect.Descriptor instead.
 func (*Peer) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{3}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Peer) GetAddress() string {
@@ -365,7 +419,7 @@ type Roster struct {
 
 func (x *Roster) Reset() {
 	*x = Roster{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[4]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -377,7 +431,7 @@ func (x *Roster) String() string {
 func (*Roster) ProtoMessage() {}
 
 func (x *Roster) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[4]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -390,7 +444,7 @@ func (x *Roster) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Roster.ProtoReflect.Descriptor instead.
 func (*Roster) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{4}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Roster) GetHubs() []*Hub {
@@ -418,7 +472,7 @@ type Hub struct {
 
 func (x *Hub) Reset() {
 	*x = Hub{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[5]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -430,7 +484,7 @@ func (x *Hub) String() string {
 func (*Hub) ProtoMessage() {}
 
 func (x *Hub) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[5]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -443,7 +497,7 @@ func (x *Hub) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hub.ProtoReflect.Descriptor instead.
 func (*Hub) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{5}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Hub) GetAddress() string {
@@ -478,7 +532,7 @@ type Presence struct {
 
 func (x *Presence) Reset() {
 	*x = Presence{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[6]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -490,7 +544,7 @@ func (x *Presence) String() string {
 func (*Presence) ProtoMessage() {}
 
 func (x *Presence) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[6]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -503,7 +557,7 @@ func (x *Presence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Presence.ProtoReflect.Descriptor instead.
 func (*Presence) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{6}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Presence) GetJoined() []*Peer {
@@ -537,7 +591,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[7]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -549,7 +603,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[7]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -562,7 +616,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{7}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Change) GetCluster() string {
@@ -616,7 +670,7 @@ type Service struct {
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[8]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -628,7 +682,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[8]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -641,7 +695,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{8}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Service) GetNamespace() []byte {
@@ -703,7 +757,7 @@ type Registration struct {
 
 func (x *Registration) Reset() {
 	*x = Registration{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[9]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -715,7 +769,7 @@ func (x *Registration) String() string {
 func (*Registration) ProtoMessage() {}
 
 func (x *Registration) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[9]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -728,7 +782,7 @@ func (x *Registration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Registration.ProtoReflect.Descriptor instead.
 func (*Registration) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{9}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Registration) GetId() []byte {
@@ -801,13 +855,15 @@ type Node struct {
 	Datacenter    []byte                 `protobuf:"bytes,3,opt,name=datacenter,proto3" json:"datacenter,omitempty"`
 	Address       []byte                 `protobuf:"bytes,4,opt,name=address,proto3" json:"address,omitempty"`
 	Gone          bool                   `protobuf:"varint,5,opt,name=gone,proto3" json:"gone,omitempty"`
+	Ineligible    bool                   `protobuf:"varint,6,opt,name=ineligible,proto3" json:"ineligible,omitempty"`
+	Disconnected  bool                   `protobuf:"varint,7,opt,name=disconnected,proto3" json:"disconnected,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[10]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -819,7 +875,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[10]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -832,7 +888,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{10}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Node) GetId() []byte {
@@ -870,6 +926,20 @@ func (x *Node) GetGone() bool {
 	return false
 }
 
+func (x *Node) GetIneligible() bool {
+	if x != nil {
+		return x.Ineligible
+	}
+	return false
+}
+
+func (x *Node) GetDisconnected() bool {
+	if x != nil {
+		return x.Disconnected
+	}
+	return false
+}
+
 type Status struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Synced        bool                   `protobuf:"varint,1,opt,name=synced,proto3" json:"synced,omitempty"`
@@ -889,7 +959,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[11]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -901,7 +971,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[11]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -914,7 +984,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{11}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Status) GetSynced() bool {
@@ -1002,15 +1072,18 @@ type Report struct {
 	// by is the node of the peer that polled.
 	By []byte `protobuf:"bytes,3,opt,name=by,proto3" json:"by,omitempty"`
 	// made is in Unix nanoseconds. It orders two reports by one peer that took different ways.
-	Made          int64      `protobuf:"varint,4,opt,name=made,proto3" json:"made,omitempty"`
-	Verdicts      []*Verdict `protobuf:"bytes,5,rep,name=verdicts,proto3" json:"verdicts,omitempty"`
+	Made     int64      `protobuf:"varint,4,opt,name=made,proto3" json:"made,omitempty"`
+	Verdicts []*Verdict `protobuf:"bytes,5,rep,name=verdicts,proto3" json:"verdicts,omitempty"`
+	// doubts withhold only from a name that has another instance. They stand apart so that
+	// a peer which does not know that rule ignores them.
+	Doubts        []*Verdict `protobuf:"bytes,6,rep,name=doubts,proto3" json:"doubts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[12]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1022,7 +1095,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[12]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1035,7 +1108,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{12}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Report) GetCluster() string {
@@ -1073,21 +1146,30 @@ func (x *Report) GetVerdicts() []*Verdict {
 	return nil
 }
 
+func (x *Report) GetDoubts() []*Verdict {
+	if x != nil {
+		return x.Doubts
+	}
+	return nil
+}
+
 type Verdict struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Namespace     []byte                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Service       []byte                 `protobuf:"bytes,2,opt,name=service,proto3" json:"service,omitempty"`
-	Id            []byte                 `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
-	Created       uint64                 `protobuf:"varint,4,opt,name=created,proto3" json:"created,omitempty"`
-	Reason        []byte                 `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
-	Check         []byte                 `protobuf:"bytes,6,opt,name=check,proto3" json:"check,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace []byte                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Service   []byte                 `protobuf:"bytes,2,opt,name=service,proto3" json:"service,omitempty"`
+	Id        []byte                 `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
+	Created   uint64                 `protobuf:"varint,4,opt,name=created,proto3" json:"created,omitempty"`
+	Reason    []byte                 `protobuf:"bytes,5,opt,name=reason,proto3" json:"reason,omitempty"`
+	Check     []byte                 `protobuf:"bytes,6,opt,name=check,proto3" json:"check,omitempty"`
+	// since is when it was first withheld, in Unix seconds, or 0. It is only shown.
+	Since         int64 `protobuf:"varint,7,opt,name=since,proto3" json:"since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[13]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1099,7 +1181,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[13]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1112,7 +1194,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{13}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Verdict) GetNamespace() []byte {
@@ -1157,6 +1239,13 @@ func (x *Verdict) GetCheck() []byte {
 	return nil
 }
 
+func (x *Verdict) GetSince() int64 {
+	if x != nil {
+		return x.Since
+	}
+	return 0
+}
+
 var File_internal_peers_wire_peers_proto protoreflect.FileDescriptor
 
 const file_internal_peers_wire_peers_proto_rawDesc = "" +
@@ -1172,16 +1261,19 @@ const file_internal_peers_wire_peers_proto_rawDesc = "" +
 	"\x04pong\x18\x02 \x01(\x04R\x04pong\x123\n" +
 	"\x06report\x18\x03 \x01(\v2\x1b.coredns_nomad.peers.ReportR\x06report\x123\n" +
 	"\x06change\x18\x04 \x01(\v2\x1b.coredns_nomad.peers.ChangeR\x06change\x129\n" +
-	"\bpresence\x18\x05 \x01(\v2\x1d.coredns_nomad.peers.PresenceR\bpresence\"\xfb\x01\n" +
+	"\bpresence\x18\x05 \x01(\v2\x1d.coredns_nomad.peers.PresenceR\bpresence\"\xaa\x02\n" +
 	"\x05Hello\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1c\n" +
 	"\tselection\x18\x02 \x01(\tR\tselection\x12-\n" +
 	"\x04peer\x18\x03 \x01(\v2\x19.coredns_nomad.peers.PeerR\x04peer\x12\x10\n" +
 	"\x03hub\x18\x04 \x01(\bR\x03hub\x12>\n" +
-	"\x06floors\x18\x05 \x03(\v2&.coredns_nomad.peers.Hello.FloorsEntryR\x06floors\x1a9\n" +
+	"\x06floors\x18\x05 \x03(\v2&.coredns_nomad.peers.Hello.FloorsEntryR\x06floors\x12-\n" +
+	"\x04held\x18\x06 \x01(\v2\x19.coredns_nomad.peers.HeldR\x04held\x1a9\n" +
 	"\vFloorsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"4\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x1c\n" +
+	"\x04Held\x12\x14\n" +
+	"\x05nodes\x18\x01 \x03(\fR\x05nodes\"4\n" +
 	"\x04Peer\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\tR\x04node\"P\n" +
@@ -1223,7 +1315,7 @@ const file_internal_peers_wire_peers_proto_rawDesc = "" +
 	"\x04tags\x18\x06 \x03(\fR\x04tags\x12\x18\n" +
 	"\aaddress\x18\a \x01(\fR\aaddress\x12\x12\n" +
 	"\x04port\x18\b \x01(\x03R\x04port\x12\x18\n" +
-	"\acreated\x18\t \x01(\x04R\acreated\"x\n" +
+	"\acreated\x18\t \x01(\x04R\acreated\"\xbc\x01\n" +
 	"\x04Node\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\fR\x04name\x12\x1e\n" +
@@ -1231,7 +1323,11 @@ const file_internal_peers_wire_peers_proto_rawDesc = "" +
 	"datacenter\x18\x03 \x01(\fR\n" +
 	"datacenter\x12\x18\n" +
 	"\aaddress\x18\x04 \x01(\fR\aaddress\x12\x12\n" +
-	"\x04gone\x18\x05 \x01(\bR\x04gone\"\xb1\x02\n" +
+	"\x04gone\x18\x05 \x01(\bR\x04gone\x12\x1e\n" +
+	"\n" +
+	"ineligible\x18\x06 \x01(\bR\n" +
+	"ineligible\x12\"\n" +
+	"\fdisconnected\x18\a \x01(\bR\fdisconnected\"\xb1\x02\n" +
 	"\x06Status\x12\x16\n" +
 	"\x06synced\x18\x01 \x01(\bR\x06synced\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\x04R\x05index\x12\x16\n" +
@@ -1245,20 +1341,22 @@ const file_internal_peers_wire_peers_proto_rawDesc = "" +
 	"\breadable\x18\t \x03(\fR\breadable\x12\x16\n" +
 	"\x06denied\x18\n" +
 	" \x03(\fR\x06denied\x12!\n" +
-	"\fnodes_loaded\x18\v \x01(\bR\vnodesLoaded\"\x94\x01\n" +
+	"\fnodes_loaded\x18\v \x01(\bR\vnodesLoaded\"\xca\x01\n" +
 	"\x06Report\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\fR\x04node\x12\x0e\n" +
 	"\x02by\x18\x03 \x01(\fR\x02by\x12\x12\n" +
 	"\x04made\x18\x04 \x01(\x03R\x04made\x128\n" +
-	"\bverdicts\x18\x05 \x03(\v2\x1c.coredns_nomad.peers.VerdictR\bverdicts\"\x99\x01\n" +
+	"\bverdicts\x18\x05 \x03(\v2\x1c.coredns_nomad.peers.VerdictR\bverdicts\x124\n" +
+	"\x06doubts\x18\x06 \x03(\v2\x1c.coredns_nomad.peers.VerdictR\x06doubts\"\xaf\x01\n" +
 	"\aVerdict\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\fR\tnamespace\x12\x18\n" +
 	"\aservice\x18\x02 \x01(\fR\aservice\x12\x0e\n" +
 	"\x02id\x18\x03 \x01(\fR\x02id\x12\x18\n" +
 	"\acreated\x18\x04 \x01(\x04R\acreated\x12\x16\n" +
 	"\x06reason\x18\x05 \x01(\fR\x06reason\x12\x14\n" +
-	"\x05check\x18\x06 \x01(\fR\x05check2\x9a\x01\n" +
+	"\x05check\x18\x06 \x01(\fR\x05check\x12\x14\n" +
+	"\x05since\x18\a \x01(\x03R\x05since2\x9a\x01\n" +
 	"\x05Peers\x12C\n" +
 	"\bDescribe\x12\x1a.coredns_nomad.peers.Hello\x1a\x1b.coredns_nomad.peers.Roster\x12L\n" +
 	"\x06Follow\x12\x1d.coredns_nomad.peers.Upstream\x1a\x1f.coredns_nomad.peers.Downstream(\x010\x01B<Z:github.com/corednsnomad/coredns-nomad/internal/peers/wireb\x06proto3"
@@ -1276,52 +1374,55 @@ func file_internal_peers_wire_peers_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_peers_wire_peers_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_peers_wire_peers_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_internal_peers_wire_peers_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_internal_peers_wire_peers_proto_goTypes = []any{
 	(Hub_State)(0),       // 0: coredns_nomad.peers.Hub.State
 	(*Upstream)(nil),     // 1: coredns_nomad.peers.Upstream
 	(*Downstream)(nil),   // 2: coredns_nomad.peers.Downstream
 	(*Hello)(nil),        // 3: coredns_nomad.peers.Hello
-	(*Peer)(nil),         // 4: coredns_nomad.peers.Peer
-	(*Roster)(nil),       // 5: coredns_nomad.peers.Roster
-	(*Hub)(nil),          // 6: coredns_nomad.peers.Hub
-	(*Presence)(nil),     // 7: coredns_nomad.peers.Presence
-	(*Change)(nil),       // 8: coredns_nomad.peers.Change
-	(*Service)(nil),      // 9: coredns_nomad.peers.Service
-	(*Registration)(nil), // 10: coredns_nomad.peers.Registration
-	(*Node)(nil),         // 11: coredns_nomad.peers.Node
-	(*Status)(nil),       // 12: coredns_nomad.peers.Status
-	(*Report)(nil),       // 13: coredns_nomad.peers.Report
-	(*Verdict)(nil),      // 14: coredns_nomad.peers.Verdict
-	nil,                  // 15: coredns_nomad.peers.Hello.FloorsEntry
+	(*Held)(nil),         // 4: coredns_nomad.peers.Held
+	(*Peer)(nil),         // 5: coredns_nomad.peers.Peer
+	(*Roster)(nil),       // 6: coredns_nomad.peers.Roster
+	(*Hub)(nil),          // 7: coredns_nomad.peers.Hub
+	(*Presence)(nil),     // 8: coredns_nomad.peers.Presence
+	(*Change)(nil),       // 9: coredns_nomad.peers.Change
+	(*Service)(nil),      // 10: coredns_nomad.peers.Service
+	(*Registration)(nil), // 11: coredns_nomad.peers.Registration
+	(*Node)(nil),         // 12: coredns_nomad.peers.Node
+	(*Status)(nil),       // 13: coredns_nomad.peers.Status
+	(*Report)(nil),       // 14: coredns_nomad.peers.Report
+	(*Verdict)(nil),      // 15: coredns_nomad.peers.Verdict
+	nil,                  // 16: coredns_nomad.peers.Hello.FloorsEntry
 }
 var file_internal_peers_wire_peers_proto_depIdxs = []int32{
 	3,  // 0: coredns_nomad.peers.Upstream.hello:type_name -> coredns_nomad.peers.Hello
-	13, // 1: coredns_nomad.peers.Upstream.report:type_name -> coredns_nomad.peers.Report
-	5,  // 2: coredns_nomad.peers.Downstream.roster:type_name -> coredns_nomad.peers.Roster
-	13, // 3: coredns_nomad.peers.Downstream.report:type_name -> coredns_nomad.peers.Report
-	8,  // 4: coredns_nomad.peers.Downstream.change:type_name -> coredns_nomad.peers.Change
-	7,  // 5: coredns_nomad.peers.Downstream.presence:type_name -> coredns_nomad.peers.Presence
-	4,  // 6: coredns_nomad.peers.Hello.peer:type_name -> coredns_nomad.peers.Peer
-	15, // 7: coredns_nomad.peers.Hello.floors:type_name -> coredns_nomad.peers.Hello.FloorsEntry
-	6,  // 8: coredns_nomad.peers.Roster.hubs:type_name -> coredns_nomad.peers.Hub
-	0,  // 9: coredns_nomad.peers.Hub.state:type_name -> coredns_nomad.peers.Hub.State
-	4,  // 10: coredns_nomad.peers.Presence.joined:type_name -> coredns_nomad.peers.Peer
-	4,  // 11: coredns_nomad.peers.Presence.left:type_name -> coredns_nomad.peers.Peer
-	9,  // 12: coredns_nomad.peers.Change.services:type_name -> coredns_nomad.peers.Service
-	11, // 13: coredns_nomad.peers.Change.nodes:type_name -> coredns_nomad.peers.Node
-	12, // 14: coredns_nomad.peers.Change.status:type_name -> coredns_nomad.peers.Status
-	10, // 15: coredns_nomad.peers.Service.set:type_name -> coredns_nomad.peers.Registration
-	14, // 16: coredns_nomad.peers.Report.verdicts:type_name -> coredns_nomad.peers.Verdict
-	3,  // 17: coredns_nomad.peers.Peers.Describe:input_type -> coredns_nomad.peers.Hello
-	1,  // 18: coredns_nomad.peers.Peers.Follow:input_type -> coredns_nomad.peers.Upstream
-	5,  // 19: coredns_nomad.peers.Peers.Describe:output_type -> coredns_nomad.peers.Roster
-	2,  // 20: coredns_nomad.peers.Peers.Follow:output_type -> coredns_nomad.peers.Downstream
-	19, // [19:21] is the sub-list for method output_type
-	17, // [17:19] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	14, // 1: coredns_nomad.peers.Upstream.report:type_name -> coredns_nomad.peers.Report
+	6,  // 2: coredns_nomad.peers.Downstream.roster:type_name -> coredns_nomad.peers.Roster
+	14, // 3: coredns_nomad.peers.Downstream.report:type_name -> coredns_nomad.peers.Report
+	9,  // 4: coredns_nomad.peers.Downstream.change:type_name -> coredns_nomad.peers.Change
+	8,  // 5: coredns_nomad.peers.Downstream.presence:type_name -> coredns_nomad.peers.Presence
+	5,  // 6: coredns_nomad.peers.Hello.peer:type_name -> coredns_nomad.peers.Peer
+	16, // 7: coredns_nomad.peers.Hello.floors:type_name -> coredns_nomad.peers.Hello.FloorsEntry
+	4,  // 8: coredns_nomad.peers.Hello.held:type_name -> coredns_nomad.peers.Held
+	7,  // 9: coredns_nomad.peers.Roster.hubs:type_name -> coredns_nomad.peers.Hub
+	0,  // 10: coredns_nomad.peers.Hub.state:type_name -> coredns_nomad.peers.Hub.State
+	5,  // 11: coredns_nomad.peers.Presence.joined:type_name -> coredns_nomad.peers.Peer
+	5,  // 12: coredns_nomad.peers.Presence.left:type_name -> coredns_nomad.peers.Peer
+	10, // 13: coredns_nomad.peers.Change.services:type_name -> coredns_nomad.peers.Service
+	12, // 14: coredns_nomad.peers.Change.nodes:type_name -> coredns_nomad.peers.Node
+	13, // 15: coredns_nomad.peers.Change.status:type_name -> coredns_nomad.peers.Status
+	11, // 16: coredns_nomad.peers.Service.set:type_name -> coredns_nomad.peers.Registration
+	15, // 17: coredns_nomad.peers.Report.verdicts:type_name -> coredns_nomad.peers.Verdict
+	15, // 18: coredns_nomad.peers.Report.doubts:type_name -> coredns_nomad.peers.Verdict
+	3,  // 19: coredns_nomad.peers.Peers.Describe:input_type -> coredns_nomad.peers.Hello
+	1,  // 20: coredns_nomad.peers.Peers.Follow:input_type -> coredns_nomad.peers.Upstream
+	6,  // 21: coredns_nomad.peers.Peers.Describe:output_type -> coredns_nomad.peers.Roster
+	2,  // 22: coredns_nomad.peers.Peers.Follow:output_type -> coredns_nomad.peers.Downstream
+	21, // [21:23] is the sub-list for method output_type
+	19, // [19:21] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_internal_peers_wire_peers_proto_init() }
@@ -1335,7 +1436,7 @@ func file_internal_peers_wire_peers_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_peers_wire_peers_proto_rawDesc), len(file_internal_peers_wire_peers_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
