@@ -17,6 +17,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
 	"github.com/corednsnomad/coredns-nomad/internal/lifecycle"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/status"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 	"github.com/corednsnomad/coredns-nomad/internal/xfr"
 )
@@ -79,6 +80,7 @@ func newHarnessIn(t testing.TB, keys, zones string, options ...string) *harness 
 	}
 	h.Live = view.NewLive(&parsed.Options, h.stores)
 	h.Primary = &xfr.Primary{Options: &parsed.Options, Live: h.Live, Serials: &xfr.Serials{}}
+	h.Status = status.Source{Options: &parsed.Options, Live: h.Live, Clusters: make([]status.ClusterParts, len(h.stores))}
 	return h
 }
 

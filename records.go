@@ -8,6 +8,7 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/reply"
+	"github.com/corednsnomad/coredns-nomad/internal/status"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 )
 
@@ -100,7 +101,7 @@ func (h *handler) addOtherAnswers(b *reply.Builder, q *query) {
 	case name.Kind == names.Pointer && q.wants(b, dns.TypePTR):
 		b.AddPointers(q.result.Pointers, h.TTL)
 	case name.Kind == names.Status && q.wants(b, dns.TypeTXT):
-		b.AddText(append(q.view.Status(), h.Status()...))
+		b.AddText(status.Brief(&h.Status).Lines())
 	case name.Kind == names.Why && q.wants(b, dns.TypeTXT):
 		b.AddText(q.view.Why(q.zone, names.Subject(q.name)))
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/state"
+	"github.com/corednsnomad/coredns-nomad/internal/status"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 	"github.com/corednsnomad/coredns-nomad/internal/xfr"
 )
@@ -27,17 +28,9 @@ type Block struct {
 	// The rest is set at start-up, before the first query.
 	Live    *view.Live
 	Primary *xfr.Primary
+	Status  status.Source
 	// clusters matches Config.Clusters.
 	clusters []*cluster
-	status   []func() []string
-}
-
-// Status returns the lines that the block's parts add to a _status answer.
-func (b *Block) Status() (lines []string) {
-	for _, of := range b.status {
-		lines = append(lines, of()...)
-	}
-	return lines
 }
 
 // AwaitData returns when the home cluster has data, or at the startup_timeout. No other cluster may delay a start.

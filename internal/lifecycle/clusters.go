@@ -6,7 +6,6 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
-	"github.com/corednsnomad/coredns-nomad/internal/metrics"
 	"github.com/corednsnomad/coredns-nomad/internal/state"
 )
 
@@ -52,7 +51,6 @@ func buildClusters(g *Generation) error {
 	for _, file := range files {
 		process.serials.Resume(file.Serial)
 	}
-	g.collectors = append(g.collectors, metrics.Collector(g.readClusters))
 	return nil
 }
 
@@ -91,25 +89,4 @@ func findCluster(fits func(*Block, *cluster) bool) *cluster {
 		}
 	}
 	return nil
-}
-
-func (g *Generation) readClusters(readings metrics.Readings) {
-	seen := map[*cluster]bool{}
-	for _, b := range g.blocks {
-		v := b.Live.Current()
-		for i, c := range b.clusters {
-			if seen[c] {
-				continue
-			}
-			seen[c] = true
-			readings.AddRecords(c.spec.Name, &v.Clusters[i])
-			readings.AddHostnames(c.spec.Name, c.hostnames.Stats())
-			if c.group != nil {
-				readings.AddPeers(c.spec.Name, c.group)
-			}
-			if c.health != nil {
-				readings.AddHealth(c.spec.Name, c.health.Stats())
-			}
-		}
-	}
 }

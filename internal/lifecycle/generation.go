@@ -11,8 +11,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/xfr"
 )
@@ -26,6 +24,7 @@ var features = []feature{
 	{build: buildPublishers, conflict: publishersConflict},
 	{build: buildSavers, conflict: stateFilesConflict},
 	{build: buildRouter, conflict: routersConflict},
+	{build: buildStatus},
 }
 
 type feature struct {
@@ -42,8 +41,7 @@ type part struct{ start, stop func() }
 type Generation struct {
 	blocks []*Block
 	// parts start in order, and stop in reverse.
-	parts      []part
-	collectors []prometheus.Collector
+	parts []part
 	// started is set when start-up has finished waiting for Nomad.
 	started, stopped atomic.Bool
 }

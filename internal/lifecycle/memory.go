@@ -5,7 +5,6 @@ import (
 	"sync"
 
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
-	"github.com/corednsnomad/coredns-nomad/internal/metrics"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 )
 
@@ -13,7 +12,6 @@ import (
 func buildMemory(g *Generation) error {
 	limit, err := memory.ProcessLimit()
 	limit.LimitRuntime()
-	g.collectors = append(g.collectors, metrics.MemoryCollector{})
 	g.parts = append(g.parts, part{start: g.divideMemory, stop: func() {
 		if len(process.running) > 0 { // After a reload that failed, the old division holds again.
 			process.running[len(process.running)-1].divideMemory()

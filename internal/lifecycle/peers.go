@@ -35,7 +35,6 @@ func buildPeers(g *Generation) error {
 				return err
 			}
 		}
-		b.status = append(b.status, func() []string { return []string{home.group.Status().String()} })
 	}
 	return nil
 }

@@ -6,7 +6,6 @@ import (
 	"reflect"
 
 	"github.com/corednsnomad/coredns-nomad/internal/config"
-	"github.com/corednsnomad/coredns-nomad/internal/metrics"
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
 	"github.com/corednsnomad/coredns-nomad/internal/publish/feed"
 	"github.com/corednsnomad/coredns-nomad/internal/publish/rfc2136"
@@ -52,7 +51,6 @@ func publishersConflict(a, b *config.Config) error {
 }
 
 func buildPublishers(g *Generation) error {
-	var all []func() *publish.Publisher
 	for _, b := range g.blocks {
 		group := b.home().group
 		for _, block := range b.Publish {
@@ -63,23 +61,8 @@ func buildPublishers(g *Generation) error {
 			})
 			current := publishers.add(g, leaseKeyOf(&block), p)
 			g.run(func(ctx context.Context) { feed.Run(ctx, b.Live, block.Allow, p.Update) })
-			b.status = append(b.status, func() []string { return plainLines(current().Status().Lines()) })
-			all = append(all, current)
+			b.Status.Publishers = append(b.Status.Publishers, current)
 		}
 	}
-	g.collectors = append(g.collectors, metrics.PublishCollector(func() (statuses []*publish.Status) {
-		for _, current := range all {
-			statuses = append(statuses, current().Status())
-		}
-		return statuses
-	}))
 	return nil
-}
-
-func plainLines(lines []string) (plain []string) {
-	const longestLine = 500
-	for _, line := range lines {
-		plain = append(plain, view.PlainText(line, longestLine))
-	}
-	return plain
 }

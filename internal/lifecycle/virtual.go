@@ -64,9 +64,9 @@ func buildRouter(g *Generation) error {
 	}
 	for _, b := range g.blocks {
 		b.Live.SetVirtual(router)
+		b.Status.Router = router
 	}
 	routers.add(g, struct{}{}, router)
-	g.collectors = append(g.collectors, metrics.Collector(func(readings metrics.Readings) { readings.AddVirtual(view.Home, router.Stats()) }))
 	return nil
 }
 

@@ -45,28 +45,6 @@ var (
 	healthErrorsGauge     = newGauge(counted, "health_poll_failures_total", "Polls that failed.")
 )
 
-// Collector reads the gauges at each scrape, so what a reload removes leaves no series behind.
-type Collector func(Readings)
-
-// Describe implements prometheus.Collector. It promises nothing, as the series follow the Corefile.
-func (Collector) Describe(chan<- *prometheus.Desc) {}
-
-// Collect implements prometheus.Collector.
-func (read Collector) Collect(out chan<- prometheus.Metric) {
-	all := Readings{}
-	read(all)
-	for series, value := range all {
-		labels := []string{series.cluster}
-		if series.state != "" {
-			labels = append(labels, series.state)
-		}
-		if series.reason != "" {
-			labels = append(labels, series.reason)
-		}
-		out <- prometheus.MustNewConstMetric(series.gauge.desc, series.gauge.kind, value, labels...)
-	}
-}
-
 type gaugeSeries struct {
 	gauge          *gauge
 	cluster, state string
@@ -74,10 +52,10 @@ type gaugeSeries struct {
 	reason string
 }
 
-// Readings merges the clusters of one name, as when two server blocks each have a home.
-type Readings map[gaugeSeries]float64
+// readings merges the clusters of one name, as when two server blocks each have a home.
+type readings map[gaugeSeries]float64
 
-func (r Readings) add(g *gauge, cluster, state string, value float64) {
+func (r readings) add(g *gauge, cluster, state string, value float64) {
 	if series := (gaugeSeries{gauge: g, cluster: cluster, state: state}); g.worst {
 		r[series] = max(r[series], value)
 	} else {
@@ -85,8 +63,7 @@ func (r Readings) add(g *gauge, cluster, state string, value float64) {
 	}
 }
 
-// AddRecords reads a cluster's record set.
-func (r Readings) AddRecords(name string, cluster *view.Cluster) {
+func (r readings) addRecords(name string, cluster *view.Cluster) {
 	for _, possible := range []string{view.StateLoading, view.StateCurrent, view.StateStale, view.StateExpired} {
 		r.add(stateGauge, name, possible, 0)
 	}
@@ -99,8 +76,7 @@ func (r Readings) AddRecords(name string, cluster *view.Cluster) {
 	r.add(badTagsGauge, name, "", float64(cluster.Counts.BadTags))
 }
 
-// AddHostnames reads a cluster's resolver.
-func (r Readings) AddHostnames(name string, stats hostnames.Stats) {
+func (r readings) addHostnames(name string, stats hostnames.Stats) {
 	r.add(hostnamesGauge, name, "resolved", float64(stats.Names-stats.Unresolved))
 	r.add(hostnamesGauge, name, "unresolved", float64(stats.Unresolved))
 	r.add(hostnamesGauge, name, "over_limit", float64(stats.OverLimit))
@@ -108,8 +84,7 @@ func (r Readings) AddHostnames(name string, stats hostnames.Stats) {
 	r.add(hostErrorsGauge, name, "", float64(stats.Failures))
 }
 
-// AddHealth reads a cluster's poller.
-func (r Readings) AddHealth(name string, stats health.Stats) {
+func (r readings) addHealth(name string, stats *health.Stats) {
 	r.add(healthAllocsGauge, name, "", float64(stats.Allocations))
 	r.add(healthUnreadableGauge, name, "", float64(stats.Unreadable))
 	r.add(healthAgeGauge, name, "", stats.OldestResult.Seconds())

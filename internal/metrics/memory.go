@@ -18,15 +18,8 @@ var (
 	memoryExhausted = newMemoryDesc("memory_exhausted", "1 while a part leaves something out, and for 2 minutes after a refusal.")
 )
 
-// MemoryCollector reads the shares of the process's memory.
-type MemoryCollector struct{}
-
-// Describe implements prometheus.Collector. It promises nothing, as the parts follow the Corefile.
-func (MemoryCollector) Describe(chan<- *prometheus.Desc) {}
-
-// Collect implements prometheus.Collector.
-func (MemoryCollector) Collect(out chan<- prometheus.Metric) {
-	for _, usage := range memory.Report() {
+func collectMemory(shares []memory.Usage, out chan<- prometheus.Metric) {
+	for _, usage := range shares {
 		part, exhausted := string(usage.Part), 0.0
 		if usage.Exhausted {
 			exhausted = 1

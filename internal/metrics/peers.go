@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"github.com/corednsnomad/coredns-nomad/internal/peers"
+	"github.com/corednsnomad/coredns-nomad/internal/status"
 )
 
 var (
@@ -15,24 +16,23 @@ var (
 	peerAbsentGauge     = newGauge(highest, "peer_node_without_copy", "1 for a node that has no working peer. Only hubs tell.", "node", "reason")
 )
 
-// AddPeers reads a server's part among its peers, under the name of the cluster that they run in.
-func (r Readings) AddPeers(name string, group *peers.Group) {
-	status := group.Status()
+// addPeers reads a server's part among its peers, under the name of the cluster that they run in.
+func (r readings) addPeers(name string, group *status.Peers) {
 	for _, possible := range []peers.Role{peers.Hub, peers.Alone, peers.Follower, peers.Searching} {
 		r.add(peerRoleGauge, name, string(possible), 0)
 	}
-	r.add(peerRoleGauge, name, string(status.Role), 1)
-	if status.Hub != "" {
-		r.add(peerHubGauge, name, status.Hub, 1)
+	r.add(peerRoleGauge, name, string(group.Role), 1)
+	if group.Hub != "" {
+		r.add(peerHubGauge, name, group.Hub, 1)
 	}
-	r.add(peerLagGauge, name, "", status.Lag.Seconds())
-	r.add(peerHubsGauge, name, "", float64(status.Hubs))
-	r.add(peerFollowersGauge, name, "", float64(status.Followers))
-	r.add(peerRegisteredGauge, name, "", float64(status.Registered))
-	for fault, count := range group.Dropped() {
+	r.add(peerLagGauge, name, "", group.Lag.Seconds())
+	r.add(peerHubsGauge, name, "", float64(group.Hubs))
+	r.add(peerFollowersGauge, name, "", float64(group.Followers))
+	r.add(peerRegisteredGauge, name, "", float64(group.Registered))
+	for fault, count := range group.Dropped {
 		r.add(peerDroppedGauge, name, string(fault), float64(count))
 	}
-	for node, absence := range group.NodesWithoutPeer() {
+	for node, absence := range group.Absent {
 		r[gaugeSeries{gauge: peerAbsentGauge, cluster: name, state: node, reason: string(absence)}] = 1
 	}
 }

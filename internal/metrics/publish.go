@@ -25,24 +25,6 @@ var (
 	publishRepairs  = newPublishDesc("publish_repairs_total", "Writes that put back what somebody had deleted.")
 )
 
-// PublishCollector reads the publishers at each scrape.
-type PublishCollector func() []*publish.Status
-
-// Describe implements prometheus.Collector. It promises nothing, as the series follow the Corefile.
-func (PublishCollector) Describe(chan<- *prometheus.Desc) {}
-
-// Collect implements prometheus.Collector.
-func (read PublishCollector) Collect(out chan<- prometheus.Metric) {
-	// A repeated series would fail the whole scrape.
-	seen := map[[2]string]bool{}
-	for _, status := range read() {
-		if key := [2]string{status.Zone, status.Owner}; !seen[key] {
-			seen[key] = true
-			collectPublisher(status, out)
-		}
-	}
-}
-
 func collectPublisher(s *publish.Status, out chan<- prometheus.Metric) {
 	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), append([]string{s.Zone, s.Owner}, labels...)...)

@@ -33,8 +33,8 @@ func ObserveVirtualWrite(kind virtual.WriteKind, took time.Duration, err error) 
 	virtualWrites.WithLabelValues(string(kind), result).Observe(took.Seconds())
 }
 
-// AddVirtual reads the node's router, under the name of the node's cluster.
-func (r Readings) AddVirtual(name string, stats virtual.Stats) {
+// addVirtual reads the node's router, under the name of the node's cluster.
+func (r readings) addVirtual(name string, stats *virtual.Stats) {
 	for state, count := range stats.Services {
 		r.add(virtualServicesGauge, name, virtual.State(state).String(), float64(count))
 	}

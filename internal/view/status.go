@@ -1,22 +1,5 @@
 package view
 
-import (
-	"cmp"
-	"fmt"
-	"time"
-)
-
-// Status returns the lines of a _status answer.
-func (v *View) Status() []string {
-	lines := make([]string, len(v.Clusters))
-	for i, cluster := range v.Clusters {
-		status := &cluster.Status
-		lines[i] = fmt.Sprintf("cluster=%s state=%s index=%d age=%s services=%d last_error=%s", v.options.PerCluster[i].Name,
-			cluster.State(), status.Index, status.Age().Round(time.Second), cluster.Counts.Services, cmp.Or(PlainText(status.LastError, 400), "none"))
-	}
-	return lines
-}
-
 // The states of a cluster, as operators see them.
 const (
 	StateLoading = "loading"
