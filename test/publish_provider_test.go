@@ -35,7 +35,7 @@ func TestPublishProviderNamesTheCause(t *testing.T) {
 	t.Parallel()
 	for _, primary := range []*rig.Primary{rig.StartBINDPrimary(t, publishedZone), rig.StartKnotPrimary(t, publishedZone)} {
 		expect := func(t *testing.T, zone, keyText, want string) {
-			_, err := rfc2136.New(zone+".", primary.Addr, rig.WriteFile(t, primary.Dir, "other.key", keyText)).Read(t.Context(), true)
+			err := rfc2136.New(zone+".", primary.Addr, rig.WriteFile(t, primary.Dir, "other.key", keyText)).Read(t.Context(), publish.Whole, &publishtest.Recorder{})
 			if err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("%v: got %v, want %q", primary.Process, err, want)
 			}
@@ -67,7 +67,7 @@ func checkProvider(t *testing.T, provider publish.Provider, limitsSets bool) {
 	a := func(name string, ttl uint32, data ...string) publish.RRset {
 		return publish.RRset{Name: name, Type: publish.A, TTL: ttl, Data: data}
 	}
-	unused := func(name string) publish.RRset { return publish.RRset{Name: name, Type: publish.ANY} }
+	unused := func(name string) publish.RRset { return publish.RRset{Name: name, Type: publish.A} }
 	cname := publish.RRset{Name: alias, Type: publish.CNAME, TTL: 5, Data: []string{www}}
 	noCNAME := publish.RRset{Name: alias, Type: publish.CNAME}
 	one, two := a(www, 5, "10.0.0.1"), a(www, 5, "10.0.0.1", "10.0.0.2")
@@ -86,7 +86,6 @@ func checkProvider(t *testing.T, provider publish.Provider, limitsSets bool) {
 	steps := []step{
 		{"a new name", sets{unused(www)}, a(www, 0), one, nil, []string{"+5 A 10.0.0.1"}},
 		{"a name in use", sets{unused(www)}, a(www, 0), two, publish.ErrConflict, nil},
-		{"a set that exists", sets{a(www, 0)}, a(www, 0), two, publish.ErrConflict, nil},
 		{"a set that lacks a value", sets{two}, two, one, publish.ErrConflict, nil},
 		{"a second value", sets{one}, one, two, nil, []string{"+5 A 10.0.0.2"}},
 		{"a set that has one more", sets{one}, one, a(www, 0), publish.ErrConflict, nil},
@@ -102,24 +101,24 @@ func checkProvider(t *testing.T, provider publish.Provider, limitsSets bool) {
 		steps = append(steps, step{"too many values", nil, a(tooMany.Name, 0), tooMany, publish.ErrRefused, nil})
 	}
 
-	first, err := provider.Read(t.Context(), false)
-	if err != nil || !first.Whole {
-		t.Fatalf("the first read is whole: %t, error: %v", first.Whole, err)
+	var first publishtest.Recorder
+	if err := provider.Read(t.Context(), publish.Changes, &first); err != nil || first.Scope != publish.Whole {
+		t.Fatalf("the first read has the scope %v, error: %v", first.Scope, err)
 	}
 	for _, step := range steps {
 		err := provider.Write(t.Context(), publish.Update{Conditions: step.conditions, Changes: []publish.Change{{Old: step.old, New: step.fresh}}})
 		if !errors.Is(err, step.err) {
 			t.Fatalf("%s: got %v, want %v", step.what, err, step.err)
 		}
-		diff, err := provider.Read(t.Context(), false)
-		rig.Must(t, err)
+		var diff publishtest.Recorder
+		rig.Must(t, provider.Read(t.Context(), publish.Changes, &diff))
 		var got []string
 		for _, record := range diff.Records {
 			got = append(got, fmt.Sprintf("%s%d %v", map[bool]string{false: "+", true: "-"}[record.Removed], record.TTL, record.Value))
 		}
 		slices.Sort(got)
-		if diff.Whole || !slices.Equal(got, step.diff) {
-			t.Fatalf("%s: got %.20q (whole: %t), want %q", step.what, got[:min(len(got), 5)], diff.Whole, step.diff)
+		if diff.Scope == publish.Whole || !slices.Equal(got, step.diff) {
+			t.Fatalf("%s: got %.20q (scope %v), want %q", step.what, got[:min(len(got), 5)], diff.Scope, step.diff)
 		}
 	}
 }

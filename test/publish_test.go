@@ -43,7 +43,7 @@ func TestTwoClustersPublishOneName(t *testing.T) {
 		t.Run("through an outage of Nomad and a restart", func(t *testing.T) {
 			probe := primary.Probe(t, sharedName, dns.TypeA, "10.0.0.1", "10.1.0.1")
 			westNomad.Kill(t)
-			awaitPublishStatus(t, west, "held=www.example.test.: removing nothing: Nomad's data is not current")
+			awaitPublishStatus(t, west, "held=www.example.test.: Nomad's data is not current")
 			west.Stop(t)
 			west.SetCorefile(t, rig.Corefile("explain", "startup_timeout 0s", publishBlock(primary, "west")))
 			west.Start(t)
@@ -222,8 +222,8 @@ func TestPublishingLeavesOthersAlone(t *testing.T) {
 		for _, line := range []string{
 			"published=www.example.test.: 1 of 1 values",
 			"foreign=legacy.example.test.: it holds A 192.0.2.1, which no owner claims",
-			"foreign=alias.example.test.: it holds a CNAME record",
-			"foreign=mail.example.test.: it holds a record of type MX",
+			"foreign=alias.example.test.: it holds CNAME legacy.example.test.",
+			"published=mail.example.test.",
 			"foreign=in.child.example.test.: an NS or DNAME record at child.example.test.",
 			"unreadable=later.example.test.: cannot read a record at later._name._nomad.example.test.: it starts with 'v=2'",
 			"rejected=shop/www: 'www.example.test': no allow line gives it to the namespace 'shop'",
@@ -235,7 +235,7 @@ func TestPublishingLeavesOthersAlone(t *testing.T) {
 		}
 		primary.Expect(t, "legacy."+publishedZone, dns.TypeA, "192.0.2.1")
 		primary.Expect(t, "alias."+publishedZone, dns.TypeCNAME, "legacy.example.test.")
-		primary.Expect(t, "mail."+publishedZone, dns.TypeA, rig.NoData)
+		primary.Expect(t, "mail."+publishedZone, dns.TypeA, "10.0.0.1")
 		primary.Expect(t, "later."+publishedZone, dns.TypeA, rig.NXDomain)
 		primary.Expect(t, "later._name._nomad."+publishedZone, dns.TypeTXT, laterClaim)
 
@@ -349,11 +349,12 @@ func TestPublishingThroughFaults(t *testing.T) {
 		primary := rig.StartBINDPrimary(t, publishedZone)
 		well, ill := startCheckedBackend(t, 151, true), startCheckedBackend(t, 152, false)
 		nomad.Run(t, rig.Job{ID: "checked", Services: []rig.Service{
-			well.service("api", "dns.publish=api.example.test"), ill.service("api-b", "dns.publish=api.example.test", "dns.publish=last.example.test"),
+			well.service("api", "dns.publish=api.example.test", "dns.publish.address=192.0.2.151"),
+			ill.service("api-b", "dns.publish=api.example.test", "dns.publish=last.example.test", "dns.publish.address=192.0.2.152"),
 		}})
 		server := rig.Serve(t, nomad, "health 1s", "explain", publishBlock(primary, "east"))
 		awaitPublishStatus(t, server, "published=api.example.test.: 1 of 2 values")
-		primary.Await(t, "api."+publishedZone, dns.TypeA, "127.0.7.151")
-		primary.Await(t, "last."+publishedZone, dns.TypeA, "127.0.7.152")
+		primary.Await(t, "api."+publishedZone, dns.TypeA, "192.0.2.151")
+		primary.Await(t, "last."+publishedZone, dns.TypeA, "192.0.2.152")
 	})
 }

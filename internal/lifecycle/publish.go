@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
 	"github.com/corednsnomad/coredns-nomad/internal/publish/feed"
 	"github.com/corednsnomad/coredns-nomad/internal/publish/rfc2136"
@@ -51,11 +52,17 @@ func publishersConflict(a, b *config.Config) error {
 }
 
 func buildPublishers(g *Generation) error {
+	leases := map[leaseKey]struct{}{}
+	for _, b := range g.blocks {
+		for _, block := range b.Publish {
+			leases[leaseKeyOf(&block)] = struct{}{}
+		}
+	}
 	for _, b := range g.blocks {
 		group := b.home().group
 		for _, block := range b.Publish {
 			p := publish.New(publish.Options{
-				Settings: block.Settings, Log: Log,
+				Settings: block.Settings, Log: Log, Memory: shareOf(memory.Publish) / len(leases),
 				Eligible: func() bool { return group == nil || group.Watching() },
 				Provider: rfc2136.New(block.Zone, block.Primary, block.KeyFile),
 			})

@@ -12,12 +12,11 @@ import (
 // writerState is what the zone cannot tell again, so it passes from one Publisher to the next.
 type writerState struct {
 	// id names this server in the lease.
-	id           string
-	lease        lease
-	liveness     liveness
-	repairs      map[string]*repairHistory
-	removalDelay removalDelay
-	requests     Requests
+	id       string
+	lease    lease
+	liveness liveness
+	repairs  map[string]*repairHistory
+	requests Requests
 }
 
 func newWriterState() writerState {
@@ -38,6 +37,7 @@ func newID() string {
 // nor makes a second writer. Call it before Run, and after the predecessor's Run has returned.
 func (p *Publisher) Inherit(predecessor *Publisher) {
 	p.writerState = predecessor.writerState
+	p.lease.beatDue = true // The settings may have changed.
 	p.status.Store(predecessor.Status())
 }
 

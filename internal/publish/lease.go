@@ -18,6 +18,8 @@ type lease struct {
 	// beatAt is when this server last wrote the record, and beatStale what it said there.
 	beatAt    time.Time
 	beatStale bool
+	// beatDue is set if the record must be written again before its time.
+	beatDue bool
 	// unseen is the count that it wrote, until a read has shown that or a later one.
 	unseen uint64
 }
@@ -34,13 +36,18 @@ func (p *Publisher) keepLease(ctx context.Context, now time.Time) (wrote bool, n
 	if current.count < p.lease.unseen && now.Sub(p.lease.beatAt) < p.Heartbeat {
 		return false, 0, fmt.Errorf("%w: the primary took our heartbeat, but does not show it", ErrConflict)
 	}
+	justBeat := p.lease.unseen > 0
 	p.lease.unseen = 0
 
 	stale := p.stale != ""
 	if p.lease.held {
 		untilBeat := p.Heartbeat - now.Sub(p.lease.beatAt)
-		if untilBeat > 0 && stale == p.lease.beatStale {
-			return false, untilBeat, nil
+		if stale != p.lease.beatStale || p.lease.beatDue {
+			untilBeat = 0
+		}
+		// Names get a turn between two beats, however slow the provider is.
+		if justBeat || untilBeat > 0 {
+			return false, max(untilBeat, 0), nil
 		}
 	} else {
 		untilFree := missedBeats*current.interval - p.liveness[p.Owner].lasted
@@ -57,8 +64,8 @@ func (p *Publisher) keepLease(ctx context.Context, now time.Time) (wrote bool, n
 	if now.Sub(p.lease.beatAt) > missedBeats*p.Heartbeat {
 		p.forgetClaims() // We may have been evicted, which is no tampering.
 	}
-	p.lease.beatAt, p.lease.beatStale, p.lease.unseen = now, stale, current.count+1
-	p.retryUnsettled()
+	p.lease.beatAt, p.lease.beatStale, p.lease.beatDue, p.lease.unseen = now, stale, false, current.count+1
+	p.retryUnsettled(retriesPerBeat)
 	return true, p.Heartbeat, nil
 }
 
@@ -88,7 +95,7 @@ func (p *Publisher) release(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
 	defer cancel()
-	err := p.read(ctx)
+	err := p.read(ctx, Changes)
 	current, _ := p.zone.heartbeat(p.Owner) // One that cannot be read is not ours.
 	if err == nil && current.writer == p.id {
 		err = p.writeHeartbeat(ctx, heartbeat{count: current.count + 1, interval: p.Heartbeat})

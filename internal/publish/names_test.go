@@ -2,73 +2,18 @@ package publish_test
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
+	"github.com/corednsnomad/coredns-nomad/internal/publish/publishtest"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
 const wwwClaims = "www._name._nomad." + origin
-
-func TestDoubtRemovesNothing(t *testing.T) {
-	story(t, func(w *world) {
-		east := w.start("east", func(_ *member, o *publish.Options) {
-			o.Allow = append(o.Allow, publish.Rule{Namespace: "shop", Pattern: "*.shop"})
-		}).want("www 10.0.0.1", "cart.shop 10.0.0.2")
-		w.start("west").want("www 10.1.0.1")
-
-		stale := listing("www 10.0.0.9")
-		stale.Stale = "no contact"
-		east.tell(stale)
-		time.Sleep(25 * time.Hour)
-		w.expectNoRemovals()
-		w.expect(www, publish.A, "10.0.0.1", "10.1.0.1")
-		w.expectStatus(east, "held=www.example.test.: removing nothing: no contact")
-
-		partial := listing("www 10.0.0.9")
-		partial.Incomplete = map[string]string{"shop": "denied"}
-		east.tell(partial)
-		w.expect(www, publish.A, "10.0.0.9", "10.1.0.1")
-		w.expect("cart.shop."+origin, publish.A, "10.0.0.2")
-		east.tell(publish.ServiceUpdate{})
-		w.expect("cart.shop."+origin, publish.A)
-	})
-}
-
-// An instance that could not be read may be healthy, and have the same address.
-func TestDoubtKeepsTheAddressOfAFailingInstance(t *testing.T) {
-	story(t, func(w *world) {
-		east := w.start("east").want("www 10.0.0.1", "www 10.0.0.2")
-		partial := listing("www 10.0.0.1!", "www 10.0.0.2", "www 10.0.0.3!")
-		partial.Incomplete = map[string]string{"default": "unread"}
-		east.tell(partial)
-		w.expect(www, publish.A, "10.0.0.1", "10.0.0.2")
-		w.expectStatus(east, "held=www.example.test.: removing nothing: unread")
-		east.tell(publish.ServiceUpdate{})
-		w.expect(www, publish.A, "10.0.0.2")
-	})
-}
-
-func TestMassRemovalWaits(t *testing.T) {
-	story(t, func(w *world) {
-		all := numbered("n%[1]d 10.0.0.%[1]d", 40)
-		east := w.start("east").want(all...).want(all[:20]...)
-		w.expect("n21."+origin, publish.A)
-
-		east.want(append(all[:9:9], "new 10.0.1.1")...)
-		w.expect("new."+origin, publish.A, "10.0.1.1")
-		w.expectStatus(east, "held=11")
-		time.Sleep(14 * time.Minute)
-		w.expect("n10."+origin, publish.A, "10.0.0.10")
-		time.Sleep(2 * time.Minute)
-		w.expect("n10."+origin, publish.A)
-
-		east.want()
-		w.expect("n1."+origin, publish.A)
-	})
-}
 
 func TestRepairsEndWhenANameIsContested(t *testing.T) {
 	for name, tamper := range map[string]func(w *world){
@@ -116,9 +61,52 @@ func TestStrangerJoinsOurName(t *testing.T) {
 		w.expect(www, publish.A, "10.0.0.3", "192.0.2.1")
 		w.expectStatus(east, "foreign=www.example.test.")
 		east.want()
-		w.expect(www, publish.ANY, "192.0.2.1", `"verification"`)
+		w.expect(www, publishtest.ANY, "192.0.2.1", `"verification"`)
 		if ttl := w.primary.Get(www, publish.A).TTL; ttl != 300 {
 			w.Errorf("the stranger's TTL became %d", ttl)
+		}
+	})
+}
+
+func TestRecordOfAnotherTypeMakesNoNameForeign(t *testing.T) {
+	story(t, func(w *world) {
+		w.primary.Add("mail." + origin + " MX 1 mx." + origin)
+		east := w.start("east").want("www 10.0.0.1")
+		w.primary.Add(www + ` TXT "verification"`)
+		east.want().want("www 10.0.0.2", "mail 10.0.0.3")
+		w.expect(www, publishtest.ANY, "10.0.0.2", `"verification"`)
+		w.expect("mail."+origin, publishtest.ANY, "10.0.0.3", "1 mx."+origin)
+	})
+}
+
+func TestTTLTagHoldsOutside(t *testing.T) {
+	story(t, func(w *world) {
+		east := w.start("east")
+		for tags, want := range map[string]uint32{"dns.ttl=7": 7, "dns.ttl=0": 0, "dns.ttl=600": 600, "dns.ttl=soon": 30, "": 30} {
+			east.want("www 10.0.0.1 "+tags, "www 10.0.0.2 dns.ttl=3600", "_s._tcp 10.0.0.1 "+tags)
+			for _, name := range []string{www, "_s._tcp." + origin, "10-0-0-1.nomad-addr." + origin} {
+				if got := w.primary.Get(name, publishtest.ANY).TTL; got != want {
+					w.Errorf("with %q, %s has the TTL %d, want %d", tags, name, got, want)
+				}
+			}
+		}
+	})
+}
+
+func TestAddressThatLeadsNowhereIsRejected(t *testing.T) {
+	story(t, func(w *world) {
+		lines := listing("www 127.0.0.1", "www 10.0.0.1", "nat 127.0.0.1 dns.publish.address=203.0.113.7")
+		east := w.start("east").tell(lines)
+		w.expect(www, publish.A, "10.0.0.1")
+		key := registry.Key{Namespace: "default", Service: "web"}
+		got := fmt.Sprint(east.Status().OfService(key, func(yield func(*registry.Registration) bool) {
+			for _, instance := range lines.Read(key).Instances {
+				yield(instance.Registration)
+			}
+		}))
+		const want = `[{nat.example.test. published 1 of 1 values} {www.example.test. published 1 of 1 values} {default/web rejected "www.example.test.": 127.0.0.1 does not lead`
+		if !strings.HasPrefix(got, want) {
+			w.Errorf("got %s", got)
 		}
 	})
 }
@@ -179,7 +167,7 @@ func TestWriteThatIsSilentlyDroppedIsReported(t *testing.T) {
 		w.start("east").want("old 10.0.0.1").stop()
 		east := w.start("east", func(m *member, _ *publish.Options) { m.client = forgetful{m.client} }).want("www 10.0.0.1")
 		w.expectStatus(east, "contested=www.example.test.")
-		w.expectStatus(east, "refused=old.example.test.: the primary's transfers do not agree")
+		w.expectStatus(east, "refused=old.example.test.: what the provider lists does not agree")
 	})
 }
 
@@ -222,7 +210,7 @@ func TestVersion1IsReadAndWrittenAsReleased(t *testing.T) {
 		}
 
 		east.want("www 10.0.0.2", "_sip._udp 10.0.0.2")
-		w.expect(www, publish.ANY, "10.0.0.2", "10.1.0.1")
+		w.expect(www, publishtest.ANY, "10.0.0.2", "10.1.0.1")
 		w.expect("_sip._udp._name._nomad."+origin, publish.TXT, `"v=1" "owner=east" "ttl=30" "srv=1,1,80,10-0-0-2.nomad-addr.example.test."`)
 	})
 }

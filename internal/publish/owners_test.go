@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
+	"github.com/corednsnomad/coredns-nomad/internal/publish/publishtest"
 )
 
 func TestDeadOwnerLeavesSharedNamesAndThenAll(t *testing.T) {
@@ -21,7 +22,7 @@ func TestDeadOwnerLeavesSharedNamesAndThenAll(t *testing.T) {
 		w.expect("10-1-0-2.nomad-addr."+origin, publish.A, "10.1.0.2")
 		time.Sleep(time.Hour)
 		for _, name := range []string{"_sip._udp.", "10-1-0-2.nomad-addr.", "_sip._udp._name._nomad.", "west._owner._nomad."} {
-			w.expect(name+origin, publish.ANY)
+			w.expect(name+origin, publishtest.ANY)
 		}
 	})
 }
@@ -101,8 +102,8 @@ func TestValueOfTwoOwnersStaysUntilBothLeave(t *testing.T) {
 		east.want()
 		w.expectNoRemovals()
 		west.want()
-		w.expect(www, publish.ANY)
-		w.expect("www._name._nomad."+origin, publish.ANY)
+		w.expect(www, publishtest.ANY)
+		w.expect("www._name._nomad."+origin, publishtest.ANY)
 	})
 }
 
@@ -129,7 +130,7 @@ func TestStandbyTakesOver(t *testing.T) {
 	}{
 		"after three missed beats":     {(*member).crash, 4 * beat},
 		"at once from one that stops":  {func(m *member) { m.stop() }, 0},
-		"from one that has lost Nomad": {func(m *member) { m.tell(publish.ServiceUpdate{Stale: "no contact"}) }, 0},
+		"from one that has lost Nomad": {func(m *member) { m.tell(stale(listing("www 10.0.0.1"))) }, 0},
 		"from one that is no hub now":  {func(m *member) { m.ineligible.Store(true); m.want("www 10.0.0.2") }, 0},
 		"from one that cannot write":   {func(m *member) { m.readOnly.Store(true) }, 4 * beat},
 	} {

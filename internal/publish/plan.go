@@ -17,10 +17,11 @@ type intent struct {
 	desired, healthy values
 	// previous is our claim as we last knew it, in case somebody has deleted it.
 	previous values
-	// keep forbids removing what is no longer desired, and what dead owners have left.
-	keep bool
-	// keepUnhealthy widens that to unhealthy values, which an instance that we do not know may serve.
-	keepUnhealthy bool
+	// keep forbids removing our values that are not desired, but for those withdrawn.
+	keep      bool
+	withdrawn values
+	// keepOthers forbids removing what dead owners have left.
+	keepOthers bool
 	// frozen forbids adding.
 	frozen bool
 	// owners holds those that are not alive.
@@ -33,12 +34,16 @@ type plan struct {
 	// claim is our values after the update.
 	claim          values
 	added, removed values
+	// withheld holds the desired values that are left out as unhealthy.
+	withheld values
 	// repairs is set if the update puts back something that somebody deleted.
 	repairs bool
 	// evicted lists the dead owners whose values the update removes.
 	evicted []string
 	// kept counts the values that stay only because of intent.keep.
 	kept int
+	// spared is set if a dead owner stays only because of intent.keepOthers.
+	spared bool
 	// obstacle is why nothing can be added, if the zone is the reason.
 	obstacle outcome
 }
@@ -59,28 +64,27 @@ func makePlan(z *zone, in intent) plan {
 	unclaimed := present.minus(ours).minus(claimedValues(others))
 
 	var p plan
-	p.obstacle = findObstacle(z, in, unclaimed, len(claims)+len(ours) > 0)
+	p.obstacle = findObstacle(z, in, unclaimed)
 	living := slices.DeleteFunc(slices.Clone(others), func(c claim) bool { return in.owners[c.owner] != alive })
 	possible := in.desired.union(ours)
 	if in.frozen || p.obstacle.state != "" {
 		possible = ours.intersect(present)
 	}
 	p.claim = dropUnhealthy(in.desired.intersect(possible), in.healthy, claimedValues(living).intersect(present))
+	p.withheld = in.desired.minus(in.healthy).minus(p.claim)
+	serving := len(p.claim) > 0
 	if in.keep {
-		kept := possible.minus(in.desired)
-		if in.keepUnhealthy {
-			kept = possible.intersect(ours).minus(p.claim)
-		}
+		kept := possible.minus(in.desired).minus(in.withdrawn)
 		p.claim, p.kept = p.claim.union(kept), len(kept)
 	}
 
 	var remaining []claim
 	for _, c := range others {
-		evictable := in.owners[c.owner] == abandoned || in.owners[c.owner] == dead && len(p.claim) > 0
-		if evictable && !in.keep {
+		evictable := in.owners[c.owner] == abandoned || in.owners[c.owner] == dead && serving
+		if evictable && !in.keepOthers {
 			p.evicted = append(p.evicted, c.owner)
 		} else {
-			remaining = append(remaining, c)
+			remaining, p.spared = append(remaining, c), p.spared || evictable
 		}
 	}
 	after := unclaimed.union(claimedValues(remaining).intersect(present)).union(p.claim)
@@ -105,21 +109,13 @@ func claimedValues(claims []claim) values {
 	return all
 }
 
-// findObstacle lets a name that is already shared have records of other types, such
-// as MX or TXT: whoever adds one does not mean to freeze the addresses.
-func findObstacle(z *zone, in intent, unclaimed values, shared bool) outcome {
+// findObstacle minds no record of another type, such as MX or TXT.
+func findObstacle(z *zone, in intent, unclaimed values) outcome {
 	if cut := z.delegation(in.name); cut != "" {
 		return outcome{Foreign, "an NS or DNAME record at " + cut + " leads elsewhere"}
 	}
 	if len(unclaimed) > 0 {
 		return outcome{Foreign, fmt.Sprintf("it holds %v, which no owner claims", unclaimed.sorted()[0])}
-	}
-	if z.names[in.name][CNAME] != nil {
-		return outcome{Foreign, "it holds a CNAME record"}
-	}
-	if !shared && len(z.names[in.name]) > 0 {
-		types := slices.Sorted(maps.Keys(z.names[in.name]))
-		return outcome{Foreign, fmt.Sprintf("it holds a record of type %s, and no owner claims it", types[0])}
 	}
 	if len(in.desired) > maxValues {
 		return outcome{Refused, fmt.Sprintf("it would have %d values, and the limit is %d", len(in.desired), maxValues)}
@@ -139,7 +135,7 @@ func dropUnhealthy(desired, healthy, ofOthers values) values {
 // ownClaim keeps the record's text if it says the same, since a later release may have added keys.
 func ownClaim(claims []claim, in intent, ours values) claim {
 	for _, c := range claims {
-		if c.owner == in.owner && c.ttl == in.ttl && maps.Equal(c.values, ours) {
+		if c.owner == in.owner && (c.ttl == in.ttl || len(in.desired) == 0) && maps.Equal(c.values, ours) {
 			return c
 		}
 	}
@@ -151,7 +147,7 @@ func ownClaim(claims []claim, in intent, ours values) claim {
 // changes gives a set the lowest TTL of its claims, on which all owners agree. A
 // TTL alone is no reason to write, since a server may impose its own.
 func changes(z *zone, name string, claims []claim, after values, keepTTL bool) []Change {
-	oldClaims := z.rrset(claimName(name, z.origin), TXT)
+	oldClaims := z.claimSet(name)
 	newClaims := RRset{Name: oldClaims.Name, Type: TXT}
 	for i, c := range claims {
 		newClaims.Data = append(newClaims.Data, c.text)
@@ -166,7 +162,7 @@ func changes(z *zone, name string, claims []claim, after values, keepTTL bool) [
 	if claimsChange {
 		all = append(all, Change{oldClaims, newClaims})
 	}
-	for _, rrtype := range publishedTypes() {
+	for _, rrtype := range publishedTypes(name) {
 		old := z.rrset(name, rrtype)
 		set := RRset{Name: name, Type: rrtype, TTL: newClaims.TTL, Data: after.data(rrtype)}
 		if keepTTL {
@@ -182,14 +178,11 @@ func changes(z *zone, name string, claims []claim, after values, keepTTL bool) [
 // conditions covers the CNAME because servers silently drop an address that is added
 // beside one, and the heartbeats of the evicted because they may just have returned.
 func conditions(z *zone, name string, evicted []string) []RRset {
-	sets := []RRset{z.rrset(claimName(name, z.origin), TXT)}
+	sets := []RRset{z.claimSet(name)}
 	for _, owner := range evicted {
 		sets = append(sets, z.heartbeatSet(owner))
 	}
-	if len(z.names[name]) == 0 {
-		return append(sets, RRset{Name: name, Type: ANY})
-	}
-	for _, rrtype := range append(publishedTypes(), CNAME) {
+	for _, rrtype := range publishedTypes(name) {
 		sets = append(sets, z.rrset(name, rrtype))
 	}
 	return sets

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
+	"github.com/corednsnomad/coredns-nomad/internal/publish/publishtest"
 )
 
 // cluster is an owner with two servers, of which either may be dead (nil).
@@ -115,8 +116,8 @@ func converge(w *world, random *rand.Rand, waitADay bool) (conflicts uint64) {
 		w.expectUnion(clusters, shared, true)
 	}
 
-	w.expect("legacy."+origin, publish.ANY, "192.0.2.1")
-	w.expect("alias."+origin, publish.ANY, "legacy."+origin)
+	w.expect("legacy."+origin, publishtest.ANY, "192.0.2.1")
+	w.expect("alias."+origin, publishtest.ANY, "legacy."+origin)
 	for _, record := range w.primary.Journal() {
 		if record.Removed && slices.Contains(foreign, record.Name+" "+record.String()) {
 			w.Errorf("%s lost %v", record.Name, record.Value)
@@ -146,7 +147,7 @@ func (w *world) expectUnion(clusters []*cluster, names []string, afterADay bool)
 		}
 		slices.Sort(want)
 		if len(want) > 0 || afterADay {
-			w.expect(name+"."+origin, publish.ANY, slices.Compact(want)...)
+			w.expect(name+"."+origin, publishtest.ANY, slices.Compact(want)...)
 		}
 	}
 }

@@ -7,12 +7,29 @@ import (
 
 // Provider reads and writes one zone. One goroutine calls it at a time.
 type Provider interface {
-	// Read returns what has changed since the last Read that succeeded, or the whole
-	// zone if it cannot tell or if whole is set. It leaves out DNSSEC's own records.
-	Read(ctx context.Context, whole bool) (Diff, error)
+	// Read passes on at least what the scope asks for, but for DNSSEC's own records. After an
+	// error, what it has passed on is not to be trusted, and the next Read replaces it.
+	Read(ctx context.Context, scope Scope, to Receiver) error
 	// Write applies all of an update or none. After an error that is neither
 	// ErrConflict nor ErrRefused, either may have happened.
 	Write(ctx context.Context, update Update) error
+}
+
+// Scope is how much a read covers.
+type Scope int
+
+const (
+	// Changes are the records that were added and removed since the last read, in that order.
+	Changes Scope = iota
+	// Whole replaces all that was read before.
+	Whole
+)
+
+// Receiver takes a read record by record, since a zone may be larger than our memory.
+type Receiver interface {
+	// Begin comes before the first record.
+	Begin(Scope)
+	Receive(Record)
 }
 
 // The errors of a Provider that call for something else than trying again.
@@ -25,7 +42,7 @@ var (
 // Type is a record type, as a zone file spells it.
 type Type string
 
-// The types that matter to publishing. ANY stands for all types in a condition.
+// The types that matter to publishing.
 const (
 	A     Type = "A"
 	AAAA  Type = "AAAA"
@@ -34,8 +51,9 @@ const (
 	CNAME Type = "CNAME"
 	DNAME Type = "DNAME"
 	NS    Type = "NS"
-	ANY   Type = "ANY"
 )
+
+func (t Type) redirects() bool { return t == NS || t == DNAME }
 
 // Value is a record without its name and TTL. Data is as in a zone file.
 type Value struct {
@@ -45,15 +63,7 @@ type Value struct {
 
 func (v Value) String() string { return string(v.Type) + " " + v.Data }
 
-// Diff is a change of the zone.
-type Diff struct {
-	// Whole is set if the records replace all that was read before.
-	Whole bool
-	// Records are in the order in which they were added and removed.
-	Records []Record
-}
-
-// Record is one record of a Diff. Names are always in lower case, with the final dot.
+// Record is one record of a read. Names are always in lower case, with the final dot.
 type Record struct {
 	Name string
 	TTL  uint32

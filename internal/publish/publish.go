@@ -3,11 +3,12 @@
 package publish
 
 import (
-	"maps"
+	"cmp"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
@@ -30,6 +31,8 @@ type Options struct {
 	Settings
 	Provider Provider
 	Log      registry.Logger
+	// Memory is how many bytes it may hold. Zero is no limit.
+	Memory int
 	// Eligible reports whether this server takes part just now. Nil means always.
 	Eligible func() bool
 }
@@ -38,83 +41,59 @@ type Options struct {
 type Publisher struct {
 	Options
 
-	mu sync.Mutex
-	// pending is what Run has not taken yet, or nil.
-	pending *ServiceUpdate
+	mu      sync.Mutex
+	pending pending
 	wake    wait.Signal
 
 	status atomic.Pointer[Status]
 
 	// The rest belongs to Run.
 	writerState
-	zone       *zone
 	desired    desiredRecords
 	stale      string
 	incomplete map[string]string
-	notAlive   map[string]ownerState
-	delaying   bool
-	entries    map[string]*entry
+	// full says by namespace why some of its tags are left out, and readAllAt when all were last tried.
+	full      map[string]string
+	readAllAt time.Time
+
+	zone     *zone
+	whole    wholeReads
+	notAlive map[string]ownerState
+
+	entries map[string]*entry
 	// dirty holds the names to plan.
-	dirty map[string]struct{}
-	// rereadWhole is set if what we know of the zone is suspect, and wholeAt is when it was last replaced.
-	rereadWhole bool
-	wholeAt     time.Time
-	report      report
+	dirty  map[string]struct{}
+	queue  queue
+	report report
 }
 
 // New returns a Publisher that changes no name until it has a ServiceUpdate.
 func New(options Options) *Publisher {
 	p := &Publisher{
 		Options: options, wake: wait.NewSignal(), writerState: newWriterState(),
-		zone: newZone(options.Zone), desired: newDesiredRecords(), stale: "Nomad has not been read yet",
-		entries: map[string]*entry{}, dirty: map[string]struct{}{}, rereadWhole: true, report: newReport(),
+		desired: newDesiredRecords(options.Zone), stale: "Nomad has not been read yet", full: map[string]string{},
+		zone:    newZone(options.Zone, options.filterBytes()),
+		entries: map[string]*entry{}, dirty: map[string]struct{}{}, report: newReport(),
 	}
 	p.status.Store(p.makeStatus())
 	return p
 }
 
-// Update hands over a change. It never waits for the provider.
-func (p *Publisher) Update(update ServiceUpdate) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.pending == nil {
-		p.pending = &ServiceUpdate{Services: map[registry.Key][]Instance{}}
-	}
-	maps.Copy(p.pending.Services, update.Services)
-	p.pending.Stale, p.pending.Incomplete = update.Stale, update.Incomplete
-	p.wake.Send()
+// filterBytes at its most takes 2% of the new names in a zone of a million for ones that exist.
+func (o *Options) filterBytes() int {
+	const most = 1 << 20
+	return min(cmp.Or(o.Memory/32, most), most)
 }
 
-// takePending reports whether there is anything new to do.
-func (p *Publisher) takePending() bool {
-	p.mu.Lock()
-	pending := p.pending
-	p.pending = nil
-	p.mu.Unlock()
-	if pending == nil {
-		return false
+// openAccounts divides the memory. The zone gets more than twice as much as the tags, so that it has room for all that is admitted.
+func (p *Publisher) openAccounts() (closeAll func()) {
+	if p.Memory > 0 {
+		rest := p.Memory - p.filterBytes()
+		p.desired.memory = memory.Open(memory.Publish, rest/16*5, p.Log)
+		p.zone.memory = memory.Open(memory.Publish, rest/16*11, p.Log)
 	}
-
-	changed := false
-	for key, instances := range pending.Services {
-		list, rejections := p.readService(key.Namespace, instances)
-		p.noteRejections(key, rejections)
-		for _, name := range p.desired.set(key, list) {
-			p.retry(name)
-			changed = true
-		}
+	return func() {
+		p.desired.memory.Close()
+		p.zone.memory.Close()
 	}
-	if (pending.Stale == "") != (p.stale == "") {
-		p.markAll()
-		changed = true
-	}
-	if !maps.Equal(pending.Incomplete, p.incomplete) {
-		p.markUnsettled()
-		if len(p.notAlive) > 0 {
-			p.markAll() // An eviction may have been waiting.
-		}
-		changed = changed || len(p.dirty) > 0
-	}
-	p.stale, p.incomplete = pending.Stale, pending.Incomplete
-	return changed
 }

@@ -1,9 +1,12 @@
 package publish
 
 import (
+	"hash/crc32"
 	"iter"
 	"maps"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/tidwall/btree"
 
@@ -26,12 +29,12 @@ type report struct {
 	published, waiting, failed btree.Map[string, outcome]
 	// rejected is by "namespace/service".
 	rejected btree.Map[string, []string]
-	// wouldDo is the latest line that a dry run has logged for a name.
-	wouldDo map[string]string
+	// wouldDo is a checksum of the latest line that a dry run has logged for a name.
+	wouldDo map[string]uint32
 }
 
 func newReport() report {
-	return report{eligible: true, counts: map[State]int{}, wouldDo: map[string]string{}}
+	return report{eligible: true, counts: map[State]int{}, wouldDo: map[string]uint32{}}
 }
 
 // unsettled yields the names that have failed, and then those that wait.
@@ -76,10 +79,28 @@ func (p *Publisher) noteOutcome(name string, fresh outcome) {
 	}
 }
 
-func (p *Publisher) noteRejections(key registry.Key, rejections []string) {
+func (r *report) isUnsettled(name string) bool {
+	_, isWaiting := r.waiting.Get(name)
+	_, hasFailed := r.failed.Get(name)
+	return isWaiting || hasFailed
+}
+
+func rejectionsSize(rejections []string) (bytes int) {
+	for _, rejection := range rejections {
+		bytes += serviceSize + 2*len(rejection)
+	}
+	return bytes
+}
+
+// noteRejections reports whether there was room for them.
+func (p *Publisher) noteRejections(key registry.Key, rejections []string) (fit bool) {
 	r, service := &p.report, key.Namespace+"/"+key.Service
-	old, _ := r.rejected.Delete(service)
+	old, _ := r.rejected.Get(service)
+	if !p.desired.memory.TakeFor(key.Namespace, rejectionsSize(rejections)-rejectionsSize(old)) {
+		return false
+	}
 	r.counts[Rejected] += len(rejections) - len(old)
+	r.rejected.Delete(service)
 	if len(rejections) > 0 {
 		r.rejected.Set(service, rejections)
 	}
@@ -88,14 +109,24 @@ func (p *Publisher) noteRejections(key registry.Key, rejections []string) {
 			p.Log.Warningf("Service %+.130q cannot publish %s", service, rejection)
 		}
 	}
+	return true
+}
+
+func (r *report) rejectedServices() (keys []registry.Key) {
+	for service := range r.rejected.Scan {
+		namespace, name, _ := strings.Cut(service, "/")
+		keys = append(keys, registry.Key{Namespace: namespace, Service: name})
+	}
+	return keys
 }
 
 func (p *Publisher) noteDryRun(name string, planned plan) {
 	text := planned.describe()
-	if p.report.wouldDo[name] != text {
+	sum := crc32.ChecksumIEEE([]byte(text))
+	if p.report.wouldDo[name] != sum {
 		p.Log.Infof("Dry run, would publish %s: %s", name, text)
 	}
-	p.report.wouldDo[name] = text
+	p.report.wouldDo[name] = sum
 }
 
 // noteError logs a change of the kind of error, since the text of one may vary with each try.
@@ -119,7 +150,7 @@ func (p *Publisher) role() Role {
 		return Idle
 	case p.DryRun:
 		return DryRun
-	case p.lease.held:
+	case p.lease.held && time.Since(p.lease.beatAt) <= missedBeats*p.Heartbeat:
 		return Writer
 	}
 	return Standby
@@ -131,13 +162,21 @@ func (p *Publisher) makeStatus() *Status {
 	if r.eligible {
 		s.Counts, s.Owners, s.DeadOwners = maps.Clone(r.counts), len(p.liveness), len(p.notAlive)
 		s.Unsettled, s.Published = firstNames(r.unsettled()), firstNames(r.published.Scan)
-		s.Rejected = firstNames(r.rejections)
+		s.Rejected = firstNames(p.rejections)
+		s.Counts[Rejected] += len(p.full)
+		s.settings, s.rejected = &p.Settings, r.rejected.Copy()
+		s.outcomes = []*btree.Map[string, outcome]{r.published.Copy(), r.waiting.Copy(), r.failed.Copy()}
 	}
 	return s
 }
 
-func (r *report) rejections(yield func(string, outcome) bool) {
-	for service, rejections := range r.rejected.Scan {
+func (p *Publisher) rejections(yield func(string, outcome) bool) {
+	for _, namespace := range slices.Sorted(maps.Keys(p.full)) {
+		if !yield(namespace+"/*", outcome{Rejected, p.full[namespace]}) {
+			return
+		}
+	}
+	for service, rejections := range p.report.rejected.Scan {
 		for _, rejection := range rejections {
 			if !yield(service, outcome{Rejected, rejection}) {
 				return

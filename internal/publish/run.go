@@ -21,11 +21,9 @@ const (
 
 // Run publishes until ctx ends. It keeps the lease: see Inherit and Release.
 func (p *Publisher) Run(ctx context.Context) {
-	p.removalDelay.total, p.lease.beatAt = tally{}, time.Time{}
-
+	defer p.openAccounts()()
 	failures := 0
 	for ctx.Err() == nil {
-		p.takePending()
 		pause, err := p.step(ctx)
 		if ctx.Err() != nil {
 			return
@@ -38,9 +36,9 @@ func (p *Publisher) Run(ctx context.Context) {
 		}
 		isConflict := errors.Is(err, ErrConflict)
 		if isConflict && failures >= maxConflicts {
-			p.suspectZone()
+			p.whole.routine = true // The zone may have been edited or restored without a new serial.
 		}
-		if !isConflict || failures > maxConflicts {
+		if err != nil && (!isConflict || failures > maxConflicts) {
 			p.noteError(err)
 		}
 		p.sleep(ctx, pause, err == nil)
@@ -51,11 +49,12 @@ func (p *Publisher) Run(ctx context.Context) {
 func (p *Publisher) sleep(ctx context.Context, pause time.Duration, interruptible bool) {
 	deadline := time.Now().Add(pause)
 	for {
+		p.desired.memory.SetLeavingOut(len(p.full) > 0)
 		p.status.Store(p.makeStatus())
 		if !p.wake.WaitUntil(ctx, deadline) || !time.Now().Before(deadline) {
 			return
 		}
-		if !p.takePending() || !interruptible {
+		if !p.report.eligible || !p.takePending() || !interruptible {
 			continue
 		}
 		if p.lease.held || p.DryRun {
@@ -68,17 +67,17 @@ func (p *Publisher) sleep(ctx context.Context, pause time.Duration, interruptibl
 // jitter keeps owners that collided from colliding again.
 func jitter(pause time.Duration) time.Duration { return wait.Jitter(pause*2/3, pause*4/3) }
 
-// step reads the zone and makes the next writes. It returns when to step again, which
-// is at once after a write: that is how every write is read back.
+// step reads the zone and makes at most one more request, so that no work waits long for another. It
+// returns when to step again, which is at once after a write: that is how every write is read back.
 func (p *Publisher) step(ctx context.Context) (time.Duration, error) {
 	p.report.eligible = p.Eligible == nil || p.Eligible()
 	if !p.report.eligible {
 		p.release(ctx)
-		p.rereadWhole = true // That marks every name again.
-		clear(p.dirty)
+		p.noteError(nil)
 		return min(time.Second, p.Heartbeat), nil
 	}
-	if err := p.read(ctx); err != nil {
+	p.takePending()
+	if err := p.read(ctx, Changes); err != nil {
 		return 0, err
 	}
 	now := time.Now()
@@ -92,36 +91,24 @@ func (p *Publisher) step(ctx context.Context) (time.Duration, error) {
 		}
 		next = untilDue
 	}
-	wrote, err := p.reconcile(ctx, now)
-	if wrote || err != nil {
-		return 0, err
+	p.planDirty(now)
+	isDue, latest := p.whole.due(p.Heartbeat)
+	if isDue {
+		return 0, p.read(ctx, Whole)
 	}
-	return next, p.removeAbandonedHeartbeats(ctx)
+
+	if !p.queue.isEmpty() {
+		return 0, p.noteSuccess(p.writeBatch(ctx, p.nextBatch(now), now))
+	}
+	return min(next, latest), p.noteSuccess(p.removeAbandonedHeartbeats(ctx))
 }
 
-func (p *Publisher) read(ctx context.Context) error {
-	diff, err := p.Provider.Read(ctx, p.rereadWhole)
-	p.requests.Reads[resultOf(err)]++
-	if err != nil {
-		return err
+// noteSuccess ends an error if err is nil. A beat alone does not, since the names may still fail.
+func (p *Publisher) noteSuccess(err error) error {
+	if err == nil {
+		p.noteError(nil)
 	}
-	if diff.Whole {
-		p.requests.WholeReads++
-		p.rereadWhole, p.wholeAt = false, time.Now()
-	}
-	touched, all := p.zone.apply(diff)
-	if all {
-		p.markAll()
-	}
-	for _, name := range touched {
-		p.dirty[name] = struct{}{}
-	}
-	return nil
-}
-
-// suspectZone is for a zone that was edited or restored without a new serial.
-func (p *Publisher) suspectZone() {
-	p.rereadWhole = p.rereadWhole || time.Since(p.wholeAt) >= p.Heartbeat
+	return err
 }
 
 // write makes an update conditional on our owner's heartbeat record.
@@ -137,7 +124,8 @@ func (p *Publisher) observeOwners(now time.Time) {
 	if maps.Equal(notAlive, p.notAlive) {
 		return
 	}
-	for owner := range notAlive {
+	for owner, state := range notAlive {
+		p.whole.routine = p.whole.routine || state == abandoned && p.notAlive[owner] != abandoned // To find its claims.
 		if p.notAlive[owner] == alive {
 			p.Log.Warningf("The owner %+q in %s has stopped beating, and counts as dead", owner, p.Zone)
 		}

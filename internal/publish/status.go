@@ -3,7 +3,14 @@ package publish
 import (
 	"errors"
 	"fmt"
+	"iter"
+	"maps"
+	"slices"
 	"strings"
+
+	"github.com/tidwall/btree"
+
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
 // MaxListed limits each list of a Status.
@@ -108,6 +115,37 @@ type Status struct {
 	Unsettled, Rejected, Published []NameStatus
 	Owners, DeadOwners             int
 	Requests                       Requests
+
+	// The rest is for OfService, and unset on an idle server.
+	settings *Settings
+	outcomes []*btree.Map[string, outcome]
+	rejected *btree.Map[string, []string]
+}
+
+// OfService returns the state of each name that a service's tags ask for, and then its rejected tags. The key is in lower case.
+func (s *Status) OfService(key registry.Key, registrations iter.Seq[*registry.Registration]) (list []NameStatus) {
+	if s.settings == nil {
+		return nil
+	}
+	asked := map[string]struct{}{}
+	for registration := range registrations {
+		for _, text := range readTags(registration, 0).names {
+			asked[absolute(text)] = struct{}{}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(asked)) {
+		for _, outcomes := range s.outcomes {
+			if o, found := outcomes.Get(name); found && s.settings.checkName(key.Namespace, name) == nil {
+				list = append(list, NameStatus{name, o.state, o.detail})
+			}
+		}
+	}
+	service := key.Namespace + "/" + key.Service
+	rejections, _ := s.rejected.Get(service)
+	for _, rejection := range rejections {
+		list = append(list, NameStatus{service, Rejected, rejection})
+	}
+	return list
 }
 
 // Status takes no lock.

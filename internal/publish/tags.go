@@ -3,10 +3,13 @@ package publish
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/corednsnomad/coredns-nomad/internal/catalog"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
@@ -14,9 +17,12 @@ import (
 const (
 	nameTag    = "dns.publish"
 	addressTag = "dns.publish.address"
+	ttlTag     = "dns.ttl"
 
 	// maxTags limits each of the two kinds of tag on one instance.
 	maxTags = 100
+	// maxRecords limits the work that one service can cause.
+	maxRecords = 100_000
 	// maxRejections limits what is kept and logged about one service.
 	maxRejections = 10
 )
@@ -30,55 +36,71 @@ type Instance struct {
 	Unhealthy              bool
 }
 
-// desiredRecord is a record that a tag asks for.
-type desiredRecord struct {
-	name      string
-	value     Value
-	unhealthy bool
-}
-
-// readService returns what a service's tags ask for, and why any of them were rejected.
-func (s *Settings) readService(namespace string, instances []Instance) (records []desiredRecord, rejections []string) {
-	for i := range instances {
-		tags := readTags(instances[i].Registration)
-		for _, text := range tags.names {
-			name := names.Fold(strings.TrimSuffix(text, ".")) + "."
-			if s.leavesToOtherZone(name) {
-				continue
-			}
-			more, err := s.readTag(namespace, name, &tags, &instances[i])
-			records = append(records, more...)
-			if err == nil {
-				continue
-			}
-			rejection := fmt.Sprintf("%+.80q: %v", text, err)
-			if len(rejections) < maxRejections && !slices.Contains(rejections, rejection) {
-				rejections = append(rejections, rejection)
+// readService yields what a service's tags ask for, and adds why any of them were rejected.
+func (s *Settings) readService(namespace string, instances []Instance, rejections *[]string) iter.Seq[desiredRecord] {
+	reject := func(rejection string) {
+		if len(*rejections) < maxRejections && !slices.Contains(*rejections, rejection) {
+			*rejections = append(*rejections, rejection)
+		}
+	}
+	return func(yield func(desiredRecord) bool) {
+		asked := 0
+		for i := range instances {
+			tags := readTags(instances[i].Registration, s.TTL)
+			for _, text := range tags.names {
+				name := absolute(text)
+				if s.leavesToOtherZone(name) {
+					continue
+				}
+				records, err := s.readTag(namespace, name, &tags, &instances[i])
+				if err != nil {
+					reject(fmt.Sprintf("%+.80q: %v", text, err))
+				}
+				if asked += max(len(records), 1); asked > maxRecords {
+					reject(fmt.Sprintf("more than %d records", maxRecords))
+					return
+				}
+				for _, r := range records {
+					if !yield(r) {
+						return
+					}
+				}
 			}
 		}
 	}
-	return records, rejections
 }
 
 // IsTagged reports whether a registration asks to be published.
-func IsTagged(registration *registry.Registration) bool { return len(readTags(registration).names) > 0 }
+func IsTagged(registration *registry.Registration) bool {
+	return len(readTags(registration, 0).names) > 0
+}
 
 type tags struct {
 	names, addresses []string
+	ttl              uint32
 }
 
-func readTags(registration *registry.Registration) tags {
-	var t tags
+func readTags(registration *registry.Registration, standardTTL uint32) tags {
+	t := tags{ttl: standardTTL}
 	for name, value := range registration.TagOptions() {
 		switch name {
 		case nameTag:
 			t.names = append(t.names, value)
 		case addressTag:
 			t.addresses = append(t.addresses, value)
+		case ttlTag:
+			// The catalog warns of a bad one.
+			if seconds, err := strconv.ParseUint(value, 10, 16); err == nil && seconds <= catalog.MaxTTL {
+				t.ttl = uint32(seconds)
+			}
 		}
 	}
 	return t
 }
+
+func absolute(name string) string { return names.Fold(strings.TrimSuffix(name, ".")) + "." }
+
+func isSRVName(name string) bool { return strings.HasPrefix(name, "_") }
 
 func within(name, zone string) bool { return name == zone || strings.HasSuffix(name, "."+zone) }
 
@@ -100,23 +122,26 @@ func (s *Settings) readTag(namespace, name string, tags *tags, instance *Instanc
 	if err != nil {
 		return nil, err
 	}
-	isSRV := strings.HasPrefix(name, "_")
+	isSRV := isSRVName(name)
 	if isSRV && instance.Port == 0 {
 		return nil, errors.New("an SRV record needs a port, and the instance has none")
 	}
 
 	var records []desiredRecord
 	for _, address := range addresses {
+		if !address.IsGlobalUnicast() {
+			return nil, fmt.Errorf("%s does not lead to the instance from elsewhere: give an address that does with the tag %s", address, addressTag)
+		}
 		value := Value{AAAA, address.String()}
 		if address.Is4() {
 			value.Type = A
 		}
 		if isSRV {
 			target := targetName(address, s.Zone)
-			records = append(records, desiredRecord{name: target, value: value})
+			records = append(records, desiredRecord{name: target, value: value, ttl: tags.ttl})
 			value = Value{SRV, fmt.Sprint(instance.Priority, instance.Weight, instance.Port) + " " + target}
 		}
-		records = append(records, desiredRecord{name, value, instance.Unhealthy})
+		records = append(records, desiredRecord{name: name, value: value, ttl: tags.ttl, unhealthy: instance.Unhealthy})
 	}
 	return records, nil
 }
@@ -155,7 +180,7 @@ func (t *tags) readAddresses(registered netip.Addr) ([]netip.Addr, error) {
 	var addresses []netip.Addr
 	for _, text := range t.addresses {
 		address, err := netip.ParseAddr(text)
-		if err != nil || address.Zone() != "" || address.Unmap().IsUnspecified() {
+		if err != nil || address.Zone() != "" {
 			return nil, fmt.Errorf("%s is %+.60q, expected an IP address", addressTag, text)
 		}
 		addresses = append(addresses, address.Unmap())

@@ -16,9 +16,10 @@ func readOne(namespace string, tags ...string) (records []desiredRecord, rejecti
 	s := Settings{Zone: "example.test.", OtherZones: []string{"sub.example.test.", "other.test."}, Allow: []Rule{
 		{"default", "*"}, {"shop", "shop"}, {"shop", "*.shop"}, {AnyNamespace, "demo-*"},
 	}}
-	return s.readService(namespace, []Instance{{
+	records = slices.Collect(s.readService(namespace, []Instance{{
 		Registration: &registry.Registration{Tags: tags}, IP: netip.MustParseAddr("10.0.0.1"), Port: 80, Priority: 2, Weight: 3,
-	}})
+	}}, &rejections))
+	return records, rejections
 }
 
 func TestTags(t *testing.T) {
@@ -60,7 +61,14 @@ func TestRejectedTags(t *testing.T) {
 		{"default", "_acme-challenge.example.test", "_service._protocol"},
 		{"default", strings.Repeat(strings.Repeat("x", 59)+".", 4) + "example.test", "too long"},
 		{"default", "a.example.test|dns.publish.address=host.example.test", "expected an IP address"},
-		{"default", "a.example.test|dns.publish.address=0.0.0.0", "expected an IP address"},
+		{"default", "a.example.test|dns.publish.address=0.0.0.0", "does not lead to the instance"},
+		{"default", "a.example.test|dns.publish.address=127.0.0.1", "does not lead to the instance"},
+		{"default", "a.example.test|dns.publish.address=::1", "does not lead to the instance"},
+		{"default", "a.example.test|dns.publish.address=::ffff:127.0.0.9", "does not lead to the instance"},
+		{"default", "a.example.test|dns.publish.address=169.254.1.1", "does not lead to the instance"},
+		{"default", "a.example.test|dns.publish.address=fe80::1", "does not lead to the instance"},
+		{"default", "a.example.test|dns.publish.address=224.0.0.1", "does not lead to the instance"},
+		{"default", "a.example.test|dns.publish.address=255.255.255.255", "does not lead to the instance"},
 		{"default", "a.example.test" + strings.Repeat("|dns.publish=a.example.test", maxTags), "more than 100"},
 		{"shop", "workshop.example.test", "no allow line"},
 		{"shop", "*.example.test", "no allow line"},

@@ -10,6 +10,14 @@ import (
 // values is a set. Its operations return a new one, so that sets can be shared.
 type values map[Value]struct{}
 
+func valuesOf(list []Value) values {
+	set := make(values, len(list))
+	for _, value := range list {
+		set[value] = struct{}{}
+	}
+	return set
+}
+
 func (s values) has(value Value) bool {
 	_, found := s[value]
 	return found
@@ -39,9 +47,11 @@ func (s values) union(other values) values {
 }
 
 func (s values) sorted() []Value {
-	return slices.SortedFunc(maps.Keys(s), func(a, b Value) int {
+	list := slices.AppendSeq(make([]Value, 0, len(s)), maps.Keys(s))
+	slices.SortFunc(list, func(a, b Value) int {
 		return cmp.Or(cmp.Compare(a.Type, b.Type), cmp.Compare(a.Data, b.Data))
 	})
+	return list
 }
 
 // data returns the sorted data of one type.

@@ -1,9 +1,11 @@
 package publish_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -50,6 +52,7 @@ type member struct {
 	pause, stop func()
 
 	down, readOnly, ineligible atomic.Bool
+	latency                    time.Duration
 	// around runs each request, if it is set before the start.
 	around func(request func() error) error
 
@@ -68,14 +71,16 @@ func (m *member) request(blocked bool, request func() error) error {
 	return request()
 }
 
-func (m *member) Read(ctx context.Context, whole bool) (diff publish.Diff, err error) {
+func (m *member) Read(ctx context.Context, scope publish.Scope, to publish.Receiver) error {
+	time.Sleep(m.latency)
 	if err := m.request(m.down.Load(), func() error { return nil }); err != nil {
-		return publish.Diff{}, err
+		return err
 	}
-	return m.client.Read(ctx, whole)
+	return m.client.Read(ctx, scope, to)
 }
 
 func (m *member) Write(ctx context.Context, update publish.Update) error {
+	time.Sleep(m.latency)
 	return m.request(m.down.Load() || m.readOnly.Load(), func() error { return m.client.Write(ctx, update) })
 }
 
@@ -132,18 +137,45 @@ func (w *world) start(owner string, edits ...func(*member, *publish.Options)) *m
 	return m
 }
 
-// listing reads "name address", where the name is relative and an "!" after the address marks it unhealthy.
+// listing reads "[namespace/service:]name address [tag...]". The name is relative, and an "!" after
+// the address marks it unhealthy. A line "namespace/service: stale" or "incomplete" says that of a service.
 func listing(lines ...string) publish.ServiceUpdate {
-	var instances []publish.Instance
+	services := map[registry.Key]publish.Service{}
 	for _, line := range lines {
-		name, address, _ := strings.Cut(line, " ")
-		address, unhealthy := strings.CutSuffix(address, "!")
-		instances = append(instances, publish.Instance{
-			Registration: &registry.Registration{Tags: []string{"dns.publish=" + name + "." + origin}},
-			IP:           netip.MustParseAddr(address), Port: 80, Priority: 1, Weight: 1, Unhealthy: unhealthy,
-		})
+		fields := strings.Fields(line)
+		id, name, hasID := strings.Cut(fields[0], ":")
+		if !hasID {
+			id, name = "", id
+		}
+		var key registry.Key
+		key.Namespace, key.Service, _ = strings.Cut(cmp.Or(id, "default/web"), "/")
+		service := services[key]
+		if name == "" {
+			service.Stale, service.Incomplete = fields[1] == "stale", fields[1] == "incomplete"
+		} else {
+			address, unhealthy := strings.CutSuffix(fields[1], "!")
+			service.Instances = append(service.Instances, publish.Instance{
+				Registration: &registry.Registration{Tags: append(fields[2:], "dns.publish="+name+"."+origin)},
+				IP:           netip.MustParseAddr(address), Port: 80, Priority: 1, Weight: 1, Unhealthy: unhealthy,
+			})
+		}
+		services[key] = service
 	}
-	return publish.ServiceUpdate{Services: map[registry.Key][]publish.Instance{{Namespace: "default", Service: "web"}: instances}}
+	return publish.ServiceUpdate{Services: maps.Keys(services), Read: func(key registry.Key) publish.Service { return services[key] }, AllChanged: true}
+}
+
+func stale(update publish.ServiceUpdate) publish.ServiceUpdate {
+	update.Stale = "no contact"
+	return update
+}
+
+func incomplete(namespace string, update publish.ServiceUpdate) publish.ServiceUpdate {
+	update.Incomplete = map[string]string{namespace: "unread"}
+	return update
+}
+
+func allowAll(_ *member, o *publish.Options) {
+	o.Allow = []publish.Rule{{Namespace: publish.AnyNamespace, Pattern: "*"}}
 }
 
 // want gives a server its instances, and waits as long as that may take to show.
@@ -176,7 +208,7 @@ func (w *world) expect(name string, rrtype publish.Type, want ...string) {
 func (w *world) expectStatus(m *member, want string) {
 	w.Helper()
 	if status := strings.Join(m.Status().Lines(), "\n"); !strings.Contains(status, want) {
-		w.Errorf("the status lacks %q:\n%s", want, status)
+		w.Errorf("the status lacks %q:\n%.900s", want, status)
 	}
 }
 

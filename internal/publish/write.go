@@ -4,95 +4,99 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
+	"unique"
 )
 
-// batchSize is how many names share an update. Each update costs the primary a disk write.
-const batchSize = 50
+const (
+	// batchSize is how many names share an update. Each update costs a primary a disk write.
+	batchSize = 50
+	// batchParts is into how many a batch is divided that has failed.
+	batchParts = 8
+)
 
 type pendingWrite struct {
 	name string
 	plan
 }
 
-func (e *entry) mayWrite() bool { return e.refusals < 2 && e.attempts <= maxConflicts }
-
-// writeNames leaves the names dirty, so that the next step checks what came of it.
-// A name that has failed goes alone, so that it cannot hold up others.
-func (p *Publisher) writeNames(ctx context.Context, writes []pendingWrite, now time.Time) error {
-	var together []pendingWrite
-	var alone [][]pendingWrite
-	for _, w := range writes {
-		if e := p.entries[w.name]; e.refusal != "" || e.attempts > 1 {
-			alone = append(alone, []pendingWrite{w})
-		} else {
-			together = append(together, w)
+// nextBatch takes names from the lane whose turn it is, and marks them, so that the next step checks what came of it.
+func (p *Publisher) nextBatch(now time.Time) (batch []pendingWrite) {
+	limit := batchSize
+	p.queue.takeTurn(func(turn priority, name string) bool {
+		e := p.entries[name]
+		if e == nil || e.queued != turn {
+			return true
 		}
-	}
-	var conflict error
-	for _, batch := range append(slices.Collect(slices.Chunk(together, batchSize)), alone...) {
-		if time.Since(now) > p.Heartbeat/2 && batch[0].name != writes[0].name {
-			break
+		if e.batchLimit > 0 {
+			limit = min(limit, int(e.batchLimit))
 		}
-		err := p.writeBatch(ctx, batch, now)
-		if errors.Is(err, ErrConflict) {
-			conflict = err
-		} else if err != nil {
-			return err
+		if len(batch) >= limit {
+			return false
 		}
-	}
-	return conflict
+		e.queued = notQueued
+		p.mark(name)
+		if planned, _ := p.planName(name, now); p.mayWrite(e, &planned) {
+			batch = append(batch, pendingWrite{name, planned})
+		}
+		return true
+	})
+	return batch
 }
 
-// writeBatch halves a batch that is refused, until it has the names that are the cause.
+// writeBatch returns no refusal, which is a matter of the names and not of the zone.
 func (p *Publisher) writeBatch(ctx context.Context, batch []pendingWrite, now time.Time) error {
+	if len(batch) == 0 {
+		return nil
+	}
 	updates := make([]Update, len(batch))
 	for i, w := range batch {
 		updates[i] = w.Update
 	}
 	err := p.write(ctx, merge(updates...))
-	refused := errors.Is(err, ErrRefused)
-	if refused && len(batch) > 1 {
-		if err := p.writeBatch(ctx, batch[:len(batch)/2], now); err != nil {
-			return err
-		}
-		return p.writeBatch(ctx, batch[len(batch)/2:], now)
-	}
 	for _, w := range batch {
-		p.noteWrite(w, err, now)
+		e := p.entries[w.name]
+		if err == nil {
+			p.noteWrite(w, now)
+			continue
+		}
+		switch {
+		case errors.Is(err, ErrConflict):
+			if e.attempts++; e.attempts == 1 {
+				continue // One lost race says nothing against a name.
+			}
+		case !errors.Is(err, ErrRefused):
+			e.previous = valuesOf(e.previous).intersect(w.claim).sorted() // It may have been applied.
+		case len(batch) == 1:
+			if e.refusals == 0 {
+				e.refusal = unique.Make(fmt.Sprintf("%v (with %d values of ours)", err, len(w.claim))).Value()
+			}
+			e.refusals, e.refusedAt = e.refusals+1, uint32(p.requests.Writes[ResultRefused])
+		}
+		e.batchLimit = uint8((len(batch) + batchParts - 1) / batchParts)
 	}
-	if refused {
+	if errors.Is(err, ErrRefused) {
 		return nil
 	}
 	return err
 }
 
-func (p *Publisher) noteWrite(w pendingWrite, err error, now time.Time) {
+func (p *Publisher) noteWrite(w pendingWrite, now time.Time) {
 	e := p.entries[w.name]
-	switch {
-	case err == nil:
-		if e.refusals == 0 {
-			e.refusal = ""
+	if e.refusals == 0 && e.refusal != "" {
+		e.refusal = ""
+		if p.queue.isEmpty() {
+			p.retryUnsettled(2 * retriesPerBeat) // What has cured this one may have cured others.
 		}
-		e.previous = w.claim
-		e.attempts++
-		if w.repairs {
-			p.repairs[w.name].times = append(p.repairs[w.name].times, now)
-			p.requests.Repairs++
-		}
-		p.Log.Infof("Published %s: %s", w.name, w.describe())
-	case errors.Is(err, ErrConflict):
-		e.attempts++
-	case errors.Is(err, ErrRefused):
-		if e.refusals == 0 {
-			e.refusal = fmt.Sprintf("%v (with %d values of ours)", err, len(w.claim))
-		}
-		e.refusals++
-	default:
-		e.previous = e.previous.intersect(w.claim) // It may have been applied.
 	}
+	e.previous, e.withheld = w.claim.sorted(), w.withheld.sorted()
+	e.attempts++
+	if w.repairs {
+		p.repairs[w.name].times = append(p.repairs[w.name].times, now)
+		p.requests.Repairs++
+	}
+	p.Log.Infof("Published %s: %s", w.name, w.describe())
 }
 
 func (p *plan) describe() string {

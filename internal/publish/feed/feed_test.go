@@ -1,9 +1,11 @@
 package feed
 
 import (
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -31,40 +33,44 @@ func TestListingFollowsTheView(t *testing.T) {
 	}
 	store := catalog.NewStore(catalog.Inputs{Hostnames: hostnames.New(hostnames.Options{}), Log: clog.NewWithPlugin("test")})
 	live := view.NewLive(&stanza.Options, []*catalog.Store{store})
-	f := feed{allow: []publish.Rule{{Namespace: "a"}, {Namespace: "b"}}, listed: map[registry.Key]struct{}{}, stale: map[registry.Key]string{}}
+	f := feed{allow: []publish.Rule{{Namespace: "a"}, {Namespace: "b"}}}
 
 	a, b, staleB := serviceIn("a"), serviceIn("b"), serviceIn("b")
 	staleB.StaleSince = time.Now()
-	untagged := registry.Service{Key: registry.Key{Namespace: "a", Service: "db"}, Registrations: []registry.Registration{{Address: "10.0.0.1"}}}
-	loaded := registry.Status{Loaded: true}
+	a.Registrations = append(a.Registrations, registry.Registration{ID: "untagged", Address: "10.0.0.2"})
+	loaded, outage := registry.Status{Loaded: true}, registry.Status{Loaded: true, StaleSince: time.Now()}
 	for _, step := range []struct {
 		what     string
 		status   registry.Status
 		services []registry.Service
-		keys     []registry.Key
-
-		listed     int
-		stale      bool
-		incomplete []string
+		want     string
 	}{
-		{what: "nothing loaded", stale: true, incomplete: []string{"a", "b"}},
-		{what: "loaded", status: loaded, services: []registry.Service{a, b, untagged}, keys: []registry.Key{a.Key, b.Key, untagged.Key}, listed: 2},
-		{what: "a change that is none of its business", status: loaded, services: []registry.Service{untagged}, keys: []registry.Key{untagged.Key}},
-		{what: "one change", status: loaded, services: []registry.Service{a}, keys: []registry.Key{a.Key}, listed: 1},
-		{what: "one stale service", status: loaded, services: []registry.Service{staleB}, keys: []registry.Key{b.Key}, listed: 1, incomplete: []string{"b"}},
-		{what: "it recovers", status: loaded, services: []registry.Service{b}, keys: []registry.Key{b.Key}, listed: 1},
-		{what: "a denied namespace", status: registry.Status{Loaded: true, Scope: registry.Scope{Denied: []string{"a", "c"}}}, listed: 2, incomplete: []string{"a"}},
-		{what: "an outage", status: registry.Status{Loaded: true, StaleSince: time.Now()}, listed: 2, stale: true},
-		{what: "a service goes stale meanwhile", status: registry.Status{Loaded: true, StaleSince: time.Now()}, services: []registry.Service{staleB}, keys: []registry.Key{b.Key}, listed: 1, stale: true},
-		{what: "the outage ends", status: loaded, listed: 2, incomplete: []string{"b"}},
-		{what: "it is gone", status: loaded, services: []registry.Service{{Key: b.Key}}, keys: []registry.Key{b.Key}, listed: 1},
+		{"nothing loaded", registry.Status{}, nil, "all stale incomplete=a incomplete=b a=0,incomplete b=0,incomplete"},
+		{"loaded", loaded, []registry.Service{a, b}, "a=1 b=1"},
+		{"one stale service", loaded, []registry.Service{staleB}, "a=1 b=1,stale"},
+		{"it recovers", loaded, []registry.Service{b}, "a=1 b=1"},
+		{"a denied namespace", registry.Status{Loaded: true, Scope: registry.Scope{Denied: []string{"a", "c"}}}, nil, "all incomplete=a a=1,incomplete b=1"},
+		{"an outage", outage, nil, "all stale a=1,stale b=1,stale"},
+		{"one is gone", loaded, []registry.Service{{Key: b.Key}}, "a=1 b=0"},
 	} {
 		store.Update(registry.Update{Status: step.status, Services: step.services}, false)
-		got := f.next(live.Current(), step.keys)
-		if len(got.Services) != step.listed || (got.Stale != "") != step.stale || !slices.Equal(slices.Sorted(maps.Keys(got.Incomplete)), step.incomplete) {
-			t.Errorf("%s: got %+v", step.what, got)
+		if got := describe(f.next(live.Current(), nil), a.Key, b.Key); got != step.want {
+			t.Errorf("%s: got %q, want %q", step.what, got, step.want)
 		}
 	}
+}
+
+func describe(update publish.ServiceUpdate, keys ...registry.Key) string {
+	when := func(is bool, text string) string { return map[bool]string{true: text}[is] }
+	text := when(update.AllChanged, "all ") + when(update.Stale != "", "stale ")
+	for _, namespace := range slices.Sorted(maps.Keys(update.Incomplete)) {
+		text += "incomplete=" + namespace + " "
+	}
+	for _, key := range keys {
+		service := update.Read(key)
+		text += fmt.Sprintf("%s=%d%s%s ", key.Namespace, len(service.Instances), when(service.Stale, ",stale"), when(service.Incomplete, ",incomplete"))
+	}
+	return strings.TrimSpace(text)
 }
 
 type failingPort int
@@ -93,9 +99,8 @@ func TestAnotherNodesBridgeAddressIsAsHealthyAsItsChecks(t *testing.T) {
 	}}
 	store.Update(registry.Update{Status: registry.Status{Loaded: true}, Services: []registry.Service{web}}, false)
 
-	f := feed{listed: map[registry.Key]struct{}{}, stale: map[registry.Key]string{}}
 	unhealthy := map[uint16]bool{}
-	for _, instance := range f.next(view.NewLive(&stanza.Options, []*catalog.Store{store}).Current(), nil).Services[web.Key] {
+	for _, instance := range read(view.NewLive(&stanza.Options, []*catalog.Store{store}).Current(), web.Key).Instances {
 		unhealthy[instance.Port] = instance.Unhealthy
 	}
 	if want := map[uint16]bool{80: false, 81: true}; !maps.Equal(unhealthy, want) {

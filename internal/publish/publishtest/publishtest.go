@@ -5,12 +5,17 @@ package publishtest
 import (
 	"context"
 	"fmt"
+	"maps"
+	"path"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
 )
+
+// ANY stands for all types in Get.
+const ANY publish.Type = "ANY"
 
 // maxSet is BIND's default limit.
 const maxSet = 100
@@ -42,11 +47,11 @@ func (p *Primary) Delete(name string, rrtype publish.Type) {
 	p.replace(publish.RRset{Name: name, Type: rrtype})
 }
 
-// Deny refuses the updates that change a name, in place of the one denied before.
-func (p *Primary) Deny(name string) {
+// Deny refuses the updates that change a name that matches the pattern, in place of the one denied before.
+func (p *Primary) Deny(pattern string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.denied = name
+	p.denied = pattern
 }
 
 // Get returns a set, with its data sorted.
@@ -66,7 +71,7 @@ func (p *Primary) Journal() []publish.Record {
 func (p *Primary) rrset(name string, rrtype publish.Type) publish.RRset {
 	set := publish.RRset{Name: name, Type: rrtype}
 	for _, record := range p.names[name] {
-		if record.Type == rrtype || rrtype == publish.ANY {
+		if record.Type == rrtype || rrtype == ANY {
 			set.Data, set.TTL = append(set.Data, record.Data), record.TTL
 		}
 	}
@@ -106,15 +111,36 @@ type Client struct {
 }
 
 // Read implements publish.Provider.
-func (c *Client) Read(_ context.Context, whole bool) (publish.Diff, error) {
-	journal := c.Primary.Journal()
-	diff := publish.Diff{Whole: whole || c.seen == 0, Records: journal}
-	if !diff.Whole {
-		diff.Records = journal[c.seen-1:]
+func (c *Client) Read(_ context.Context, scope publish.Scope, to publish.Receiver) error {
+	c.Primary.mu.Lock()
+	defer c.Primary.mu.Unlock()
+	journal := c.Primary.journal
+	records := journal[max(c.seen-1, 0):]
+	if scope == publish.Whole || c.seen == 0 {
+		scope, records = publish.Whole, nil
+		for _, name := range slices.Sorted(maps.Keys(c.Primary.names)) {
+			records = append(records, c.Primary.names[name]...)
+		}
+	}
+	to.Begin(scope)
+	for _, record := range records {
+		to.Receive(record)
 	}
 	c.seen = len(journal) + 1
-	return diff, nil
+	return nil
 }
+
+// Recorder is a publish.Receiver that keeps everything.
+type Recorder struct {
+	Scope   publish.Scope
+	Records []publish.Record
+}
+
+// Begin implements publish.Receiver.
+func (r *Recorder) Begin(scope publish.Scope) { r.Scope = scope }
+
+// Receive implements publish.Receiver.
+func (r *Recorder) Receive(record publish.Record) { r.Records = append(r.Records, record) }
 
 // Write implements publish.Provider.
 func (c *Client) Write(_ context.Context, update publish.Update) error {
@@ -127,7 +153,7 @@ func (c *Client) Write(_ context.Context, update publish.Update) error {
 		}
 	}
 	for _, change := range update.Changes {
-		if len(change.New.Data) > maxSet || change.New.Name == p.denied {
+		if denied, _ := path.Match(p.denied, change.New.Name); denied || len(change.New.Data) > maxSet {
 			return fmt.Errorf("%w the update", publish.ErrRefused)
 		}
 	}

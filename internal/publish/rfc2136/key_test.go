@@ -14,6 +14,8 @@ const (
 	// The "//" must not start a comment.
 	secret  = "c2Vj//V0IG9mIHRoZSB0ZXN0LCBub3QgYSByZWFsIDE="
 	keyText = "key \"nomad\" {\n\talgorithm hmac-sha256;\n\tsecret \"" + secret + "\";\n};\n"
+	// knotText is what "keymgr -t nomad" prints.
+	knotText = "# hmac-sha256:nomad:" + secret + "\nkey:\n  - id: nomad\n    algorithm: hmac-sha256\n    secret: " + secret + "\n"
 )
 
 func readKeyText(t *testing.T, text string) (key, error) {
@@ -31,6 +33,12 @@ func TestKeyAsPeopleSaveIt(t *testing.T) {
 		"# key \"old\" {\n// it's \"new\n/* secret \"x\";\n*/" + strings.ReplaceAll(keyText, ";\n", "; # note\n"),
 		`KEY Nomad.{secret "` + secret + `";Algorithm "HMAC-SHA256";}`,
 		strings.ReplaceAll(keyText, " ", "\u00a0"),
+		strings.Replace(keyText, "sha256", "sha256-128", 1),
+		knotText,
+		"\ufeff" + strings.ReplaceAll(knotText, "\n", " # note\r\n"),
+		"key:\n\tname: \"nomad\"\n\talgorithm: hmac-sha256\n\tsecret: \"" + secret + "\"\n",
+		"hmac-sha256:nomad:" + secret + "\n",
+		"nomad:" + secret,
 	} {
 		if got, err := readKeyText(t, text); err != nil || got != (key{"nomad.", "hmac-sha256.", secret}) {
 			t.Errorf("%q: got %v, %v", text, got, err)
@@ -40,11 +48,12 @@ func TestKeyAsPeopleSaveIt(t *testing.T) {
 
 func TestBadKeyIsExplainedButNotQuoted(t *testing.T) {
 	for text, want := range map[string]string{
-		"\n":                          "holds no key",
-		secret:                        "as tsig-keygen writes it",
-		"hmac-sha256:nomad:" + secret: "as tsig-keygen writes it",
-		keyText + keyText:             "expected one key",
-		keyText[:60]:                  "expected one key",
+		"\n":                       "holds no key",
+		secret:                     "expected one key",
+		knotText + knotText:        "expected one key",
+		"hmac-md5:nomad:" + secret: "expected the algorithm",
+		keyText + keyText:          "expected one key",
+		keyText[:60]:               "expected one key",
 		strings.Replace(keyText, "hmac-sha256", "hmac-md5", 1): "expected the algorithm",
 		strings.Replace(keyText, "hmac-sha256", secret, 1):     "expected the algorithm",
 		strings.Replace(keyText, "nomad", secret, 1):           "not a domain name",

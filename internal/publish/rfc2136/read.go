@@ -11,40 +11,37 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
 )
 
-// maxRecords limits the memory that a transfer can take.
-const maxRecords = 1_000_000
-
 // errNoDiff says that only a whole transfer will do.
 var errNoDiff = errors.New("the primary cannot tell what has changed")
 
 // Read asks for the changes since the serial last seen (IXFR, RFC 1995).
-func (c *Client) Read(ctx context.Context, whole bool) (publish.Diff, error) {
-	if !whole && c.soa != nil {
-		diff, err := c.transfer(ctx, new(dns.Msg).SetIxfr(c.zone, c.soa.Serial, c.soa.Ns, c.soa.Mbox), c.soa)
+func (c *Client) Read(ctx context.Context, scope publish.Scope, to publish.Receiver) error {
+	if scope != publish.Whole && c.soa != nil {
+		err := c.transfer(ctx, new(dns.Msg).SetIxfr(c.zone, c.soa.Serial, c.soa.Ns, c.soa.Mbox), &transfer{since: c.soa, to: to})
 		if !errors.Is(err, errNoDiff) {
-			return diff, err
+			return err
 		}
 	}
-	return c.transfer(ctx, new(dns.Msg).SetAxfr(c.zone), nil)
+	return c.transfer(ctx, new(dns.Msg).SetAxfr(c.zone), &transfer{to: to})
 }
 
-func (c *Client) transfer(ctx context.Context, request *dns.Msg, since *dns.SOA) (publish.Diff, error) {
-	t := transfer{since: since}
-	if err := c.exchange(ctx, request, t.receive); err != nil {
-		return publish.Diff{}, err
+func (c *Client) transfer(ctx context.Context, request *dns.Msg, t *transfer) error {
+	err := c.exchange(ctx, request, t.receive)
+	switch {
+	case err == nil:
+		c.soa = t.latest
+	case t.begun:
+		c.soa = nil
 	}
-	c.soa = t.latest
-	return t.diff, nil
+	return err
 }
 
 // transfer reads a reply. Between two copies of the latest SOA it holds the whole zone,
 // or steps that each are an SOA, what was removed, the next SOA, and what was added.
 type transfer struct {
-	since, latest *dns.SOA
-	diff          publish.Diff
-	// count leaves out the first SOA.
-	count    int
-	removing bool
+	since, latest   *dns.SOA
+	to              publish.Receiver
+	begun, removing bool
 }
 
 func (t *transfer) receive(reply *dns.Msg) (last bool, err error) {
@@ -53,8 +50,6 @@ func (t *transfer) receive(reply *dns.Msg) (last bool, err error) {
 		return false, errNoDiff
 	case reply.Rcode != dns.RcodeSuccess:
 		return false, fmt.Errorf("%w to transfer the zone (%s): check that it lets the key do so", publish.ErrRefused, dns.RcodeToString[reply.Rcode])
-	case t.count > maxRecords:
-		return false, fmt.Errorf("the zone has more than %d records", maxRecords)
 	}
 	records := reply.Answer
 	if t.latest == nil {
@@ -84,10 +79,12 @@ func (t *transfer) receive(reply *dns.Msg) (last bool, err error) {
 
 func (t *transfer) add(record dns.RR) (last bool) {
 	soa, isSOA := record.(*dns.SOA)
-	if t.count == 0 {
-		t.diff.Whole = !isSOA || soa.Serial == t.latest.Serial
+	if !t.begun && isSOA && soa.Serial != t.latest.Serial {
+		t.to.Begin(publish.Changes)
+	} else if !t.begun {
+		t.to.Begin(publish.Whole)
 	}
-	t.count++
+	t.begun = true
 	if isSOA {
 		last = !t.removing && soa.Serial == t.latest.Serial
 		t.removing = !t.removing
@@ -98,7 +95,7 @@ func (t *transfer) add(record dns.RR) (last bool) {
 		// The data follows the name, TTL, class and type.
 		columns := strings.SplitN(record.String(), "\t", 5)
 		value := publish.Value{Type: publish.Type(dns.Type(header.Rrtype).String()), Data: columns[len(columns)-1]}
-		t.diff.Records = append(t.diff.Records, publish.Record{Name: dns.CanonicalName(header.Name), TTL: header.Ttl, Value: value, Removed: t.removing})
+		t.to.Receive(publish.Record{Name: dns.CanonicalName(header.Name), TTL: header.Ttl, Value: value, Removed: t.removing})
 	}
 	return false
 }

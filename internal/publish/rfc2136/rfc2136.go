@@ -34,8 +34,8 @@ func New(zone, primary, keyFile string) *Client {
 	return &Client{zone: zone, primary: primary, keyFile: keyFile}
 }
 
-// exchange sends a signed request over TCP, and passes on each message of the reply,
-// once its signature is checked, until receive has had the last.
+// exchange sends a signed request over TCP, and passes on each message of the reply until
+// receive has had the last. Only a nil error says that all of them were authentic.
 func (c *Client) exchange(ctx context.Context, request *dns.Msg, receive func(*dns.Msg) (last bool, err error)) error {
 	k, err := readKey(c.keyFile)
 	if err != nil {
@@ -63,46 +63,26 @@ func (c *Client) exchange(ctx context.Context, request *dns.Msg, receive func(*d
 		return err
 	}
 
-	for first := true; ; first = false {
-		reply, err := readReply(conn, k, mac, first)
+	signatures := newVerifier(k, mac)
+	for {
+		wire, err := conn.ReadMsgHeader(nil)
 		if err != nil {
+			return fmt.Errorf("no reply from the primary: %w", err)
+		}
+		reply := new(dns.Msg)
+		if err := reply.Unpack(wire); err != nil {
+			return fmt.Errorf("bad reply from the primary: %w", err)
+		}
+		if err := signatures.check(reply, wire); err != nil {
 			return err
 		}
 		last, err := receive(reply)
+		if last && reply.IsTsig() == nil {
+			return errors.New("the last message of the primary's transfer has no signature")
+		}
 		if last || err != nil {
 			return err
 		}
-		mac = reply.IsTsig().MAC
 		_ = conn.SetDeadline(time.Now().Add(messageTimeout))
 	}
-}
-
-// readReply insists on a signature, which the library's own client does not.
-func readReply(conn *dns.Conn, k key, previousMAC string, first bool) (*dns.Msg, error) {
-	wire, err := conn.ReadMsgHeader(nil)
-	if err != nil {
-		return nil, fmt.Errorf("no reply from the primary: %w", err)
-	}
-	reply := new(dns.Msg)
-	if err := reply.Unpack(wire); err != nil {
-		return nil, fmt.Errorf("bad reply from the primary: %w", err)
-	}
-	signature := reply.IsTsig()
-	switch {
-	case signature == nil:
-		return nil, fmt.Errorf("the primary answered %s without a signature: check that it has the zone and the key %s", dns.RcodeToString[reply.Rcode], k.name)
-	case signature.Error == dns.RcodeBadKey:
-		return nil, fmt.Errorf("%w: the primary does not know or allow the key %s with the algorithm %s (BADKEY)", publish.ErrKey, k.name, k.algorithm)
-	case signature.Error == dns.RcodeBadTime:
-		return nil, fmt.Errorf("%w: our clock and the primary's differ by more than %d s (BADTIME)", publish.ErrKey, fudge)
-	case signature.Error != dns.RcodeSuccess:
-		return nil, fmt.Errorf("%w: the primary has another secret for the key %s (%s)", publish.ErrKey, k.name, dns.RcodeToString[int(signature.Error)])
-	case reply.Rcode == dns.RcodeNotAuth:
-		// The library cannot verify such a reply, and nothing is taken from it.
-		return nil, errors.New("the primary answered NOTAUTH: check that it has the zone, and lets the key transfer and update it")
-	}
-	if err := dns.TsigVerify(wire, k.secret, previousMAC, !first); err != nil {
-		return nil, fmt.Errorf("%w: the signature of the primary's reply is not valid: %w", publish.ErrKey, err)
-	}
-	return reply, nil
 }

@@ -29,7 +29,6 @@ func (c *Client) Write(ctx context.Context, update publish.Update) error {
 
 func addCondition(request *dns.Msg, set publish.RRset) error {
 	if len(set.Data) == 0 {
-		// With the type ANY this says that the name is not in use (RFC 2136, 2.4.5).
 		request.RRsetNotUsed([]dns.RR{&dns.ANY{Hdr: dns.RR_Header{Name: set.Name, Rrtype: dns.StringToType[string(set.Type)]}}})
 		return nil
 	}
