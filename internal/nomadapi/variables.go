@@ -18,24 +18,30 @@ type Item struct {
 
 // Read returns fs.ErrNotExist if there is no such variable.
 func (i Item) Read(ctx context.Context) (string, error) {
-	ctx, cancel, query := Read{}.prepare(ctx, i.Namespace)
+	text, _, err := i.read(ctx, Read{})
+	return text, err
+}
+
+// read also returns the variable's index, or 0 if it got none.
+func (i Item) read(ctx context.Context, read Read) (text string, index uint64, err error) {
+	ctx, cancel, query := read.prepare(ctx, i.Namespace)
 	defer cancel()
 	var variable api.Variable
-	err := i.Client.do(ctx, call{endpoint: "variable", path: "/v1/var/" + i.Path, query: query, read: func(reply *http.Response, _ *agent) (err error) {
+	err = i.Client.do(ctx, call{endpoint: "variable", path: "/v1/var/" + i.Path, query: query, read: func(reply *http.Response, _ *agent) (err error) {
 		variable, err = decode[api.Variable](reply)
 		return err
 	}})
 	text, found := variable.Items[i.Name]
 	switch {
 	case FaultOf(err) == NotFound:
-		return "", fs.ErrNotExist
+		return "", 0, fs.ErrNotExist
 	case err != nil:
 		i.Client.avoidIfUnreachable(err)
-		return "", err
+		return "", 0, err
 	case !found:
-		return "", fmt.Errorf("the variable %q has no item %q", i.Path, i.Name)
+		return "", variable.ModifyIndex, fmt.Errorf("the variable %q has no item %q", i.Path, i.Name)
 	}
-	return text, nil
+	return text, variable.ModifyIndex, nil
 }
 
 // Create makes the variable by check-and-set, and returns the item of whoever made it first.
