@@ -21,7 +21,7 @@ BENCH = go run ./test/bench $(BENCH_FLAGS)
 .NOTPARALLEL:
 
 build:
-	go build -ldflags '-s -w -X main.version=$(VERSION)' -o '$(BINARY)' ./cmd/coredns
+	go build -ldflags '-s -w -X github.com/corednsnomad/coredns-nomad/internal/version.linked=$(VERSION)' -o '$(BINARY)' ./cmd/coredns
 
 build-full:
 	scripts/build-full bin/coredns-full

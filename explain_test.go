@@ -46,14 +46,14 @@ func TestStatusHasALineForEachCluster(t *testing.T) {
 	h.put(0, service("web", at("10.0.0.1", 80)))
 	h.setStatus(1, registry.Status{LastError: "denied"})
 	h.expect(`_status.nomad TXT => "cluster=eu state=loading index=0 age=0s services=0 last_error=denied", ` +
-		`"cluster=home state=current index=7 age=0s services=1 last_error=none"`)
+		`"cluster=home state=current index=7 age=0s services=1 last_error=none", "version=dev"`)
 }
 
 func TestExplainWorksWithoutData(t *testing.T) {
 	h := newHarness(t, "nomad", "explain")
 	h.setStatus(0, registry.Status{Problem: "Nomad is unreachable", LastError: "refused"})
 	h.expect(
-		`_status.nomad TXT => "cluster=home state=loading index=0 age=0s services=0 last_error=refused"`,
+		`_status.nomad TXT => "cluster=home state=loading index=0 age=0s services=0 last_error=refused", "version=dev"`,
 		`_why.a.b.c.nomad TXT => "read as no known form", "result=SERVFAIL (nothing loaded yet: Nomad is unreachable)"`,
 		"_status.nomad A => NODATA",
 	)

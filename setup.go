@@ -5,13 +5,18 @@ import (
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
 
+	"github.com/corednsnomad/coredns-nomad/internal/cache"
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/inflight"
+	"github.com/corednsnomad/coredns-nomad/internal/jobconfig"
 	"github.com/corednsnomad/coredns-nomad/internal/lifecycle"
 )
 
 func init() {
 	plugin.Register(pluginName, setup)
+	// With these, any CoreDNS that has the plugin can run the system job.
+	jobconfig.Register()
+	cache.Register()
 	inflight.Register()
 }
 

@@ -60,9 +60,8 @@ func TestFallbackCorefiles(t *testing.T) {
 			port, rig.Loopback(port+1), address, more)
 	}
 	p := rig.NewProcess(t, rig.RepoPath(t, "bin/coredns"), "-conf", "Corefile")
-	p.Env = []string{"COREDNS_LAST_GOOD=good", "COREDNS_LAST_RESORT=missing:plain:outside"}
-	rig.WriteFile(t, p.Dir, "outside", corefile("192.0.2.9", "fallback"))
-	rig.WriteFile(t, p.Dir, "plain", corefile("192.0.2.1", "fallback"))
+	p.Env = []string{"COREDNS_LAST_GOOD=good", "COREDNS_LAST_RESORT=outside"}
+	rig.WriteFile(t, p.Dir, "outside", corefile("192.0.2.1", "fallback"))
 	start := func(t *testing.T, content string) {
 		t.Helper()
 		p.ClearLog()
@@ -74,8 +73,8 @@ func TestFallbackCorefiles(t *testing.T) {
 		t.Helper()
 		p.WaitForLog(t, "Cannot serve Corefile", cause)
 		server.Await(t, "which.test", dns.TypeA, address)
-		if _, err := rig.Get(ready); err == nil || !strings.Contains(err.Error(), "503") {
-			t.Errorf("want not ready, got %v", err)
+		if _, err := rig.Get(ready); err == nil || !strings.Contains(err.Error(), "503") || !strings.Contains(err.Error(), cause) {
+			t.Errorf("want not ready with the cause, got %v", err)
 		}
 	}
 
@@ -109,17 +108,19 @@ func TestFallbackCorefiles(t *testing.T) {
 		})
 	}
 
-	t.Run("the last resort if that is damaged", func(t *testing.T) {
-		rig.WriteFile(t, p.Dir, "good", ". {\n tpyo\n}")
-		start(t, corefile("192.0.2.5", "tpyo"))
-		expectFallback(t, "192.0.2.1", "tpyo")
+	t.Run("the last good one in place of an empty one", func(t *testing.T) {
+		start(t, "")
+		expectFallback(t, "192.0.2.3", "no server block")
 	})
 
-	t.Run("each last resort in turn", func(t *testing.T) {
-		rig.WriteFile(t, p.Dir, "plain", ". {\n tpyo\n}")
-		start(t, corefile("192.0.2.5", "tpyo"))
-		expectFallback(t, "192.0.2.9", "tpyo")
-	})
+	// A power cut leaves the last two.
+	for damage, content := range map[string]string{"broken": ". {\n tpyo\n}", "empty": "", "all zeros": strings.Repeat("\x00", 4096)} {
+		t.Run("the last resort if that is "+damage, func(t *testing.T) {
+			rig.WriteFile(t, p.Dir, "good", content)
+			start(t, corefile("192.0.2.5", "tpyo"))
+			expectFallback(t, "192.0.2.1", "tpyo")
+		})
+	}
 
 	t.Run("with all broken, it exits", func(t *testing.T) {
 		rig.WriteFile(t, p.Dir, "outside", ". {\n tpyo\n}")

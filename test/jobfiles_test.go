@@ -3,17 +3,19 @@ package e2e
 import (
 	"encoding/json"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/corednsnomad/coredns-nomad/internal/jobconfig"
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
-// parseJob reads the job as nomad job run does, and returns its task, or else the refusal.
+// parseJob reads the job as nomad job run does, and returns it, or else the refusal.
 // It submits nothing, since the defaults would use this machine's port 53.
-func parseJob(t *testing.T, variables ...string) (task *api.Task, refusal string) {
+func parseJob(t *testing.T, variables ...string) (job *api.Job, refusal string) {
 	t.Helper()
 	args := []string{"job", "run", "-output"}
 	for _, variable := range variables {
@@ -27,91 +29,90 @@ func parseJob(t *testing.T, variables ...string) (task *api.Task, refusal string
 	}
 	var parsed struct{ Job api.Job }
 	rig.Must(t, json.Unmarshal(out, &parsed))
-	return parsed.Job.TaskGroups[0].Tasks[0], ""
+	return &parsed.Job, ""
 }
 
-func mustParseJob(t *testing.T, variables ...string) *api.Task {
+func mustParseJob(t *testing.T, variables ...string) *api.Job {
 	t.Helper()
-	task, refusal := parseJob(t, variables...)
-	if task == nil {
+	job, refusal := parseJob(t, variables...)
+	if job == nil {
 		t.Fatal(refusal)
 	}
-	return task
+	return job
 }
 
-func TestJobFilesAreClosedByDefault(t *testing.T) {
-	t.Parallel()
+// internal/jobconfig tests what the program makes of these.
+func TestTheJobIsClosedByDefault(t *testing.T) {
 	const private = "127.0.0.0/8 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 169.254.0.0/16 100.64.0.0/10 ::1/128 fc00::/7 fe80::/10"
-	corefile := strings.Join(strings.Fields(*mustParseJob(t).Templates[0].EmbeddedTmpl), " ")
-	for _, want := range []string{"nomad nomad { allow " + private + " address", "{$NOMAD_ADDR_metrics} acl { block } }"} {
-		if !strings.Contains(corefile, want) {
-			t.Errorf("by default the job must answer private networks only, and resolve no other names. It lacks %q:\n%s", want, corefile)
-		}
+	task := mustParseJob(t).TaskGroups[0].Tasks[0]
+	t.Setenv("BIND", task.Env["BIND"])
+	variables, err := jobconfig.Read(rig.WriteFile(t, rig.Dir(t), "job.json", *task.Templates[0].EmbeddedTmpl))
+	rig.Must(t, err)
+	if strings.Join(variables.Allow, " ") != private || strings.Join(variables.Bind, " ") != "127.0.0.1 ${NOMAD_IP_dns}" {
+		t.Errorf("got %+v", variables)
 	}
 }
 
-func TestJobFilesRefuseWhatCouldNotStart(t *testing.T) {
+func TestTheJobIsShortAndHasOneTask(t *testing.T) {
+	t.Parallel()
+	job := mustParseJob(t, "agent=http://127.0.0.1:4646", `publish={"example.com"=[]}`)
+	if lines := strings.Count(rig.ReadFile(t, "deploy/system.nomad.hcl"), "\n"); lines > 360 || len(job.TaskGroups[0].Tasks) != 1 {
+		t.Errorf("got %d lines and %d tasks", lines, len(job.TaskGroups[0].Tasks))
+	}
+}
+
+func TestVariablesForNomadItself(t *testing.T) {
+	t.Parallel()
+	job := mustParseJob(t, "memory=1024", "max_parallel=5", "host_network=private")
+	group := job.TaskGroups[0]
+	if task := group.Tasks[0]; *task.Resources.MemoryMB != 1024 || task.Env["COREDNS_MEMORY"] != "1024" || *job.Update.MaxParallel != 5 {
+		t.Errorf("got the memory %d and %s, and max_parallel %d", *task.Resources.MemoryMB, task.Env["COREDNS_MEMORY"], *job.Update.MaxParallel)
+	}
+	for _, port := range slices.Concat(group.Networks[0].ReservedPorts, group.Networks[0].DynamicPorts) {
+		if port.HostNetwork != "private" {
+			t.Errorf("got the port %+v", port)
+		}
+	}
+	if len(job.Constraints) != 1 || job.Constraints[0].LTarget != "${attr.kernel.name}" || job.Constraints[0].RTarget != "linux" {
+		t.Errorf("got the constraints %+v", job.Constraints)
+	}
+}
+
+func TestTheJobRefusesWhatCouldNotStartAndNamesTheEntry(t *testing.T) {
 	t.Parallel()
 	for _, test := range []struct{ variables, want string }{
-		{`upstreams=["/etc/resolv.conf"]`, "would loop"},
-		{`upstreams=["dns.example.com"]`, "IP or IP:PORT"},
-		{"driver=docker", "needs -var image"},
-		{"allow=[]", "at least one network"},
-		{"driver=rawexec", "raw_exec, exec or docker"},
+		{`upstreams=["10.0.0.2","/etc/resolv.conf"]`, "'/etc/resolv.conf' must be IP or IP:PORT"},
+		{`upstreams=["dns.example.com"]`, "'dns.example.com' must be IP"},
+		{`upstreams=["10.0.0"]`, "'10.0.0' must be IP"},
+		{`upstreams=["10.0.0.2:"]`, "'10.0.0.2:' must be IP"},
+		{`forward={"corp.example"=["10.0.0.5","ns1"]}`, "'ns1' must be IP"},
+		{`forward={"corp.example"=[]}`, "'corp.example' has no resolver"},
+		{`forward={"*.corp.example"=["10.0.0.5"]}`, "'*.corp.example' is no DNS name"},
+		{"driver=docker", "needs the variable image"},
+		{"driver=rawexec", "'rawexec', and must be raw_exec, exec or docker"},
 		{"bind=[]", "at least one address"},
-		{`allow=["10.0.0.0/33"]`, "IP/BITS"},
-		{`hosts={"db.example.com"="10.0.0"}`, "one IP address"},
-		{`hosts={"db'example"="10.0.0.1"}`, "DNS name"},
-		{`hosts={"db..example"="10.0.0.1"}`, "DNS name"},
-		{`hosts={""="10.0.0.1"}`, "DNS name"},
-		{"artifact=http://10.0.0.2/coredns", "needs -var checksum"},
+		{"allow=[]", "at least one network"},
+		{`allow=["10.0.0.0/8","10.0.0.0/33"]`, "'10.0.0.0/33' is no network"},
+		{`hosts={"db.example.com"="10.0.0"}`, "'10.0.0' is no IP address"},
+		{`hosts={"db'example"="10.0.0.1"}`, "'db'example' is no DNS name"},
+		{`hosts={"db..example"="10.0.0.1"}`, "'db..example' is no DNS name"},
+		{`hosts={""="10.0.0.1"}`, "'' is no DNS name"},
+		{"artifact=http://10.0.0.2/coredns", "needs the variable checksum"},
 		{"artifact=http://10.0.0.2/coredns checksum=sha256:0 driver=docker image=dns:1", "no artifact"},
-		{"consul_agent=127.0.0.1:8600", "needs -var consul_domain"},
-		{`upstreams=["10.0.0"]`, "IP or IP:PORT"},
-		{`upstreams=["10.0.0.2:"]`, "IP or IP:PORT"},
-		{"consul_domain=consul consul_agent=localhost:8600", "as IP:PORT"},
-		{"consul_domain=consul consul_agent=127.0.0.1", "as IP:PORT"},
-		{"consul_domain=consul,dc1", "one DNS name"},
-		{`options=["node_names"]`, "The job sets node_names itself"},
-		{`options=["Virtual"] virtual=true`, "The job sets virtual itself"},
-		{`options=["fallthrough"] consul_domain=consul consul_agent=[::1]:8600`, "The job sets fallthrough itself"},
+		{"consul_agent=127.0.0.1:8600", "needs the variable consul_domain"},
+		{"consul_domain=consul consul_agent=localhost:8600", "'localhost:8600', and must be IP:PORT"},
+		{"consul_domain=consul consul_agent=127.0.0.1", "'127.0.0.1', and must be IP:PORT"},
+		{"consul_domain=consul,dc1", "'consul,dc1' is no DNS name"},
+		{"memory=64", "64, and must be at least 128"},
+		{"max_parallel=0", "0, and must be at least 1"},
+		{"virtual_range=244.0.0.0", "'244.0.0.0', and must be an IPv4 network"},
+		{`options=["node_names"]`, "leave it out of options: node_names"},
+		{`options=["Virtual"] virtual=true`, "leave it out of options: Virtual"},
+		{`options=["fallthrough"] consul_domain=consul consul_agent=[::1]:8600`, "leave it out of options: fallthrough"},
 	} {
 		if _, refusal := parseJob(t, strings.Fields(test.variables)...); !strings.Contains(refusal, test.want) {
 			t.Errorf("%s: got the refusal %q, want %q", test.variables, refusal, test.want)
 		}
 	}
-}
-
-func TestAnOptionReplacesTheJobsOwn(t *testing.T) {
-	t.Parallel()
-	for _, test := range []struct {
-		options, word string
-		want          int
-	}{
-		{`"state /var/lib/dns.state"`, "nomad.state", 0},
-		{`"token secret"`, "token_file", 0},
-		{`"token_file /run/token"`, "token_file", 1},
-		{`"cluster eu {", "token secret", "}"`, "token_file", 1},
-		{`"explain"`, "explain", 1},
-		{`"Health 1s"`, "health", 0},
-		{`"cluster eu {\nhealth\n}"`, "health", 2},
-		{`"locality  near home"`, "node={$NODE_ID}", 0},
-	} {
-		corefile := *mustParseJob(t, "options=["+test.options+"]").Templates[0].EmbeddedTmpl
-		if got := strings.Count(corefile, test.word); got != test.want {
-			t.Errorf("%s has %q %d times, want %d:\n%s", test.options, test.word, got, test.want, corefile)
-		}
-	}
-}
-
-func TestSystemJobServesAConsulDomainOnceHoweverItIsWritten(t *testing.T) {
-	t.Parallel()
-	task := mustParseJob(t, "consul_domain=Consul.", `options=["consul_zone consul shop"]`,
-		`upstreams=["10.0.0.2", "10.0.0.3:5353", "fd00::1", "[fd00::1]:53"]`)
-	for _, template := range task.Templates {
-		corefile := strings.ToLower(*template.EmbeddedTmpl)
-		if !strings.Contains(corefile, "nomad:53 consul:53 {") || strings.Contains(corefile, "*\n") || strings.Count(corefile, "consul_zone") > 1 {
-			t.Errorf("%s:\n%s", *template.DestPath, corefile)
-		}
-	}
+	mustParseJob(t, `upstreams=["10.0.0.2", "10.0.0.3:5353", "fd00::1", "[fd00::1]:53"]`, `forward={"10.in-addr.arpa."=["10.0.0.5"]}`)
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -21,12 +22,12 @@ func TestSystemJob(t *testing.T) {
 	t.Parallel()
 	nomad, port := rig.StartNomad(t, rig.NomadOptions{}), rig.Port(t)
 	node := rig.DNSAt(rig.Loopback(port))
+	binary := rig.RepoPath(t, "bin/coredns")
 	run := func(options ...string) {
 		options = append(options, "resolvers "+rig.Loopback(rig.Port(t)))
 		// The rig's nodes have the address 127.0.0.1, so the default of bind holds it twice.
-		nomad.CLI(t, "job", "run", "-detach", "-var", "binary="+rig.RepoPath(t, "bin/coredns"), "-var", fmt.Sprint("port=", port),
-			"-var", `allow=["127.0.0.1"]`, "-var", `hosts={"Printer.Example.Test"="192.0.2.9", "Twice.test"="192.0.2.10", "twice.test."="192.0.2.11"}`,
-			"-var", `options=["`+strings.Join(options, `", "`)+`"]`, rig.RepoPath(t, "deploy/system.nomad.hcl"))
+		nomad.SubmitDNS(t, port, "binary="+binary, `allow=["127.0.0.1"]`, `options=["`+strings.Join(options, `", "`)+`"]`,
+			`hosts={"Printer.Example.Test"="192.0.2.9", "Twice.test"="192.0.2.10", "twice.test."="192.0.2.11"}`)
 	}
 	awaitCheck := func(t *testing.T, status, output string) (allocID string) {
 		t.Helper()
@@ -49,17 +50,13 @@ func TestSystemJob(t *testing.T) {
 		rig.Job{ID: "web", Services: []rig.Service{{Name: "web", Address: "10.0.0.1", Port: 80}}},
 		rig.Job{ID: "web", Namespace: "shop", Services: []rig.Service{{Name: "web", Address: "10.0.0.2", Port: 80}}})
 
-	t.Run("a first version that spoils the meaning of names serves only the others", func(t *testing.T) {
-		run("namespaces shop,blog")
+	t.Run("a first version with a bad option denies no name, and tells Nomad why", func(t *testing.T) {
+		run("consul_zone consul", "tll 7")
 		node.Await(t, "printer.example.test", dns.TypeA, "192.0.2.9")
-		node.Expect(t, "web.service.nomad", dns.TypeA, rig.ServFail)
-		awaitCheck(t, "failure", "fallback")
-	})
-
-	t.Run("a first version with a bad option serves the names as it meant them", func(t *testing.T) {
-		run("default_namespace shop", "tll 7")
-		node.Await(t, "web.service.nomad", dns.TypeA, "10.0.0.2")
-		awaitCheck(t, "failure", "fallback")
+		for _, name := range []string{"web.service.nomad", "web.virtual.default.nomad", "web.service.consul"} {
+			node.Expect(t, name, dns.TypeA, rig.ServFail)
+		}
+		awaitCheck(t, "failure", `unknown option "tll"`)
 	})
 
 	t.Run("a good version is ready", func(t *testing.T) {
@@ -75,6 +72,7 @@ func TestSystemJob(t *testing.T) {
 			expectStrangerRefused(t, node.Addr, name)
 		}
 		awaitFileWith(t, filepath.Join(nomad.Clients[0].Dir, "d/alloc", alloc, "alloc/data/Corefile.good"), "ttl 7")
+		awaitFileWith(t, filepath.Join(nomad.Clients[0].Dir, "d/alloc", alloc, "coredns/local/Corefile"), "ttl 7")
 	})
 
 	t.Run("a bad option after that leaves the good version serving", func(t *testing.T) {
@@ -83,8 +81,20 @@ func TestSystemJob(t *testing.T) {
 			return node.WithTimeout(time.Second).Check("web.service.nomad", dns.TypeA, "10.0.0.1")
 		})
 		run("tll 11")
-		awaitCheck(t, "failure", "fallback")
+		awaitCheck(t, "failure", `unknown option "tll"`)
 		awaitTTL(t, node, "web.service.nomad", 7)
+	})
+
+	t.Run("so does a program that cannot run", func(t *testing.T) {
+		program, dir := rig.ReadFile(t, "bin/coredns"), rig.Dir(t)
+		for name, content := range map[string]string{"truncated": program[:len(program)/2], "empty": "", "missing": ""} {
+			if binary = filepath.Join(dir, name); name != "missing" {
+				rig.Must(t, os.WriteFile(binary, []byte(content), 0o755))
+			}
+			run("ttl 13")
+			awaitCheck(t, "failure", binary+" is missing, damaged")
+			awaitTTL(t, node, "web.service.nomad", 7)
+		}
 	})
 }
 
@@ -107,14 +117,12 @@ func TestSystemJobOutlivesItsAgent(t *testing.T) {
 	}`})
 	optionsDir := rig.Dir(t)
 	nomad.CLI(t, "acl", "policy", "apply", "-namespace", "default", "-job", "coredns", "coredns", rig.RepoPath(t, "deploy/system.policy.hcl"))
-	nomad.CLI(t, "job", "run", "-detach", "-var", "binary="+rig.RepoPath(t, "bin/coredns"), "-var", fmt.Sprint("port=", port),
-		"-var", fmt.Sprintf("upstreams=[%q]", upstream.Addr), "-var", fmt.Sprintf(`options=["import %s"]`, rig.WriteFile(t, optionsDir, "options.conf", "ttl 7\n")),
-		rig.RepoPath(t, "deploy/system.nomad.hcl"))
+	nomad.SubmitDNS(t, port, fmt.Sprintf("upstreams=[%q]", upstream.Addr),
+		fmt.Sprintf(`options=["import %s"]`, rig.WriteFile(t, optionsDir, "options.conf", "ttl 7\n")))
 	node := rig.DNSAt(rig.Loopback(port))
 	node.Await(t, web, dns.TypeA, everyWeb...)
 	node.Await(t, "coredns.service.nomad", dns.TypeA, "127.0.0.1")
 	alloc := nomad.Registrations(t, rig.Job{ID: "coredns"})[0].AllocID
-	taskLog := filepath.Join(agent.Dir, "d/alloc", alloc, "alloc/logs/coredns.stdout.0")
 	probe := node.Probe(t, web, dns.TypeA, everyWeb...)
 	node.Probe(t, "example.test", dns.TypeA, upstreamAnswer)
 
@@ -147,10 +155,14 @@ func TestSystemJobOutlivesItsAgent(t *testing.T) {
 		agent.WaitForLog(t, alloc, "poststart failed")
 		awaitRemark(t, node, web, dns.ExtendedErrorCodeStaleAnswer, "cannot verify the token", everyWeb...)
 		probe.WaitForMore(t, 50)
-		if log := awaitFileWith(t, taskLog, "reaches the servers"); strings.Contains(log, deniesPermission) || strings.Contains(log, "No event stream") {
+		if log := awaitFileWith(t, taskLog(agent, alloc), "reaches the servers"); strings.Contains(log, deniesPermission) || strings.Contains(log, "No event stream") {
 			t.Errorf("the log blames the outage on something else:\n%s", log)
 		}
 	})
+}
+
+func taskLog(agent *rig.Agent, alloc string) string {
+	return filepath.Join(agent.Dir, "d/alloc", alloc, "alloc/logs/coredns.stdout.0")
 }
 
 func awaitTTL(t *testing.T, server rig.DNS, name string, want uint32) {

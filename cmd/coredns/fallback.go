@@ -1,13 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -21,8 +20,11 @@ const serverType = "dns"
 // These are variables and not flags, so that a job which sets them also runs
 // a CoreDNS that was built from plugin.cfg.
 const (
-	lastGoodVariable   = "COREDNS_LAST_GOOD"
-	lastResortVariable = "COREDNS_LAST_RESORT"
+	lastProgramVariable = "COREDNS_LAST_PROGRAM"
+	lastGoodVariable    = "COREDNS_LAST_GOOD"
+	lastResortVariable  = "COREDNS_LAST_RESORT"
+	// causeVariable is set for a process that stands in for another.
+	causeVariable = "COREDNS_FALLBACK_CAUSE"
 )
 
 // probation is how long a Corefile must have served to count as good. The loop
@@ -32,13 +34,14 @@ const probation = 2 * time.Second
 // fallbackFiles are the Corefiles to serve when the given one cannot be. Nomad stops
 // a node's DNS before it starts the next version, so a mistake would leave none.
 type fallbackFiles struct {
-	// lastGood is kept by this program. lastResort is for when that is missing or
-	// fails too, and may list several files, as PATH does.
+	// lastGood is kept by this program. lastResort is for when that is missing or fails too.
 	lastGood, lastResort string
+	// lastProgram is kept for the job's launcher, which runs it if the next one cannot run.
+	lastProgram string
 }
 
 func fallbacksFromEnvironment() fallbackFiles {
-	return fallbackFiles{lastGood: os.Getenv(lastGoodVariable), lastResort: os.Getenv(lastResortVariable)}
+	return fallbackFiles{os.Getenv(lastGoodVariable), os.Getenv(lastResortVariable), os.Getenv(lastProgramVariable)}
 }
 
 // run stands in for coremain.Run, which exits on the errors that this must survive.
@@ -53,6 +56,9 @@ func (f fallbackFiles) run() {
 	}
 
 	corefile, err := caddy.LoadCaddyfile(serverType)
+	if err == nil {
+		err = checkNotEmpty(corefile)
+	}
 	if err != nil {
 		fallBack(err)
 	}
@@ -63,38 +69,28 @@ func (f fallbackFiles) run() {
 	if !dnsserver.Quiet {
 		log.Printf("%s-%s", caddy.AppName, caddy.AppVersion)
 	}
-	time.AfterFunc(probation, func() {
-		if err := f.remember(corefile.Body()); err != nil {
-			clog.Warningf("Cannot keep this Corefile as the last good one: %v", err)
-		}
-	})
+	if os.Getenv(causeVariable) == "" {
+		time.AfterFunc(probation, func() {
+			if err := f.remember(corefile.Body()); err != nil {
+				clog.Warningf("Cannot keep this Corefile and program as the last good ones: %v", err)
+			}
+		})
+	}
 	instance.Wait()
-}
-
-func (f fallbackFiles) remember(corefile []byte) error {
-	if f.lastGood == "" {
-		return nil
-	}
-	draft := f.lastGood + ".new"
-	if err := os.WriteFile(draft, markAsFallback(corefile), 0o600); err != nil {
-		return err
-	}
-	return os.Rename(draft, f.lastGood)
 }
 
 // fallBack replaces this process with one that serves the next Corefile, or exits if none is
 // left. A failed start leaves listeners and plugins behind, which only a new process is free of.
 func fallBack(cause error) {
-	clog.Errorf("Cannot serve %s: %v", flagValue("conf"), cause)
-	f := fallbacksFromEnvironment()
-	files := append([]string{f.lastGood}, filepath.SplitList(f.lastResort)...)
-	for i, next := range files {
-		if _, err := os.Stat(next); err != nil {
+	clog.Errorf("Cannot serve %s: %v", cmp.Or(flagValue("conf"), "the job's Corefile"), cause)
+	_ = os.Setenv(causeVariable, cmp.Or(os.Getenv(causeVariable), cause.Error()))
+	for _, variable := range []string{lastGoodVariable, lastResortVariable} {
+		next := os.Getenv(variable)
+		_ = os.Unsetenv(variable) // Each is tried once.
+		content, _ := os.ReadFile(next)
+		if checkNotEmpty(caddy.CaddyfileInput{Contents: content, Filepath: next}) != nil {
 			continue
 		}
-		// The next process gets only the files after its own, so that each is tried once.
-		_ = os.Unsetenv(lastGoodVariable)
-		_ = os.Setenv(lastResortVariable, strings.Join(files[i+1:], string(filepath.ListSeparator)))
 		clog.Warningf("Serving %s in its place, and reporting not ready. To fix: correct the mistake above, and run the job again", next)
 		clog.Error(restartWith(next))
 	}

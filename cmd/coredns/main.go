@@ -8,14 +8,13 @@ import (
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/coremain"
+
+	"github.com/corednsnomad/coredns-nomad/internal/version"
 )
 
-// version is set by the linker.
-var version = "dev"
-
 func main() {
-	dnsserver.Directives = append(nomadAfterKubernetes(dnsserver.Directives), fallbackDirective)
-	caddy.AppVersion += " coredns-nomad-" + version
+	dnsserver.Directives = append(nomadAfterKubernetes(dnsserver.Directives), fallbackDirective, notReadyName)
+	caddy.AppVersion += " coredns-nomad-" + version.String()
 	raiseInitialStackSize()
 	spaceOutCollections()
 	check := flag.Bool("check", false, "Check the Corefile and exit, without listening or asking Nomad")

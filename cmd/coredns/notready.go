@@ -2,7 +2,10 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"os"
 	"regexp"
+	"strings"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
@@ -36,9 +39,13 @@ func markAsFallback(corefile []byte) []byte {
 	return readyLine.ReplaceAll(corefile, []byte(fallbackDirective+"\n$0"))
 }
 
+// notReadyName holds the cause, because the ready plugin answers with the names of those
+// that are not ready, and Nomad shows that answer. It asks only names that are directives.
+var notReadyName = fmt.Sprintf("%s: %.1000s", fallbackDirective, strings.Join(strings.Fields(os.Getenv(causeVariable)), " "))
+
 type notReady struct{ next plugin.Handler }
 
-func (notReady) Name() string { return fallbackDirective }
+func (notReady) Name() string { return notReadyName }
 func (notReady) Ready() bool  { return false }
 
 func (n notReady) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {

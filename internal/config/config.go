@@ -31,6 +31,7 @@ type Config struct {
 	Resolvers []string
 
 	Publish []Publish
+	Secrets []Secret
 }
 
 // Cluster is one region to watch.

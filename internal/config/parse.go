@@ -102,6 +102,7 @@ func stanzaOptions() options[draft] {
 			return nil
 		}},
 		"peers":      peersOption,
+		"secrets":    secretsOption,
 		"publish":    publishOption,
 		"local_node": localNodeOption,
 		"virtual":    {usage: "[CIDR]", maxArgs: 1, apply: (*draft).setVirtual},

@@ -18,6 +18,7 @@ import (
 // features are built in this order. Each has a file of its own.
 var features = []feature{
 	{build: buildMemory},
+	{build: buildSecrets},
 	{build: buildClusters},
 	{build: buildPeers, conflict: peersConflict},
 	{build: buildViews},

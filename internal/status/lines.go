@@ -23,7 +23,7 @@ func (r *Report) Lines() (lines []string) {
 	for _, p := range r.Publishers {
 		lines = append(lines, p.Lines()...)
 	}
-	return plain(lines)
+	return plain(append(lines, "version="+r.Version))
 }
 
 func plain(lines []string) []string {

@@ -8,12 +8,14 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/peers"
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
+	"github.com/corednsnomad/coredns-nomad/internal/version"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 	"github.com/corednsnomad/coredns-nomad/internal/virtual"
 )
 
 // Report is a server at one instant. What is nil is not configured, or not in a Brief.
 type Report struct {
+	Version    string
 	Clusters   []Cluster
 	Publishers []*publish.Status
 	Virtual    *virtual.Stats
@@ -42,7 +44,7 @@ type Peers struct {
 // Brief returns what can be had without a lock or a scan, as a query needs it.
 // What several stanzas share is in it once.
 func Brief(sources ...*Source) *Report {
-	r := &Report{}
+	r := &Report{Version: version.String()}
 	for _, s := range sources {
 		v := s.Live.Current()
 		for i, parts := range s.Clusters {

@@ -15,8 +15,7 @@ import (
 // startSystemJob has Nomad run the shipped job as it is, but for its program and its port.
 func (b *bench) startSystemJob(nomad *rig.Nomad, w workload) server {
 	port, agent := rig.Port(b), nomad.Clients[0]
-	nomad.CLI(b, "job", "run", "-detach", "-var", "binary="+rig.RepoPath(b, "bin/coredns"), "-var", fmt.Sprint("port=", port),
-		"-var", fmt.Sprintf("upstreams=[%q]", rig.Loopback(rig.Port(b))), rig.RepoPath(b, "deploy/system.nomad.hcl"))
+	nomad.SubmitDNS(b, port, fmt.Sprintf("upstreams=[%q]", rig.Loopback(rig.Port(b))))
 	job := server{Process: agent.Process, address: rig.Loopback(port)}
 	agent.WaitUntil(b, func() error {
 		reply, err := rig.DNSAt(job.address).Lookup(w.name(w.services[0]), dns.TypeA)
@@ -30,11 +29,11 @@ func (b *bench) startSystemJob(nomad *rig.Nomad, w workload) server {
 	rig.Must(b, err)
 	for _, file := range commands {
 		// A process may have ended meanwhile.
-		if command, _ := os.ReadFile(file); strings.Contains(string(command), "\x00-conf\x00"+agent.Dir+"/") {
+		if command, _ := os.ReadFile(file); strings.Contains(string(command), "\x00-nomad-job\x00"+agent.Dir+"/") {
 			job.pid = int(number(filepath.Base(filepath.Dir(file))))
 			return job
 		}
 	}
-	b.Fatalf("no process has a Corefile in %s", agent.Dir)
+	b.Fatalf("no process has its variables in %s", agent.Dir)
 	return job
 }

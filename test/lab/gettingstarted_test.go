@@ -29,7 +29,7 @@ func TestGettingStarted(t *testing.T) {
 	for i := 1; i < len(blocks); i++ {
 		commands := blocks[i].Text
 		if i+1 == len(blocks) || blocks[i+1].Language != "txt" {
-			printed = l.Nodes[0].Run(t, commands)
+			printed = l.Nodes[0].Run(t, inWorkFolder+commands)
 			continue
 		}
 		i++

@@ -98,18 +98,42 @@ func TestMistakesInTheSystemJob(t *testing.T) {
 		config { allow_caps = ["net_bind_service"] }
 	}`
 	l := lab.Start(t, lab.Options{NodeHCL: [2]string{noNetAdmin, noNetAdmin}})
-	l.RunDNS(t, "driver=docker")
+	l.RunDNS(t, "virtual=true")
 	fellBack := func(cause string) func(*api.AllocationListStub) error {
 		return func(alloc *api.AllocationListStub) error {
 			checks, err := l.API.Allocations().Checks(alloc.ID, nil)
 			for _, check := range checks {
-				if log := l.Log(alloc.ID); check.Output == "fallback" && strings.Contains(log, cause) && strings.Contains(log, "Corefile.good in its place") {
+				if log := l.Log(alloc.ID); strings.Contains(check.Output, cause) && strings.Contains(log, "Corefile.good in its place") {
 					return nil
 				}
 			}
 			return errors.Join(fmt.Errorf("want the last good Corefile after %q, got the checks %v", cause, checks), err)
 		}
 	}
+
+	t.Run("a typo with no good Corefile denies no name, and leaves the rules", func(t *testing.T) {
+		for _, node := range l.Nodes {
+			good := "/var/lib/nomad/alloc/" + l.Alloc(t, lab.DNSJob(node)).ID + "/alloc/data/Corefile.good"
+			awaitFile(t, node, good)
+			node.Run(t, `: >"$1"`, good) // as a power cut may leave it
+		}
+		l.SubmitDNS(t, "driver=docker", "virtual=true", `options=["tll 30"]`)
+		var node *lab.Machine
+		awaitOnlyAlloc(t, l, func(alloc *api.AllocationListStub) error {
+			node = l.Nodes[slices.IndexFunc(l.Nodes, func(m *lab.Machine) bool { return m.NodeID == alloc.NodeID })]
+			return node.Check("coredns.virtual.default.nomad", dns.TypeA, rig.ServFail)
+		})
+		node.Await(t, lab.OutsideName, dns.TypeA, lab.OutsideIP)
+		if rules := node.Run(t, "nft list ruleset"); !strings.Contains(rules, "244.0.0.0/6") {
+			t.Errorf("the rules are gone:\n%s", rules)
+		}
+		l.RunDNS(t)
+		for _, node := range l.Nodes {
+			awaitOutput(t, "ready", func() (string, error) {
+				return node.Try(`cat "/var/lib/nomad/alloc/$1/alloc/data/Corefile.good"`, l.Alloc(t, lab.DNSJob(node)).ID)
+			})
+		}
+	})
 
 	t.Run("the manual's check finds a typo", func(t *testing.T) {
 		command := block(t, systemJobPage, "sh", "-check")
@@ -121,11 +145,13 @@ func TestMistakesInTheSystemJob(t *testing.T) {
 
 	t.Run("a typo stops at the first node, which keeps its DNS", func(t *testing.T) {
 		expectShortOutages(t, l)
-		l.SubmitDNS(t, "driver=docker", `options=["tll 30"]`)
+		l.SubmitDNS(t, `options=["tll 30"]`)
 		version := awaitOnlyAlloc(t, l, fellBack("tll"))
+		held := allocsOfVersion(t, l, version)[0].ID
+		onAnotherNode := func(alloc *api.AllocationListStub) bool { return alloc.JobVersion == version && alloc.ID != held }
 		l.Server.Run(t, "nomad job eval -detach coredns")
 		rig.Probe(t, func() error {
-			if allocs, _, err := l.API.Jobs().Allocations("coredns", false, nil); err != nil || len(allocs) > len(l.Nodes)+1 {
+			if allocs, _, err := l.API.Jobs().Allocations("coredns", false, nil); err != nil || slices.ContainsFunc(allocs, onAnotherNode) {
 				return errors.Join(fmt.Errorf("version %d went on to another node", version), err)
 			}
 			return nil
@@ -134,7 +160,7 @@ func TestMistakesInTheSystemJob(t *testing.T) {
 
 	t.Run("so do an upstream that leads back and an address that the node lacks", func(t *testing.T) {
 		expectShortOutages(t, l)
-		for cause, variable := range map[string]string{"Loop": `upstreams=["127.0.0.1"]`, "cannot assign": `bind=["10.0.0.99"]`} {
+		for cause, variable := range map[string]string{"would loop": `upstreams=["10.0.0.2", "127.0.0.1"]`, "cannot assign": `bind=["10.0.0.99"]`} {
 			l.SubmitDNS(t, variable)
 			awaitOnlyAlloc(t, l, fellBack(cause))
 		}
@@ -155,7 +181,13 @@ func TestMistakesInTheSystemJob(t *testing.T) {
 		})
 		awaitLatestEverywhere(t, l, refused, func() {})
 
-		l.SubmitDNS(t, `options=["ttl 9"]`)
-		awaitLatestEverywhere(t, l, refused+1, func() { l.Server.Run(t, "nomad job eval -detach coredns") }) // as the manual says
+		rig.Eventually(t, func() error {
+			l.Server.Run(t, "nomad system gc") // as the manual says
+			if last, _, err := l.API.Jobs().LatestDeployment("coredns", nil); err != nil || last != nil && last.JobVersion == refused {
+				return errors.Join(errors.New("the failed deployment is still there"), err)
+			}
+			return nil
+		})
+		l.RunDNS(t, `options=["ttl 9"]`)
 	})
 }

@@ -16,6 +16,9 @@ import (
 
 const systemJobPage = "docs/system-job.md"
 
+// inWorkFolder starts a script in a folder of the machine that looks like a checkout, and may be written to.
+const inWorkFolder = `mkdir -p /run/work; ln -sf "$PWD/bin" "$PWD/deploy" /run/work; cd /run/work; `
+
 // setUpNodes does what the manual says, which is written for the first node.
 func setUpNodes(t *testing.T, l *lab.Lab) {
 	t.Helper()
@@ -61,7 +64,7 @@ func TestSystemJobAsTheManualSaysIt(t *testing.T) {
 	t.Parallel()
 	l := lab.Start(t, lab.Options{})
 	first, second := l.Nodes[0], l.Nodes[1]
-	l.Server.Run(t, block(t, systemJobPage, "sh", "acl policy apply"))
+	l.Server.Run(t, inWorkFolder+block(t, systemJobPage, "sh", "cp deploy")+block(t, systemJobPage, "sh", "acl policy apply"))
 	setUpNodes(t, l)
 
 	const bridge = `network { mode = "bridge" }`

@@ -4,6 +4,7 @@ package lab_test
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -29,14 +30,16 @@ func TestSystemJobInPlaceOfConsul(t *testing.T) {
 	l.Gateway.Start(t, "coredns", "-conf", "/etc/consul.Corefile")
 
 	// An archive as make dist lays it out, and no program on the nodes.
-	checksum := l.Gateway.Run(t, `name=coredns-nomad_1_linux_amd64; mkdir -p /var/www/$name; cp bin/coredns /var/www/$name; cd /var/www
-		tar -c $name | gzip -1 >$name.tar.gz; sha256sum <$name.tar.gz`)
+	checksum := l.Gateway.Run(t, `name=coredns-nomad_1_linux_$1; mkdir -p /var/www/$name; cp bin/coredns /var/www/$name; cd /var/www
+		tar -c $name | gzip -1 >$name.tar.gz; sha256sum <$name.tar.gz`, runtime.GOARCH)
 	l.Gateway.Start(t, "busybox", "httpd", "-f", "-h", "/var/www")
 	for _, node := range l.Nodes {
 		node.Run(t, "rm /usr/local/bin/coredns")
 	}
+	right, wrong := "sha256:"+strings.Fields(checksum)[0], "sha256:"+strings.Repeat("0", 64)
+	checksums := map[string]string{"raw_exec": right, "exec": "arm=" + wrong + " " + runtime.GOARCH + "=" + right + " s390x=" + wrong}
 	variables := []string{
-		"artifact=http://" + l.Gateway.IP + "/coredns-nomad_1_linux_amd64.tar.gz", "checksum=sha256:" + strings.Fields(checksum)[0],
+		"artifact=http://" + l.Gateway.IP + "/coredns-nomad_1_linux_${attr.cpu.arch}.tar.gz",
 		"consul_domain=consul", "consul_agent=" + l.Gateway.IP + ":8600",
 		`hosts={"example.com" = "10.0.9.2", "mainframe.service.consul" = "10.0.9.3"}`,
 	}
@@ -46,7 +49,7 @@ func TestSystemJobInPlaceOfConsul(t *testing.T) {
 
 	for _, driver := range []string{"raw_exec", "exec"} {
 		t.Run(driver, func(t *testing.T) {
-			l.RunDNS(t, append(variables, "driver="+driver)...)
+			l.RunDNS(t, append(variables, "driver="+driver, "checksum="+checksums[driver])...)
 			for name, want := range map[string][]string{
 				"db.service.consul":        {first.IP, second.IP},
 				"db.service.nomad":         {first.IP},
@@ -61,6 +64,18 @@ func TestSystemJobInPlaceOfConsul(t *testing.T) {
 			second.Await(t, "mainframe.service.consul", dns.TypeAAAA, rig.NoData)
 		})
 	}
+
+	t.Run("a damaged download costs one node, until Nomad reverts the job", func(t *testing.T) {
+		damaged := latestVersion(t, l) + 1
+		l.SubmitDNS(t, append(variables, "checksum="+wrong)...)
+		awaitLatestEverywhere(t, l, damaged, func() {})
+		if allocs := allocsOfVersion(t, l, damaged); len(allocs) != 1 {
+			t.Errorf("%d nodes took it", len(allocs))
+		}
+		for _, node := range l.Nodes {
+			node.Await(t, "db.service.nomad", dns.TypeA, first.IP)
+		}
+	})
 }
 
 const primaryConf = `include "/etc/tsig.key";
@@ -82,54 +97,64 @@ zone "example.com" {
 
 const (
 	primaryZone = "@ 30 SOA ns.example.net. admin.example.net. 1 60 60 600 30\n@ 30 NS ns.example.net.\n"
-	tsigKey     = "key \"dns\" {\n\talgorithm hmac-sha256;\n\tsecret \"dGhlIGxhYidzIG93biBrZXksIG9mIDMyIGJ5dGVzLi4=\";\n};\n"
+	tsigSecret  = "dGhlIGxhYidzIG93biBrZXksIG9mIDMyIGJ5dGVzLi4="
+	tsigKey     = "key \"dns\" {\n\talgorithm hmac-sha256;\n\tsecret \"" + tsigSecret + "\";\n};\n"
 )
+
+func startPrimary(t *testing.T, l *lab.Lab) *lab.Daemon {
+	t.Helper()
+	l.Gateway.WriteFile(t, "/etc/tsig.key", tsigKey)
+	l.Gateway.WriteFile(t, "/etc/named.conf", primaryConf)
+	l.Gateway.WriteFile(t, "/var/lib/zones/example.com", primaryZone)
+	return l.Gateway.Start(t, rig.Tool(t, "named"), "-g", "-n", "1", "-c", "/etc/named.conf")
+}
+
+func newAgentToken(t *testing.T, l *lab.Lab) *api.ACLToken {
+	t.Helper()
+	l.Server.Run(t, `echo 'namespace "*" { capabilities = ["read-job"] }' | nomad acl policy apply checks -`)
+	token, _, err := l.API.ACLTokens().Create(&api.ACLToken{Type: "client", Policies: []string{"checks"}}, nil)
+	rig.Must(t, err)
+	return token
+}
+
+// storeSecrets runs the manual's block that holds a text.
+func storeSecrets(t *testing.T, l *lab.Lab, token *api.ACLToken, key, text string) {
+	t.Helper()
+	l.Server.Run(t, inWorkFolder+`echo "$1" >agent.token; echo "$2" >tsig.key; `+block(t, secretsPage, "sh", text), token.SecretID, key)
+}
+
+func publishedDatabase(l *lab.Lab, label string) lab.Job {
+	db := database(l, "default")
+	db.Group = strings.Replace(db.Group, "service {", "service {\ntags = [\"dns.publish="+label+".example.com\"]", 1)
+	return db
+}
+
+func awaitPublished(t *testing.T, l *lab.Lab, label, address string) {
+	t.Helper()
+	awaitOutput(t, address, func() (string, error) { return l.Gateway.Try(`dig @127.0.0.1 -p 5353 +short "$1.example.com"`, label) })
+}
 
 func TestSystemJobWithSecrets(t *testing.T) {
 	t.Parallel()
 	l := lab.Start(t, lab.Options{})
-	first := l.Nodes[0]
-	l.Gateway.WriteFile(t, "/etc/tsig.key", tsigKey)
-	l.Gateway.WriteFile(t, "/etc/named.conf", primaryConf)
-	l.Gateway.WriteFile(t, "/var/lib/zones/example.com", primaryZone)
-	l.Gateway.Start(t, rig.Tool(t, "named"), "-g", "-n", "1", "-c", "/etc/named.conf")
-	l.Server.WriteFile(t, "/run/tsig.key", tsigKey)
-	l.Server.Run(t, `nomad acl policy apply -namespace default -job coredns coredns deploy/system.policy.hcl
-		echo 'namespace "*" { capabilities = ["read-job"] }' | nomad acl policy apply checks -`)
-	token, _, err := l.API.ACLTokens().Create(&api.ACLToken{Type: "client", Policies: []string{"checks"}}, nil)
-	rig.Must(t, err)
-
-	commands := block(t, systemJobPage, "sh", "nomad var put")
-	l.Server.Run(t, `ln -s "$PWD/deploy" /run/; cd /run; TOKEN=$1; `+commands, token.SecretID)
-	db := database(l, "default")
-	db.Group = strings.Replace(db.Group, "service {", "service {\ntags = [\"dns.publish=db.example.com\"]", 1)
+	first, token := l.Nodes[0], newAgentToken(t, l)
+	startPrimary(t, l)
+	storeSecrets(t, l, token, tsigKey, "nomad var put nomad")
+	db := publishedDatabase(l, "db")
 	ill := database(l, "default")
 	ill.ID, ill.Node = "ill", l.Nodes[1]
 	l.Run(t, db, ill)
 
-	t.Run("publishes with the key from the variable", func(t *testing.T) {
-		awaitOutput(t, first.IP, func() (string, error) { return l.Gateway.Try("dig @127.0.0.1 -p 5353 +short db.example.com") })
-	})
-
 	t.Run("every driver gets the secrets, in a private file", func(t *testing.T) {
-		for _, driver := range []string{"docker", "exec"} {
-			l.RunDNS(t, "driver="+driver, "agent=http://127.0.0.1:4646")
-			path := fmt.Sprintf("/var/lib/nomad/alloc/%s/alloc/data/agent_token", l.Alloc(t, lab.DNSJob(first)).ID)
-			got := strings.Fields(first.Run(t, `stat -c '%a %U' "$1"; cat "$1"`, path))
-			if len(got) != 3 || got[0] != "600" || driver == "exec" && got[1] != "nobody" || got[2] != token.SecretID {
-				t.Errorf("with %s, the token's file is %q", driver, got)
-			}
+		for driver, owner := range map[string]string{"docker": "root", "exec": "nobody"} {
+			l.RunDNS(t, "driver="+driver, "agent=http://127.0.0.1:4646", `publish={"example.com" = ["owner east", "rfc2136 10.0.0.2:5353", "allow default *"]}`)
+			path := fmt.Sprintf("/var/lib/nomad/alloc/%s/coredns/secrets/agent_token", l.Alloc(t, lab.DNSJob(first)).ID)
+			awaitOutput(t, "600 "+owner+"\n"+token.SecretID, func() (string, error) { return first.Try(`stat -c '%a %U' "$1"; cat "$1"`, path) })
 		}
-	})
-
-	t.Run("the manual's restart renews a secret", func(t *testing.T) {
-		l.Server.Run(t, `nomad var put -force nomad/jobs/coredns agent_token="$1" && nomad job restart -yes -on-error=fail -all-tasks coredns`, l.Token)
-		path := fmt.Sprintf("/var/lib/nomad/alloc/%s/alloc/data/agent_token", l.Alloc(t, lab.DNSJob(first)).ID)
-		awaitOutput(t, l.Token, func() (string, error) { return first.Try(`cat "$1"`, path) })
+		awaitPublished(t, l, "db", first.IP)
 	})
 
 	t.Run("with the server down, DNS starts again and follows checks", func(t *testing.T) {
-		l.Server.Run(t, `cd /run; TOKEN=$1; `+strings.Replace(commands, "var put", "var put -force", 1), token.SecretID)
 		for _, node := range l.Nodes {
 			node.Await(t, "db.service.nomad", dns.TypeA, first.IP, ill.Node.IP)
 		}
@@ -146,4 +171,27 @@ func TestSystemJobWithSecrets(t *testing.T) {
 		ill.Node.Run(t, `rm "$1"`, page)
 		first.Await(t, "db.service.nomad", dns.TypeA, first.IP)
 	})
+}
+
+func TestSystemJobOnAHostNetwork(t *testing.T) {
+	t.Parallel()
+	const private = `client {
+		host_network "private" { cidr = "192.168.7.0/24" }
+	}`
+	l := lab.Start(t, lab.Options{NodeHCL: [2]string{private, private}})
+	addresses := []string{"192.168.7.1", "192.168.7.2"}
+	for i, node := range l.Nodes {
+		node.Run(t, `ip address add "$1/24" dev eth0`, addresses[i])
+		node.Nomad.Stop(t)
+		node.Nomad.Start(t)
+		awaitOutput(t, addresses[i], func() (string, error) { return node.Try(`nomad node status -json "$1"`, node.NodeID) })
+	}
+	l.RunDNS(t, "host_network=private")
+	first := l.Nodes[0]
+	for _, address := range addresses {
+		awaitOutput(t, address, func() (string, error) { return first.Try(`dig "@$1" +short coredns.service.nomad`, addresses[1]) })
+	}
+	if listeners := first.Run(t, "ss -Hlntup | grep coredns"); strings.Contains(listeners, first.IP) {
+		t.Errorf("it listens on the default address:\n%s", listeners)
+	}
 }

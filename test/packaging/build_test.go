@@ -3,6 +3,7 @@ package packaging
 import (
 	"debug/buildinfo"
 	"debug/elf"
+	"fmt"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -54,6 +55,25 @@ func wantServesNomadAndForwards(t *testing.T, binary string) {
 	}
 }
 
+// wantRunsTheJob also wants an outside name to outlive its resolver, which no stock plugin brings about here.
+func wantRunsTheJob(t *testing.T, binary, version string) {
+	t.Helper()
+	upstream := rig.StartCoreDNS(t, rig.CoreDNSOptions{Corefile: ".:{{.Port}} {\nbind 127.0.0.1\nhosts /dev/null {\n192.0.2.7 example.org\nttl 1\n}\n}"})
+	nomad, port := rig.StartNomad(t, rig.NomadOptions{}), rig.Port(t)
+	nomad.SubmitDNS(t, port, "binary="+binary, `upstreams=["`+upstream.Addr+`"]`)
+	node := rig.DNSAt(rig.Loopback(port))
+	node.Await(t, "coredns.service.nomad", dns.TypeA, "127.0.0.1")
+	wantText(t, node.OverTCP().Query(t, "_status.nomad", dns.TypeTXT).String(), `"version=`+version+`"`)
+	node.Expect(t, "example.org", dns.TypeA, "192.0.2.7")
+	upstream.Kill(t)
+	rig.Eventually(t, func() error {
+		if reply := node.Query(t, "example.org", dns.TypeA); len(reply.Answer) != 1 || !rig.IsStale(reply) {
+			return fmt.Errorf("want the old answer, got\n%v", reply)
+		}
+		return nil
+	})
+}
+
 func TestBuildFromAClone(t *testing.T) {
 	t.Parallel()
 	checkout := clone(t)
@@ -76,6 +96,7 @@ func TestBuildThroughPluginCfg(t *testing.T) {
 	}
 	wantText(t, info.String(), "dep\t"+module)
 	wantText(t, run(t, "", binary, "-plugins"), "kubernetes", "route53", "nomad")
+	wantRunsTheJob(t, binary, "v0.0.0")
 	wantServesNomadAndForwards(t, binary)
 	if changes := run(t, checkout, "git", "status", "--porcelain"); changes != "" {
 		t.Errorf("the build changed the checkout:\n%s", changes)
@@ -125,12 +146,15 @@ func TestReleaseArchives(t *testing.T) {
 		wantText(t, verified, name(arch)+".tar.gz: OK")
 		run(t, unpacked, "tar", "-xzf", filepath.Join(dist, name(arch)+".tar.gz"))
 		wantText(t, read(t, filepath.Join(unpacked, name(arch), "LICENSE")), "Apache License")
+		for _, file := range []string{"system.nomad.hcl", "system.policy.hcl", "coredns.vars", "alerts.yml"} {
+			wantText(t, read(t, filepath.Join(unpacked, name(arch), "deploy", file)), rig.ReadFile(t, "deploy/"+file))
+		}
 		wantStatic(t, filepath.Join(unpacked, name(arch), "coredns"), machine)
 	}
 
 	binary := filepath.Join(unpacked, name(runtime.GOARCH), "coredns")
 	wantText(t, run(t, "", binary, "-version"), "coredns-nomad-"+version+"\n")
-	wantServesNomadAndForwards(t, binary)
+	wantRunsTheJob(t, binary, version)
 }
 
 func wantStatic(t *testing.T, binary string, machine elf.Machine) {

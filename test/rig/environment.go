@@ -2,16 +2,22 @@ package rig
 
 import "regexp"
 
-var runtimeSetting = regexp.MustCompile(`(GOGC|GOMEMLIMIT|GOMAXPROCS) *= "(\w+)"`)
+var runtimeSetting = regexp.MustCompile(`(GOGC|GOMAXPROCS) *= "(\w+)"`)
 
-// JobEnvironment returns the shipped job's settings for Go's runtime.
+var defaultMemory = regexp.MustCompile(`variable "memory" \{[^}]*default *= (\d+)`)
+
+// JobEnvironment returns the shipped job's settings for Go's runtime and for memory.
 func JobEnvironment(t T) (env []string) {
 	t.Helper()
-	for _, match := range runtimeSetting.FindAllStringSubmatch(ReadFile(t, "deploy/system.nomad.hcl"), -1) {
+	job := ReadFile(t, "deploy/system.nomad.hcl")
+	for _, match := range runtimeSetting.FindAllStringSubmatch(job, -1) {
 		env = append(env, match[1]+"="+match[2])
 	}
+	if match := defaultMemory.FindStringSubmatch(job); match != nil {
+		env = append(env, "COREDNS_MEMORY="+match[1])
+	}
 	if len(env) != 3 {
-		t.Fatalf("the job sets %q, expected GOGC, GOMEMLIMIT and GOMAXPROCS", env)
+		t.Fatalf("the job sets %q, expected GOGC, GOMAXPROCS and COREDNS_MEMORY", env)
 	}
 	return env
 }

@@ -1,0 +1,108 @@
+// Package cache keeps the replies of upstream resolvers, and serves old ones while those fail (RFC 8767).
+//
+// CoreDNS's own cache will not do. It counts entries and not bytes. And with serve_stale
+// it either gives old data to concurrent clients of a healthy upstream, or keeps
+// every client waiting for a silent one.
+package cache
+
+import (
+	"context"
+	"time"
+
+	"github.com/coredns/coredns/plugin"
+	"github.com/coredns/coredns/plugin/metadata"
+	"github.com/coredns/coredns/plugin/pkg/nonwriter"
+	"github.com/coredns/coredns/request"
+	"github.com/miekg/dns"
+
+	"github.com/corednsnomad/coredns-nomad/internal/metrics"
+)
+
+const (
+	// patience is how long a client waits before it gets an old reply, as RFC 8767 section 5 advises.
+	patience = 1800 * time.Millisecond
+	// failureMemory is how long after a failure further clients get the old reply at once.
+	failureMemory = 10 * time.Second
+)
+
+type handler struct {
+	next    plugin.Handler
+	replies *store
+	// block keeps apart the replies of different upstreams, as in two views or across a reload.
+	block uint32
+}
+
+func (*handler) Name() string { return Directive }
+
+func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+	k, shared := keyOf(h.block, request.Request{W: w, Req: r})
+	if !shared {
+		return plugin.NextOrFailure(Directive, h.next, ctx, w, r)
+	}
+	held := h.replies.get(k)
+	switch {
+	case held == nil || held.age() > held.fresh+maxStale:
+		metrics.CacheMisses.Inc()
+		return h.ask(ctx, w, r, k).writeTo(w)
+	case held.age() < held.fresh:
+		metrics.CacheHits.Inc()
+		return write(w, held.current(r))
+	}
+
+	// The upstream may answer after we have, so it gets a request and metadata of its own.
+	arrived, detached, again := make(chan outcome, 1), metadata.ContextWithMetadata(context.WithoutCancel(ctx)), r.Copy()
+	failedLately := held.failedWithin(failureMemory)
+	go func() {
+		got := h.ask(detached, w, again, k)
+		if !got.isAnswer() {
+			held.noteFailure()
+		}
+		arrived <- got
+	}()
+	if !failedLately {
+		select {
+		case got := <-arrived:
+			if got.isAnswer() {
+				metrics.CacheMisses.Inc()
+				return got.writeTo(w)
+			}
+		case <-time.After(patience):
+			held.noteFailure()
+		}
+	}
+	metrics.CacheStale.Inc()
+	return write(w, held.stale(r))
+}
+
+// ask passes the query on, and keeps what comes back.
+func (h *handler) ask(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, k key) outcome {
+	captured := nonwriter.New(w)
+	rcode, err := plugin.NextOrFailure(Directive, h.next, ctx, captured, r)
+	got := outcome{captured.Msg, rcode, err}
+	if got.isAnswer() && !got.reply.Truncated {
+		h.replies.set(k, newEntry(got.reply))
+	}
+	return got
+}
+
+// outcome is what the next plugin wrote, if anything, and what it returned.
+type outcome struct {
+	reply *dns.Msg
+	rcode int
+	err   error
+}
+
+func (o outcome) isAnswer() bool {
+	return o.reply != nil && (o.reply.Rcode == dns.RcodeSuccess || o.reply.Rcode == dns.RcodeNameError)
+}
+
+func (o outcome) writeTo(w dns.ResponseWriter) (int, error) {
+	if o.reply == nil {
+		return o.rcode, o.err
+	}
+	return write(w, o.reply)
+}
+
+func write(w dns.ResponseWriter, reply *dns.Msg) (int, error) {
+	return dns.RcodeSuccess, w.WriteMsg(reply)
+}

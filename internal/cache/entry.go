@@ -1,0 +1,111 @@
+package cache
+
+import (
+	"math"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/coredns/coredns/request"
+	"github.com/miekg/dns"
+)
+
+const (
+	// maxFresh is the longest that a reply is served without asking again, whatever its TTL.
+	maxFresh = 30 * time.Second
+	maxStale = time.Hour
+	// staleTTL brings clients back soon after the upstream.
+	staleTTL = 5
+)
+
+// key is all of a query that its reply depends on.
+type key struct {
+	block          uint32
+	name           string
+	qtype, qclass  uint16
+	rd, ad, cd, do bool
+}
+
+// keyOf reports false for a query whose reply may be meant for this client alone.
+func keyOf(block uint32, query request.Request) (k key, shared bool) {
+	r := query.Req
+	k = key{block, query.Name(), query.QType(), query.QClass(), r.RecursionDesired, r.AuthenticatedData, r.CheckingDisabled, query.Do()}
+	opt := r.IsEdns0()
+	hasSubnet := opt != nil && slices.ContainsFunc(opt.Option, func(o dns.EDNS0) bool { return o.Option() == dns.EDNS0SUBNET })
+	return k, r.Opcode == dns.OpcodeQuery && k.qtype != dns.TypeAXFR && k.qtype != dns.TypeIXFR && r.IsTsig() == nil && !hasSubnet
+}
+
+// entry is a reply in wire form, whose size is known exactly.
+type entry struct {
+	wire     []byte
+	received time.Time
+	fresh    time.Duration
+	failed   atomic.Pointer[time.Time]
+}
+
+// newEntry returns nil for a reply that must not be kept.
+func newEntry(reply *dns.Msg) *entry {
+	kept := *reply
+	kept.Compress = true
+	kept.Extra = slices.DeleteFunc(slices.Clone(reply.Extra), func(r dns.RR) bool { return r.Header().Rrtype == dns.TypeOPT })
+	ttl, hasSOA := uint32(math.MaxUint32), false
+	for _, record := range slices.Concat(kept.Answer, kept.Ns, kept.Extra) {
+		ttl = min(ttl, record.Header().Ttl)
+	}
+	for _, record := range kept.Ns {
+		if soa, ok := record.(*dns.SOA); ok {
+			ttl, hasSOA = min(ttl, soa.Minttl), true
+		}
+	}
+	wire, err := kept.Pack()
+	if err != nil || ttl == 0 {
+		return nil
+	}
+	// Pack allocates for the uncompressed size.
+	e := &entry{wire: slices.Clone(wire), received: time.Now()}
+	// A denial without an SOA has no TTL (RFC 2308 section 5), so it serves only in an outage.
+	if hasSOA || kept.Rcode == dns.RcodeSuccess && len(kept.Answer) > 0 {
+		e.fresh = min(time.Duration(ttl)*time.Second, maxFresh)
+	}
+	return e
+}
+
+func (e *entry) age() time.Duration { return time.Since(e.received) }
+
+func (e *entry) noteFailure() { e.failed.Store(new(time.Now())) }
+
+func (e *entry) failedWithin(span time.Duration) bool {
+	failed := e.failed.Load()
+	return failed != nil && time.Since(*failed) < span
+}
+
+// current is the reply to r, with the TTLs that remain.
+func (e *entry) current(r *dns.Msg) *dns.Msg {
+	age := uint32(e.age() / time.Second)
+	return e.replyTo(r, func(ttl uint32) uint32 { return ttl - min(ttl, age) })
+}
+
+// stale is the reply to r, marked as old.
+func (e *entry) stale(r *dns.Msg) *dns.Msg {
+	reply := e.replyTo(r, func(ttl uint32) uint32 { return min(ttl, staleTTL) })
+	if asked := r.IsEdns0(); asked != nil {
+		remark := &dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeStaleAnswer}
+		if reply.Rcode == dns.RcodeNameError {
+			remark.InfoCode = dns.ExtendedErrorCodeStaleNXDOMAINAnswer
+		}
+		reply.SetEdns0(asked.UDPSize(), asked.Do()).IsEdns0().Option = []dns.EDNS0{remark}
+	}
+	return reply
+}
+
+func (e *entry) replyTo(r *dns.Msg, adjust func(ttl uint32) uint32) *dns.Msg {
+	reply := new(dns.Msg)
+	if err := reply.Unpack(e.wire); err != nil {
+		return new(dns.Msg).SetRcode(r, dns.RcodeServerFailure)
+	}
+	reply.Id, reply.Question = r.Id, r.Question
+	for _, record := range slices.Concat(reply.Answer, reply.Ns, reply.Extra) {
+		record.Header().Ttl = adjust(record.Header().Ttl)
+	}
+	return reply
+}

@@ -1,0 +1,101 @@
+package jobconfig
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/coredns/caddy/caddyfile"
+	"github.com/coredns/coredns/plugin"
+	"github.com/miekg/dns"
+
+	"github.com/corednsnomad/coredns-nomad/internal/inflight"
+)
+
+// Corefile returns what the job serves. dir is where it will lie, from which imports start.
+func (v *Variables) Corefile(dir string) (string, error) {
+	options := readOptions(dir, v.Options)
+	zones := v.nomadZones(options)
+	if err := errors.Join(v.checkResolvers(), v.checkForwardZones(zones)); err != nil {
+		return "", err
+	}
+	t := &text{}
+	v.writeSnippets(t)
+	t.block(v.keys(zones...), func() {
+		// The plugin's own allow costs less than acl.
+		t.verbatim("import listen", "ready {$NOMAD_ADDR_ready}")
+		t.block("nomad nomad", func() {
+			v.writeOnce(t)
+			v.writeStanza(t, options)
+		})
+		if v.ConsulAgent != "" {
+			t.linef("forward %s %s", v.consulZone(), v.ConsulAgent)
+		}
+	})
+	v.writeOutside(t, zones, "loop")
+	t.verbatim(v.Blocks)
+	return t.String(), nil
+}
+
+// LastResort returns what a node serves if Corefile fails and it has served no other. It
+// resolves outside names, and gives SERVFAIL for every zone that needs more than that.
+// It has no nomad stanza, so it denies no name and leaves the kernel's rules alone.
+func (v *Variables) LastResort(dir string) string {
+	zones := distinct(slices.Concat(v.nomadZones(readOptions(dir, v.Options)), v.blockZones(dir)))
+	t := &text{}
+	v.writeSnippets(t)
+	t.block(v.keys(zones...), func() { t.verbatim("import job", "fallback", "ready {$NOMAD_ADDR_ready}") })
+	v.writeOutside(t, zones)
+	return t.String()
+}
+
+// writeSnippets writes what the server blocks share. The manual names "job".
+func (v *Variables) writeSnippets(t *text) {
+	t.block("(listen)", func() {
+		t.linef("bind %s", words(distinct(v.Bind)))
+		t.verbatim(inflight.Directive)
+		t.block("errors", func() { t.verbatim(`consolidate 1m ".*"`) })
+		if v.LogQueries {
+			t.verbatim("log")
+		}
+	})
+	t.block("(job)", func() {
+		t.verbatim("import listen")
+		t.block("acl", func() { t.verbatim("allow net "+words(v.Allow), "block") })
+	})
+}
+
+// keys returns the head of a server block.
+func (v *Variables) keys(zones ...string) string {
+	keys := make([]string, len(zones))
+	for i, zone := range zones {
+		keys[i] = fmt.Sprintf("%s:%d", zone, v.Port)
+	}
+	return words(keys)
+}
+
+func (v *Variables) consulZone() string { return dns.CanonicalName(v.ConsulDomain) }
+
+// nomadZones leaves out a consul_zone that is no name, which the plugin reports.
+func (v *Variables) nomadZones(options options) []string {
+	return distinct(slices.DeleteFunc(append([]string{"nomad.", v.consulZone()}, options.consulZones()...), isNoZone))
+}
+
+// blockZones returns the zones that the corefile variable serves on the job's port, up to its first mistake.
+func (v *Variables) blockZones(dir string) (zones []string) {
+	t := &text{}
+	v.writeSnippets(t)
+	blocks, _ := caddyfile.Parse(corefilePath(dir), strings.NewReader(t.String()+v.Blocks), nil)
+	for _, block := range blocks {
+		for _, key := range block.Keys {
+			if _, port, err := plugin.SplitHostPort(key); err == nil && (port == "" || port == fmt.Sprint(v.Port)) {
+				zones = append(zones, plugin.Host(key).NormalizeExact()...)
+			}
+		}
+	}
+	return slices.DeleteFunc(zones, isNoZone)
+}
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

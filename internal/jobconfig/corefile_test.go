@@ -1,0 +1,274 @@
+package jobconfig
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/coredns/caddy"
+	"github.com/coredns/caddy/caddyfile"
+
+	"github.com/corednsnomad/coredns-nomad/internal/config"
+)
+
+// task is a task's folder and environment, with the variables that the job would render there.
+type task struct {
+	*testing.T
+	*Variables
+	dir string
+}
+
+func newTask(t *testing.T, variables string) task {
+	dir, err := os.MkdirTemp("", "task") // A test's own name would make the socket's path too long.
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	for name, value := range map[string]string{
+		"BIND": "127.0.0.1 10.0.0.11 127.0.0.1", "NODE_ID": "f97ef410-0000-0000-0000-000000000000", "NOMAD_DC": "dc1",
+		"NOMAD_ALLOC_DIR": dir, "NOMAD_SECRETS_DIR": filepath.Join(dir, "secrets"), "NOMAD_ADDR_peer": "10.0.0.11:20001",
+	} {
+		t.Setenv(name, value)
+	}
+	t.Chdir(dir)
+	k := task{T: t, dir: dir}
+	k.write("secrets/nomad_token", "identity")
+	k.write("data/nomad.state", "")
+	// The last of two equal keys holds.
+	k.write("job.json", `{"port":53, "allow":["10.0.0.0/8"], "health":true, "virtual_range":"244.0.0.0/6"`+strings.TrimSuffix(","+variables, ",")+"}")
+	if k.Variables, err = Read("job.json"); err != nil {
+		t.Fatal(err)
+	}
+	return k
+}
+
+func (k task) write(name, content string) {
+	_ = os.MkdirAll(filepath.Dir(name), 0o755)
+	if err := os.WriteFile(name, []byte(content), 0o644); err != nil {
+		k.Fatal(err)
+	}
+}
+
+func (k task) parse(corefile string) []caddyfile.ServerBlock {
+	k.Helper()
+	blocks, err := caddyfile.Parse(corefilePath(k.dir), strings.NewReader(corefile), nil)
+	if err != nil {
+		k.Fatalf("%v:\n%s", err, corefile)
+	}
+	return blocks
+}
+
+func (k task) blocks() []caddyfile.ServerBlock {
+	k.Helper()
+	corefile, err := k.Corefile(k.dir)
+	if err != nil {
+		k.Fatal(err)
+	}
+	return k.parse(corefile)
+}
+
+// stanza is what the plugin makes of the Corefile.
+func (k task) stanza() *config.Config {
+	k.Helper()
+	block, c := k.blocks()[0], caddy.NewTestController("dns", "")
+	c.Dispenser, c.ServerBlockKeys = caddyfile.NewDispenserTokens("Corefile", block.Tokens["nomad"]), block.Keys
+	parsed, err := config.Parse(c)
+	if err != nil {
+		k.Fatal(err)
+	}
+	return parsed
+}
+
+// outline gives each block's keys and those of its directives that decide who answers.
+func outline(blocks []caddyfile.ServerBlock) string {
+	var lines []string
+	for _, block := range blocks {
+		directives := slices.DeleteFunc(slices.Sorted(maps.Keys(block.Tokens)), func(name string) bool {
+			return !slices.Contains([]string{"acl", "fallback", "forward", "hosts", "log", "loop", "nomad", "whoami"}, name)
+		})
+		lines = append(lines, words(block.Keys)+" "+strings.Join(directives, ","))
+	}
+	return strings.Join(lines, "; ")
+}
+
+func textOf(tokens []caddyfile.Token) string {
+	var all []string
+	for _, token := range tokens {
+		all = append(all, token.Text)
+	}
+	return words(all)
+}
+
+func TestAnOptionReplacesTheJobsOwn(t *testing.T) {
+	allow := func(c *config.Config) string { return fmt.Sprint(c.Allow) }
+	token := func(c *config.Config) string {
+		return c.Clusters[0].Connection.Token + "|" + c.Clusters[0].Connection.TokenFile
+	}
+	health := func(c *config.Config) string { return c.Clusters[0].Health.Interval.String() }
+	tiers := func(c *config.Config) string { return fmt.Sprint(len(c.Localities["near"].Tiers)) }
+	for _, test := range []struct {
+		options string
+		read    func(*config.Config) string
+		want    string
+	}{
+		{``, allow, "[10.0.0.0/8]"},
+		{`"allow 10.1.0.0/16"`, allow, "[10.1.0.0/16]"},
+		{`"\tALLOW 10.1.0.0/16 # ours\r", "allow 10.2.0.0/16"`, allow, "[10.1.0.0/16 10.2.0.0/16]"},
+		{`"import narrow.conf"`, allow, "[10.3.0.0/16]"},
+		{`"# allow 10.1.0.0/16"`, allow, "[10.0.0.0/8]"},
+		{`"publish example.com {", "owner east", "rfc2136 10.0.0.2", "key k", "allow default *", "}"`, allow, "[10.0.0.0/8]"},
+		{`"address http://10.0.0.10:4646"`, func(c *config.Config) string { return words(c.Clusters[0].Connection.Addresses) }, "http://10.0.0.10:4646"},
+		{`"resolvers 10.0.0.3"`, func(c *config.Config) string { return words(c.Resolvers) }, "10.0.0.3:53"},
+		{`"state other.state"`, func(c *config.Config) string { return filepath.Base(c.StateFile) }, "other.state"},
+		{`"explain"`, func(c *config.Config) string { return fmt.Sprint(c.ExplainTo) }, "[]"},
+		{``, token, "|/nomad_token"},
+		{`"token secret"`, token, "secret|"},
+		{`"cluster eu {", "token secret", "}"`, token, "|/nomad_token"},
+		{`"Health 1s"`, health, "1s"},
+		{`"cluster eu {\nhealth 1s\n}"`, health, "5s"},
+		{`"locality  near home"`, tiers, "1"},
+		{`"locality nearby home"`, tiers, "3"},
+	} {
+		t.Run(test.options, func(t *testing.T) {
+			k := newTask(t, `"upstreams":["10.0.0.2"], "options":[`+test.options+`]`)
+			k.write("narrow.conf", "allow 10.3.0.0/16\n")
+			if got := strings.ReplaceAll(test.read(k.stanza()), os.Getenv("NOMAD_SECRETS_DIR"), ""); got != test.want {
+				t.Errorf("got %q, want %q", got, test.want)
+			}
+		})
+	}
+}
+
+func TestWhoAnswers(t *testing.T) {
+	for _, test := range []struct{ name, variables, corefile, lastResort string }{
+		{"by default", ``, "nomad.:53 nomad; .:53 acl", "nomad.:53 acl,fallback; .:53 acl"},
+		{
+			"a Consul domain, once however it is written",
+			`"consul_domain":"Consul.", "consul_agent":"127.0.0.1:8600", "options":["consul_zone consul shop", "Consul_Zone old"]`,
+			"nomad.:53 consul.:53 old.:53 forward,nomad; .:53 acl",
+			"nomad.:53 consul.:53 old.:53 acl,fallback; .:53 acl",
+		},
+		{
+			"outside names",
+			`"port":5353, "upstreams":["10.0.0.2"], "forward":{"Corp.Example":["10.0.0.5"], "corp.example.":["10.0.0.6"]}, "hosts":{"db.corp.example":"10.0.0.7"}`,
+			"nomad.:5353 nomad; db.corp.example.:5353 acl,hosts; corp.example.:5353 acl,forward,loop; .:5353 acl,forward,loop",
+			"nomad.:5353 acl,fallback; db.corp.example.:5353 acl,hosts; corp.example.:5353 acl,forward; .:5353 acl,forward",
+		},
+		{
+			"further blocks, whose zones the last resort must not send upstream",
+			`"log_queries":true, "upstreams":["10.0.0.2"], "corefile":"\ufeffWho.test {\r\n import job\r\n whoami\r\n}\r\nother.test:54 {\n import job\n}"`,
+			"nomad.:53 log,nomad; .:53 acl,forward,log,loop; Who.test acl,log,whoami; other.test:54 acl,log",
+			"nomad.:53 who.test.:53 acl,fallback,log; .:53 acl,forward,log",
+		},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			k := newTask(t, test.variables)
+			k.stanza()
+			if got := outline(k.blocks()); got != test.corefile {
+				t.Errorf("the Corefile has\n%s, want\n%s", got, test.corefile)
+			}
+			if got := outline(k.parse(k.LastResort(k.dir))); got != test.lastResort {
+				t.Errorf("the last resort has\n%s, want\n%s", got, test.lastResort)
+			}
+		})
+	}
+}
+
+func TestEveryBlockListensAndAdmitsAsTheJobSays(t *testing.T) {
+	k := newTask(t, `"forward":{"corp.example":["10.0.0.5"]}, "hosts":{"db.test":"10.0.0.7"}, "corefile":"who.test {\n import job\n}"`)
+	for _, block := range slices.Concat(k.blocks()[1:], k.parse(k.LastResort(k.dir))) {
+		want := "bind 127.0.0.1 10.0.0.11 acl { allow net 10.0.0.0/8 block }"
+		if block.Keys[0] == ".:53" {
+			want = "bind 127.0.0.1 10.0.0.11 acl { block }" // It has no upstreams.
+		}
+		if got := textOf(slices.Concat(block.Tokens["bind"], block.Tokens["acl"])); got != want {
+			t.Errorf("%s has %q, want %q", block.Keys, got, want)
+		}
+	}
+}
+
+func TestTheLastResortSurvivesWhatSpoilsTheCorefile(t *testing.T) {
+	for variables, want := range map[string]string{
+		`"upstreams":["10.0.0.2", "10.0.0.11"]`:                           "the resolver 10.0.0.11",
+		`"forward":{"corp.example":["127.0.0.1:53"]}`:                     "the resolver 127.0.0.1:53",
+		`"forward":{"Consul":["10.0.0.5"]}, "consul_domain":"consul"`:     `the zone "consul."`,
+		`"options":["consul_zone a,b", "cluster eu {", "import missing"]`: "",
+		`"corefile":"nomad {\n}\nbroken.test {\n forward {"`:              "",
+	} {
+		t.Run(variables, func(t *testing.T) {
+			k := newTask(t, `"upstreams":["10.0.0.2"],`+variables)
+			if _, err := load("job.json", "dns"); !strings.Contains(fmt.Sprint(err), want) {
+				t.Errorf("got %v, want an error with %q", err, want)
+			}
+			written, _ := os.ReadFile("Corefile.outside")
+			blocks, seen := k.parse(string(written)), map[string]bool{}
+			for _, block := range blocks {
+				for _, key := range block.Keys {
+					if seen[key] || strings.Contains(key, ",") {
+						t.Errorf("CoreDNS would refuse the key %s:\n%s", key, written)
+					}
+					seen[key] = true
+				}
+			}
+			if got := textOf(blocks[len(blocks)-1].Tokens["forward"]); !strings.HasPrefix(got, "forward . 10.0.0.2 {") {
+				t.Errorf("got %q", got)
+			}
+		})
+	}
+}
+
+func TestRegisteredHostnamesResolveAsAClientsWould(t *testing.T) {
+	for variables, want := range map[string]string{
+		`"hosts":{}`: "10.0.0.2:53",
+		`"forward":{"corp.example":["10.0.0.5"]}`:                          "10.0.0.11:53",
+		`"forward":{"corp.example":["10.0.0.5"]}, "allow":["127.0.0.1"]`:   "127.0.0.1:53",
+		`"forward":{"corp.example":["10.0.0.5"]}, "allow":["10.9.0.0/16"]`: "10.0.0.2:53",
+	} {
+		t.Run(variables, func(t *testing.T) {
+			if got := words(newTask(t, `"upstreams":["10.0.0.2"],`+variables).stanza().Resolvers); got != want {
+				t.Errorf("got %s, want %s", got, want)
+			}
+		})
+	}
+}
+
+func TestSecretsAreOnlyInTheSecretsFolder(t *testing.T) {
+	k := newTask(t, `"agent":"http://127.0.0.1:4646", "publish":{"example.com":["owner east", "rfc2136 10.0.0.2", "allow default *"]}`)
+	stanza := k.stanza()
+	if len(stanza.Secrets) != 2 || stanza.Secrets[0].File != stanza.LocalNode.TokenFile || stanza.Secrets[1].File != stanza.Publish[0].KeyFile {
+		t.Errorf("%+v are not the files that %+v and %+v read", stanza.Secrets, stanza.LocalNode, stanza.Publish)
+	}
+	for _, file := range []string{stanza.Peers.KeyFile, stanza.LocalNode.TokenFile, stanza.Publish[0].KeyFile} {
+		if filepath.Dir(file) != os.Getenv("NOMAD_SECRETS_DIR") {
+			t.Errorf("a secret is in %s", file)
+		}
+	}
+
+	for _, name := range []string{"peers.key", "peers.key.123", "agent_token", "publish_key"} {
+		k.write("data/"+name, "secret")
+	}
+	if _, err := load("missing.json", "dns"); err == nil {
+		t.Error("a missing file was loaded")
+	}
+	if left, _ := filepath.Glob("data/*"); !slices.Equal(left, []string{"data/nomad.state"}) {
+		t.Errorf("the data folder has %q", left)
+	}
+}
+
+func TestVariablesThatCannotBeRead(t *testing.T) {
+	k := newTask(t, "")
+	for content, want := range map[string]string{"": "EOF", `{"port":70000}`: "port", `{"from_a_later_release":1}`: "from_a_later_release"} {
+		k.write("bad.json", content)
+		if _, err := Read("bad.json"); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want an error with %q", content, err, want)
+		}
+	}
+	t.Setenv("BIND", " ")
+	if _, err := Read("job.json"); err == nil {
+		t.Error("with no address to bind, CoreDNS would listen on all")
+	}
+}

@@ -1,0 +1,66 @@
+package jobconfig
+
+import (
+	"errors"
+	"flag"
+	"os"
+	"path/filepath"
+
+	"github.com/coredns/caddy"
+	clog "github.com/coredns/coredns/plugin/pkg/log"
+	"github.com/google/renameio/v2/maybe"
+)
+
+var log = clog.NewWithPlugin("nomad")
+
+// Flag names the file of variables. It is a flag so that a CoreDNS which lacks this package
+// refuses to start. With no Corefile, that would answer every name with the client's own address.
+const Flag = "nomad-job"
+
+// Register gives CoreDNS the flag, and with it the job's Corefile.
+func Register() {
+	path := flag.String(Flag, "", "Build the Corefile from this file of the system job's variables")
+	caddy.RegisterCaddyfileLoader(Flag, caddy.LoaderFunc(func(serverType string) (caddy.Input, error) {
+		// The fallback adds -conf to the job's command line.
+		if conf := flag.Lookup("conf"); *path == "" || conf != nil && conf.Value.String() != "" {
+			return nil, nil
+		}
+		return load(*path, serverType)
+	}))
+}
+
+func corefilePath(dir string) string { return filepath.Join(dir, "Corefile") }
+
+// load leaves both Corefiles beside the variables: one for people to read, and one for the fallback.
+func load(path, serverType string) (caddy.Input, error) {
+	removeExposedSecrets(os.Getenv("NOMAD_ALLOC_DIR"))
+	v, err := Read(path)
+	if err != nil {
+		return nil, err
+	}
+	dir := filepath.Dir(path)
+	corefile, err := v.Corefile(dir)
+	unwritten := errors.Join(
+		maybe.WriteFile(corefilePath(dir), []byte(corefile), 0o644),
+		maybe.WriteFile(corefilePath(dir)+".outside", []byte(v.LastResort(dir)), 0o644))
+	if unwritten != nil {
+		log.Warningf("Cannot write the job's Corefiles to disk: %v", unwritten)
+	}
+	return caddy.CaddyfileInput{Contents: []byte(corefile), Filepath: corefilePath(dir), ServerTypeName: serverType}, err
+}
+
+// removeExposedSecrets deletes those that the job of 1d4d56c kept in the data folder,
+// which each allocation hands to the next, and which Nomad's file API shows.
+func removeExposedSecrets(allocDir string) {
+	if allocDir == "" {
+		return
+	}
+	for _, pattern := range []string{"peers.key*", "agent_token", "publish_key"} {
+		files, _ := filepath.Glob(filepath.Join(allocDir, "data", pattern))
+		for _, file := range files {
+			if err := os.Remove(file); err != nil {
+				log.Warningf("A secret stays readable for all who have read-fs: %v", err)
+			}
+		}
+	}
+}

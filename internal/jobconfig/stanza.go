@@ -1,0 +1,93 @@
+package jobconfig
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// variable is the job's own Nomad variable, which its identity may read without a policy.
+const variable = "nomad/jobs/coredns"
+
+// writeStanza writes what any of the plugin's blocks may repeat. Secrets go only to the
+// task's secrets folder, the one place that Nomad's file API does not show.
+func (v *Variables) writeStanza(t *text, given options) {
+	// unlessGiven writes a line that the same option in the variable options replaces.
+	unlessGiven := func(option string, args ...string) {
+		if !given.has(option) {
+			t.verbatim(words(append([]string{option}, args...)))
+		}
+	}
+	unlessGiven("allow", v.Allow...)
+	unlessGiven("address", "unix://{$NOMAD_SECRETS_DIR}/api.sock")
+	if !given.has("token") {
+		unlessGiven("token_file", "{$NOMAD_SECRETS_DIR}/nomad_token")
+	}
+	unlessGiven("state", "{$NOMAD_ALLOC_DIR}/data/nomad.state")
+	unlessGiven("locality near", "node={$NODE_ID}", "{$NOMAD_DC}", "home")
+	unlessGiven("explain", "127.0.0.0/8", "::1/128")
+	if v.Health {
+		unlessGiven("health")
+	}
+	if len(v.Upstreams) > 0 {
+		unlessGiven("resolvers", v.hostnameResolvers()...)
+	}
+	if v.ConsulDomain != "" && !slices.Contains(given.consulZones(), v.consulZone()) {
+		t.linef("consul_zone %s *", v.consulZone())
+	}
+	if v.ConsulAgent != "" {
+		t.linef("fallthrough %s", v.consulZone())
+	}
+	if v.Virtual {
+		t.linef("virtual %s", v.VirtualRange)
+	}
+
+	t.verbatim("node_names")
+	t.block("peers coredns-peer", func() {
+		t.verbatim("listen {$NOMAD_ADDR_peer}", "key_variable "+variable+"/peers", "key_file {$NOMAD_SECRETS_DIR}/peers.key")
+	})
+	if v.Agent == "" {
+		t.verbatim("local_node {$NODE_ID}")
+	} else {
+		t.block("local_node {$NODE_ID}", func() {
+			t.verbatim("address "+v.Agent, "token_file {$NOMAD_SECRETS_DIR}/agent_token")
+			t.verbatim(v.AgentOptions...)
+		})
+	}
+	t.verbatim(v.Options...)
+}
+
+// writeOnce writes the options that only one of the plugin's blocks may have.
+func (v *Variables) writeOnce(t *text) {
+	if v.Agent != "" {
+		t.linef("secrets %s agent_token", variable)
+	}
+	if len(v.Publish) > 0 {
+		t.linef("secrets %s publish_key", variable)
+	}
+	for _, zone := range sortedKeys(v.Publish) {
+		t.block("publish "+zone, func() {
+			t.verbatim("key {$NOMAD_SECRETS_DIR}/publish_key")
+			t.verbatim(v.Publish[zone]...)
+		})
+	}
+}
+
+// hostnameResolvers returns who resolves the hostnames that services register. If some
+// zones do not go to the upstreams, only this server knows where to ask.
+func (v *Variables) hostnameResolvers() []string {
+	if len(v.Forward) > 0 || v.Blocks != "" {
+		for _, own := range v.listeners() {
+			if v.allows(own.Addr()) {
+				return []string{own.String()}
+			}
+		}
+	}
+	return v.Upstreams
+}
+
+func (v *Variables) allows(client netip.Addr) bool {
+	return slices.ContainsFunc(v.Allow, func(allowed string) bool {
+		network, _ := netip.ParsePrefix(allowed)
+		return network.Contains(client) || allowed == client.String()
+	})
+}
