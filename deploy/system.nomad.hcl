@@ -162,6 +162,8 @@ locals {
     var.consul_agent != "" && var.consul_domain == "" ? "A consul_agent needs the variable consul_domain" : "",
     regex_replace(var.consul_agent, "^([\\d.]+|\\[.+\\]):\\d+$", "") == "" ? "" : "The consul_agent is '${var.consul_agent}', and must be IP:PORT",
     can(cidrnetmask(var.virtual_range)) ? "" : "The virtual_range is '${var.virtual_range}', and must be an IPv4 network",
+    [for arch, sum in local.checksums : "In checksum, '${arch}' is no architecture such as amd64 or arm64" if !contains(["", "386", "amd64", "arm", "arm64", "ppc64le", "riscv64", "s390x"], arch)],
+    [for sum in local.checksums : "The checksum '${sum}' must be sha256: and 64 digits" if regex_replace("${sum} ", "^(?i)(md5:[0-9a-f]{32}|sha1:[0-9a-f]{40}|sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}|file:.+) $", "") != ""],
     [for net in var.allow : "In allow, '${net}' is no network or IP address" if !can(try(cidrhost(net, 0), cidrhost("${net}/32", 0)))],
     [for ip in var.hosts : "In hosts, '${ip}' is no IP address" if !can(cidrhost("${ip}/32", 0))],
     [for zone, list in var.forward : "In forward, '${zone}' has no resolver" if length(list) == 0],
@@ -188,7 +190,7 @@ locals {
 
   # An archive from make dist unpacks to a directory of its own name.
   command = local.launched ? "/bin/sh" : "program/${regex_replace(basename(split("?", var.artifact)[0]), "\\.tar\\.gz$", "/coredns")}"
-  args    = concat(local.launched ? ["-c", local.launcher, var.binary] : [], ["-nomad-job", "${NOMAD_TASK_DIR}/job.json"])
+  args    = concat(local.launched ? ["-c", replace(local.launcher, "\r", ""), var.binary] : [], ["-nomad-job", "${NOMAD_TASK_DIR}/job.json"])
 }
 
 job "coredns" {

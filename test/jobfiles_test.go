@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json"
 	"os/exec"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -17,11 +18,16 @@ import (
 // It submits nothing, since the defaults would use this machine's port 53.
 func parseJob(t *testing.T, variables ...string) (job *api.Job, refusal string) {
 	t.Helper()
-	args := []string{"job", "run", "-output"}
+	var args []string
 	for _, variable := range variables {
 		args = append(args, "-var", variable)
 	}
-	cmd := exec.Command(rig.Tool(t, "nomad"), append(args, rig.RepoPath(t, "deploy/system.nomad.hcl"))...)
+	return parseJobWith(t, append(args, rig.RepoPath(t, "deploy/system.nomad.hcl"))...)
+}
+
+func parseJobWith(t *testing.T, args ...string) (job *api.Job, refusal string) {
+	t.Helper()
+	cmd := exec.Command(rig.Tool(t, "nomad"), append([]string{"job", "run", "-output"}, args...)...)
 	cmd.Env = append(rig.CleanEnv(), "NOMAD_ADDR=http://"+rig.Loopback(rig.Port(t)))
 	out, err := cmd.CombinedOutput()
 	if err != nil {
@@ -61,6 +67,24 @@ func TestTheJobIsShortAndHasOneTask(t *testing.T) {
 	}
 }
 
+func TestTheJobAndItsVariablesMayBeSavedOnWindows(t *testing.T) {
+	t.Parallel()
+	parse := func(start, lineEnd string) *api.Job {
+		dir := rig.Dir(t)
+		save := func(name string) string {
+			return rig.WriteFile(t, dir, name, start+strings.ReplaceAll(rig.ReadFile(t, "deploy/"+name), "\n", lineEnd))
+		}
+		job, refusal := parseJobWith(t, "-var-file", save("coredns.vars"), save("system.nomad.hcl"))
+		if job == nil {
+			t.Fatal(refusal)
+		}
+		return job
+	}
+	if got, want := parse("\ufeff", "\r\n").TaskGroups[0], parse("", "\n").TaskGroups[0]; !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, want %+v", got.Tasks[0], want.Tasks[0])
+	}
+}
+
 func TestVariablesForNomadItself(t *testing.T) {
 	t.Parallel()
 	job := mustParseJob(t, "memory=1024", "max_parallel=5", "host_network=private")
@@ -80,6 +104,7 @@ func TestVariablesForNomadItself(t *testing.T) {
 
 func TestTheJobRefusesWhatCouldNotStartAndNamesTheEntry(t *testing.T) {
 	t.Parallel()
+	checksum := "sha256:" + strings.Repeat("0A", 32)
 	for _, test := range []struct{ variables, want string }{
 		{`upstreams=["10.0.0.2","/etc/resolv.conf"]`, "'/etc/resolv.conf' must be IP or IP:PORT"},
 		{`upstreams=["dns.example.com"]`, "'dns.example.com' must be IP"},
@@ -98,7 +123,9 @@ func TestTheJobRefusesWhatCouldNotStartAndNamesTheEntry(t *testing.T) {
 		{`hosts={"db..example"="10.0.0.1"}`, "'db..example' is no DNS name"},
 		{`hosts={""="10.0.0.1"}`, "'' is no DNS name"},
 		{"artifact=http://10.0.0.2/coredns", "needs the variable checksum"},
-		{"artifact=http://10.0.0.2/coredns checksum=sha256:0 driver=docker image=dns:1", "no artifact"},
+		{"artifact=http://10.0.0.2/coredns checksum=" + checksum + " driver=docker image=dns:1", "no artifact"},
+		{"artifact=http://10.0.0.2/coredns checksum=sha256:0abc", "'sha256:0abc' must be sha256: and 64 digits"},
+		{"artifact=http://10.0.0.2/coredns checksum=x86_64=" + checksum, "'x86_64' is no architecture"},
 		{"consul_agent=127.0.0.1:8600", "needs the variable consul_domain"},
 		{"consul_domain=consul consul_agent=localhost:8600", "'localhost:8600', and must be IP:PORT"},
 		{"consul_domain=consul consul_agent=127.0.0.1", "'127.0.0.1', and must be IP:PORT"},
@@ -114,5 +141,6 @@ func TestTheJobRefusesWhatCouldNotStartAndNamesTheEntry(t *testing.T) {
 			t.Errorf("%s: got the refusal %q, want %q", test.variables, refusal, test.want)
 		}
 	}
-	mustParseJob(t, `upstreams=["10.0.0.2", "10.0.0.3:5353", "fd00::1", "[fd00::1]:53"]`, `forward={"10.in-addr.arpa."=["10.0.0.5"]}`)
+	mustParseJob(t, `upstreams=["10.0.0.2", "10.0.0.3:5353", "fd00::1", "[fd00::1]:53"]`, `forward={"10.in-addr.arpa."=["10.0.0.5"]}`,
+		"artifact=http://10.0.0.2/coredns", "checksum=amd64="+checksum+" arm64="+checksum)
 }
