@@ -48,7 +48,10 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	question := &r.Question[0]
 	name := strings.ToLower(question.Name)
 	zone := h.Zones.Match(name)
+	q := query{w: w, request: r, zone: zone, name: name}
 	switch {
+	case zone == nil && h.ShortNames && isShort(r):
+		return h.serveShort(ctx, &q)
 	case zone == nil:
 		return h.passOn(ctx, w, r)
 	case r.Opcode != dns.OpcodeQuery:
@@ -57,7 +60,7 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 		return dns.RcodeRefused, nil
 	}
 
-	q := query{w: w, request: r, zone: zone, name: name, view: h.Live.Current()}
+	q.view = h.Live.Current()
 	q.view.Find(&q.result, zone, name, question.Qtype == dns.TypeA || question.Qtype == dns.TypeAAAA || question.Qtype == dns.TypeANY)
 	if q.result.Name.IsExplanation() && !comesFrom(w, h.ExplainTo) {
 		q.view.HideExplanation(&q.result, zone, name)
@@ -65,13 +68,16 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	if q.result.Presence == view.Absent && h.next != nil && h.Fall.Through(name) {
 		return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
 	}
+	return h.answer(ctx, &q)
+}
 
-	b := reply.To(w, r)
+func (h *handler) answer(ctx context.Context, q *query) (int, error) {
+	b := reply.To(q.w, q.request)
 	b.RecursionAvailable = h.recursive
-	h.addRecords(ctx, &b, &q)
+	h.addRecords(ctx, &b, q)
 	h.queries.Count(ctx, q.view.KnownNamespace(&q.result), b.Msg)
 	// Any other code would make the server write a second reply.
-	return dns.RcodeSuccess, w.WriteMsg(b.Msg)
+	return dns.RcodeSuccess, q.w.WriteMsg(b.Msg)
 }
 
 // comesFrom is not inlined, to keep its addresses out of the frame of ServeDNS.

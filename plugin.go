@@ -10,6 +10,9 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/names"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/reply"
+	"github.com/corednsnomad/coredns-nomad/internal/view"
 )
 
 // What other plugins ask of this one.
@@ -33,8 +36,13 @@ func (h *handler) Transfer(name string, since uint32) (<-chan []dns.RR, error) {
 }
 
 // Metadata implements metadata.Provider. The labels say how the name reads, whether
-// or not it exists, and are empty for what it leaves out.
+// or not it exists, and are empty for what it leaves out. With short_names, two say who asks.
 func (h *handler) Metadata(ctx context.Context, state request.Request) context.Context {
+	if h.Clients != nil {
+		ip := reply.Client(state.W)
+		metadata.SetValueFunc(ctx, "nomad/client-namespace", func() string { return h.Clients.Known(ip).Namespace })
+		metadata.SetValueFunc(ctx, "nomad/client-job", func() string { return view.PlainText(h.Clients.Known(ip).Job, registry.MaxOwnerJob) })
+	}
 	qname := strings.ToLower(state.QName())
 	zone := h.Zones.Match(qname)
 	if zone == nil {

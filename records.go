@@ -43,7 +43,8 @@ func (h *handler) addRecords(ctx context.Context, b *reply.Builder, q *query) {
 	default:
 		h.addOtherAnswers(b, q)
 	}
-	if len(b.Answer) == 0 && !b.Truncated && b.Authoritative {
+	// A short name lies outside the zone. With no SOA, no resolver keeps its "no" for other clients.
+	if len(b.Answer) == 0 && !b.Truncated && b.Authoritative && q.zone.Contains(q.name) {
 		b.Add(&b.Ns, reply.SOA(q.zone, h.Primary.RecentSerial(q.view), h.NegativeTTL, h.NegativeTTL))
 	}
 	b.AddExtendedError(q.result.Reason)

@@ -23,7 +23,7 @@ var (
 	}
 	keywords   = []string{"service", "job", "alloc", "addr", "web"}
 	nastyWords = vocabulary{services: keywords, namespaces: keywords, datacenters: keywords, jobs: keywords, tags: append([]string{"x.service"}, keywords...)}
-	allocs     = []string{someAlloc, "bbbbbbbb-0000-4000-8000-000000000002"}
+	allocIDs   = []string{someAlloc, "bbbbbbbb-0000-4000-8000-000000000002"}
 	addresses  = []string{"10.0.0.1", "10.0.0.2", "10.0.1.1", "10.1.0.1", "2001:db8:1:2:3:4:5:6", "2001:db8:1:2:3:4:5:7"}
 	prefixes   = []string{"_web", "_db", "_tcp", "_udp", "_blue"}
 )
@@ -63,7 +63,7 @@ func (w *world) change() {
 	// Now and then a service large enough to remember its filtered sets.
 	for range []int{0, 0, 1, 2, 3, 12}[w.random.IntN(6)] {
 		r := at(w.pick(addresses), 1+w.random.IntN(3), w.pick(w.words.tags), w.pick(append(w.words.tags, failingTag)))
-		r.Job, r.Alloc, r.Datacenter, r.Node = w.pick(w.words.jobs), w.pick(allocs), w.pick(w.words.datacenters), w.pick([]string{"n1", "n2", "n3"})
+		r.Job, r.Alloc, r.Datacenter, r.Node = w.pick(w.words.jobs), w.pick(allocIDs), w.pick(w.words.datacenters), w.pick([]string{"n1", "n2", "n3"})
 		changed.Registrations, facts = append(changed.Registrations, r), append(facts, fact{r, changed.Key, cluster})
 	}
 	w.services[fmt.Sprint(cluster, changed.Key)] = facts

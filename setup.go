@@ -1,11 +1,15 @@
 package nomad
 
 import (
+	"errors"
+	"slices"
+
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
 
 	"github.com/corednsnomad/coredns-nomad/internal/cache"
+	"github.com/corednsnomad/coredns-nomad/internal/capture"
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/inflight"
 	"github.com/corednsnomad/coredns-nomad/internal/jobconfig"
@@ -40,8 +44,19 @@ func setup(c *caddy.Controller) error {
 	c.OnStartup(func() error {
 		h.recursive = h.resolvesOtherNames(c)
 		h.warnIfUnreachable()
+		if len(h.Capture) > 0 && h.next == nil {
+			return plugin.Error(pluginName, errors.New("capture would take outside names that this block cannot resolve: expected a forward in it"))
+		}
 		return nil
 	})
+	if h.ShortNames {
+		bypassCache(h.Server.Plugin)
+	}
+	if len(h.Capture) > 0 {
+		h.Server.Plugin = slices.Insert(h.Server.Plugin, 0, func(next plugin.Handler) plugin.Handler {
+			return &capture.Responder{Resolvers: h.Capture, Allow: h.Allow, Next: next}
+		})
+	}
 	h.Server.AddPlugin(func(next plugin.Handler) plugin.Handler {
 		h.next = next
 		return h

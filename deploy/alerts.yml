@@ -127,6 +127,15 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the check polls from {{ $labels.instance }} fail"
           description: After 5 minutes without a result, an instance is served whatever its health.
 
+      - alert: NomadDNSNotCapturing
+        expr: coredns_nomad_capture_state{state="active"} == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} does not get the look-ups of its tasks"
+          description: They resolve outside names only. The log has the cause, which is most often the node's firewall.
+
       - alert: NomadDNSVirtualRulesFailing
         expr: coredns_nomad_virtual_rules_failing > 0
         for: 1m

@@ -93,7 +93,7 @@ func TestMetrics(t *testing.T) {
 	scrape := scrapeWithPeers(t, nomad, server)
 	// These need a kernel to write to, or a node with a dead server, so the lab checks their values.
 	needsLab := func(name string) bool {
-		needs := strings.HasPrefix(name, "virtual_") || name == "peer_node_without_copy"
+		needs := strings.HasPrefix(name, "virtual_") || name == "capture_state" || name == "peer_node_without_copy"
 		if needs && !strings.Contains(rig.ReadFile(t, "bin/coredns"), name) {
 			t.Errorf("the plugin has no metric %s", name)
 		}

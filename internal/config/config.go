@@ -19,6 +19,11 @@ type Config struct {
 	Peers     Peers
 	// Virtual is the range of virtual addresses. It is not valid without the option.
 	Virtual netip.Prefix
+	// Capture are the resolvers whose queries this server takes over.
+	Capture []netip.Addr
+	// ShortNames gives tasks the services of their namespace, and the node those of HostNamespace, if any.
+	ShortNames    bool
+	HostNamespace string
 
 	// MaxAddresses is 0 for no limit.
 	MaxAddresses int

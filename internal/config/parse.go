@@ -64,6 +64,9 @@ func Parse(c *caddy.Controller) (*Config, error) {
 	if err := d.checkVirtual(); err != nil {
 		return nil, head.errorf("%w", err)
 	}
+	if err := d.checkRootZone(c.ServerBlockKeys); err != nil {
+		return nil, head.errorf("%w", err)
+	}
 	if err := d.finishLocalities(); err != nil {
 		return nil, err
 	}
@@ -101,11 +104,13 @@ func stanzaOptions() options[draft] {
 			d.defaultLocality = l
 			return nil
 		}},
-		"peers":      peersOption,
-		"secrets":    secretsOption,
-		"publish":    publishOption,
-		"local_node": localNodeOption,
-		"virtual":    {usage: "[CIDR]", maxArgs: 1, apply: (*draft).setVirtual},
+		"secrets":     secretsOption,
+		"peers":       peersOption,
+		"publish":     publishOption,
+		"local_node":  localNodeOption,
+		"capture":     captureOption,
+		"short_names": shortNamesOption,
+		"virtual":     {usage: "[CIDR]", maxArgs: 1, apply: (*draft).setVirtual},
 	}
 	maps.Copy(all, nameOptions)
 	for name, o := range clusterOptions {

@@ -29,6 +29,8 @@ type Block struct {
 	Live    *view.Live
 	Primary *xfr.Primary
 	Status  status.Source
+	// Clients is nil unless some block has short_names.
+	Clients Clients
 	// clusters matches Config.Clusters.
 	clusters []*cluster
 }
@@ -59,6 +61,7 @@ func buildViews(g *Generation) error {
 		b.Live = view.NewLive(&b.Options, stores)
 		b.Primary = &xfr.Primary{Options: &b.Options, Live: b.Live, Serials: &process.serials, ListenHosts: b.Server.ListenHosts, Memory: transferMemory()}
 		g.run(b.Readers()...)
+		g.readiness = append(g.readiness, func() bool { return b.Live.Current().Home().Status.Loaded })
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/corednsnomad/coredns-nomad/internal/allocs"
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/xfr"
 )
@@ -25,6 +26,8 @@ var features = []feature{
 	{build: buildPublishers, conflict: publishersConflict},
 	{build: buildSavers, conflict: stateFilesConflict},
 	{build: buildRouter, conflict: routersConflict},
+	{build: buildClients},
+	{build: buildCapturer, conflict: capturersConflict},
 	{build: buildStatus},
 }
 
@@ -42,7 +45,9 @@ type part struct{ start, stop func() }
 type Generation struct {
 	blocks []*Block
 	// parts start in order, and stop in reverse.
-	parts []part
+	parts     []part
+	readiness []func() bool
+	clients   *allocs.Tracker
 	// started is set when start-up has finished waiting for Nomad.
 	started, stopped atomic.Bool
 }
@@ -137,5 +142,5 @@ func (g *Generation) Ready() bool {
 	if !g.started.Load() {
 		g = process.newest.Load() // In a reload, the old generation still answers the queries.
 	}
-	return g != nil && !slices.ContainsFunc(g.blocks, func(b *Block) bool { return !b.Live.Current().Home().Status.Loaded })
+	return g != nil && !slices.ContainsFunc(g.readiness, func(ready func() bool) bool { return !ready() })
 }

@@ -31,7 +31,6 @@ const (
 	Peers       Part = "peers"
 	Virtual     Part = "virtual"
 	Publish     Part = "publish"
-	Capture     Part = "capture"
 	StatusPage  Part = "status_page"
 	Connections Part = "connections"
 	Forward     Part = "forward"
@@ -48,7 +47,7 @@ const (
 // shares leave room for the idle process and for garbage. Half of Virtual is in the kernel.
 var shares = map[Part]int{
 	Records: 88, Replies: 12, DerivedSets: 6, Hostnames: 3, Transfers: 3,
-	Health: 20, Peers: 16, Virtual: 32, Publish: 10, Capture: 2, StatusPage: 4,
+	Health: 20, Peers: 16, Virtual: 32, Publish: 10, StatusPage: 4,
 	Connections: 6, Forward: 8, Cache: 8,
 }
 

@@ -59,18 +59,18 @@ func TestATenantExhaustsOnlyItsOwnPart(t *testing.T) {
 func TestARefusalIsLoggedOnceAndReported(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		log := &errorLog{}
-		a := Open(Capture, 3<<19, log)
+		a := Open(Publish, 3<<19, log)
 		defer a.Close()
 		before := Report()[0].Refusals
 		if !a.Take(1<<20) || a.Take(1<<20) {
 			t.Fatal("1.5 MiB must hold one MiB, and not two")
 		}
 		_, _ = a.Refuse("%s is dropped", "this"), a.Refuse("that is dropped")
-		const line = "Out of memory for capture (1.5 MiB): this is dropped. To fix: raise the job's variable memory, or COREDNS_MEMORY without the job"
+		const line = "Out of memory for publish (1.5 MiB): this is dropped. To fix: raise the job's variable memory, or COREDNS_MEMORY without the job"
 		if len(log.lines) != 1 || log.lines[0] != line {
 			t.Errorf("logged %q", log.lines)
 		}
-		if got, want := Report()[0], (Usage{Capture, 3 << 19, 1 << 20, before + 2, true}); got != want {
+		if got, want := Report()[0], (Usage{Publish, 3 << 19, 1 << 20, before + 2, true}); got != want {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
 		time.Sleep(exhaustedFor)

@@ -29,6 +29,9 @@ func (read Collector) Collect(out chan<- prometheus.Metric) {
 	if report.Virtual != nil {
 		all.addVirtual(view.Home, report.Virtual)
 	}
+	if report.Capture != nil {
+		all.addCapture(view.Home, report.Capture.State)
+	}
 	all.collect(out)
 	collectMemory(report.Memory, out)
 	for _, publisher := range report.Publishers {

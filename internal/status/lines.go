@@ -20,6 +20,9 @@ func (r *Report) Lines() (lines []string) {
 	if home := r.Clusters[view.HomeIndex]; home.Peers != nil {
 		lines = append(lines, home.Peers.String())
 	}
+	if r.Capture != nil {
+		lines = append(lines, fmt.Sprintf("capture=%s resolvers=%s", r.Capture.State, r.Capture.Resolvers))
+	}
 	for _, p := range r.Publishers {
 		lines = append(lines, p.Lines()...)
 	}

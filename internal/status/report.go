@@ -3,6 +3,7 @@ package status
 import (
 	"slices"
 
+	"github.com/corednsnomad/coredns-nomad/internal/capture"
 	"github.com/corednsnomad/coredns-nomad/internal/health"
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
@@ -19,6 +20,7 @@ type Report struct {
 	Clusters   []Cluster
 	Publishers []*publish.Status
 	Virtual    *virtual.Stats
+	Capture    *capture.Status
 	Memory     []memory.Usage
 }
 
@@ -52,6 +54,9 @@ func Brief(sources ...*Source) *Report {
 		}
 		for _, current := range s.Publishers {
 			r.addPublisher(current().Status())
+		}
+		if s.Capturer != nil {
+			r.Capture = new(s.Capturer().Status())
 		}
 	}
 	return r

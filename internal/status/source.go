@@ -3,6 +3,7 @@
 package status
 
 import (
+	"github.com/corednsnomad/coredns-nomad/internal/capture"
 	"github.com/corednsnomad/coredns-nomad/internal/health"
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
 	"github.com/corednsnomad/coredns-nomad/internal/peers"
@@ -21,6 +22,8 @@ type Source struct {
 	Publishers []func() *publish.Publisher
 	// Router is nil without the option virtual.
 	Router *virtual.Router
+	// Capturer is nil without the option capture.
+	Capturer func() *capture.Capturer
 }
 
 // ClusterParts are equal for stanzas that share a cluster.

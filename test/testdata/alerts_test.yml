@@ -193,6 +193,24 @@ tests:
               summary: "50% of the check polls from a fail"
               description: After 5 minutes without a result, an instance is served whatever its health.
 
+  - name: a node that stays uncaptured fires, a restart does not
+    interval: 1m
+    input_series:
+      - series: 'coredns_nomad_capture_state{instance="a", cluster="home", state="active"}'
+        values: 1 0 0
+      - series: 'coredns_nomad_capture_state{instance="b", cluster="home", state="active"}'
+        values: 1 1 0
+      - series: 'coredns_nomad_capture_state{instance="b", cluster="home", state="blocked"}'
+        values: 0 0 0
+    alert_rule_test:
+      - alertname: NomadDNSNotCapturing
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: a, cluster: home, state: active, severity: critical}
+            exp_annotations:
+              summary: a does not get the look-ups of its tasks
+              description: They resolve outside names only. The log has the cause, which is most often the node's firewall.
+
   - name: virtual rules that stay unwritten fire, one failed write does not
     interval: 1m
     input_series:

@@ -1,0 +1,21 @@
+//go:build !linux
+
+package capture
+
+import (
+	"errors"
+
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+)
+
+var errNotLinux = errors.New("capture needs Linux")
+
+func openKernel() (kernel, error) { return nil, errNotLinux }
+
+func tryRules(rules) error { return errNotLinux }
+
+// Exempt has nothing to exempt the process from.
+func Exempt() error { return errNotLinux }
+
+// RemoveRules has none to remove.
+func RemoveRules(registry.Logger) {}

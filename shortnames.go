@@ -1,0 +1,100 @@
+package nomad
+
+import (
+	"context"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/coredns/coredns/plugin"
+	"github.com/miekg/dns"
+
+	"github.com/corednsnomad/coredns-nomad/internal/allocs"
+	"github.com/corednsnomad/coredns-nomad/internal/names"
+	"github.com/corednsnomad/coredns-nomad/internal/reply"
+)
+
+// isShort reports whether a question may be for a service in the client's namespace. Two
+// labels would not do, since www.app is somebody's real domain.
+func isShort(r *dns.Msg) bool {
+	question := &r.Question[0]
+	label := strings.TrimSuffix(question.Name, ".")
+	return (question.Qtype == dns.TypeA || question.Qtype == dns.TypeAAAA || question.Qtype == dns.TypeSRV) &&
+		strings.IndexByte(label, '.') < 0 && names.IsLabel(label) && !strings.EqualFold(label, "localhost") &&
+		question.Qclass == dns.ClassINET && r.Opcode == dns.OpcodeQuery
+}
+
+// serveShort answers a name of one label, passes it on if it is no service of the client's
+// namespace, and stays silent if that is not known. Any reply would end the client's search.
+func (h *handler) serveShort(ctx context.Context, q *query) (int, error) {
+	namespace, known := h.namespaceOf(ctx, reply.Client(q.w))
+	if !known {
+		return dns.RcodeSuccess, nil
+	}
+	q.view, q.zone = h.Live.Current(), &h.Forward[0]
+	addresses := q.request.Question[0].Qtype != dns.TypeSRV
+	if namespace == "" || !q.view.FindShort(&q.result, q.zone, namespace, q.name[:len(q.name)-1], addresses) {
+		return h.passOn(ctx, q.w, q.request)
+	}
+	return h.answer(ctx, q)
+}
+
+// identifyTimeout is shorter than any client waits before it asks again.
+const identifyTimeout = time.Second
+
+// namespaceOf returns "" for a client that gets no short names.
+func (h *handler) namespaceOf(ctx context.Context, ip netip.Addr) (namespace string, known bool) {
+	client := h.Clients.Known(ip)
+	if client.Kind == allocs.Unknown {
+		client = h.identify(ctx, ip)
+	}
+	switch client.Kind {
+	case allocs.Task:
+		return client.Namespace, true
+	case allocs.Node:
+		return h.HostNamespace, true
+	case allocs.Container:
+		return "", true
+	case allocs.Remote:
+		// Behind another node's address are all of its tasks, while its own server is replaced.
+		return "", !h.Live.Current().IsNode(ip, h.PeersKey())
+	default:
+		return "", false
+	}
+}
+
+func (h *handler) identify(ctx context.Context, ip netip.Addr) allocs.Client {
+	if !h.waiting.enter(ip.String()) {
+		return allocs.Client{}
+	}
+	defer h.waiting.leave(ip.String())
+	ctx, cancel := context.WithTimeout(ctx, identifyTimeout)
+	defer cancel()
+	return h.Clients.Identify(ctx, ip)
+}
+
+// bypassCache takes short names past the cache plugin, if that is among the plugins before
+// us. It would give one namespace's answer, or its "no such name", to the next.
+func bypassCache(earlier []plugin.Plugin) {
+	for i, build := range earlier {
+		earlier[i] = func(next plugin.Handler) plugin.Handler {
+			built := build(next)
+			if built.Name() != "cache" {
+				return built
+			}
+			return cacheBypass{built, next}
+		}
+	}
+}
+
+type cacheBypass struct {
+	plugin.Handler
+	next plugin.Handler
+}
+
+func (c cacheBypass) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+	if isShort(r) {
+		return c.next.ServeDNS(ctx, w, r)
+	}
+	return c.Handler.ServeDNS(ctx, w, r)
+}
