@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -61,7 +62,7 @@ func Parse(c *caddy.Controller) (*Config, error) {
 		return nil, head.errorf("%w", err)
 	}
 	d.finishLocalNode()
-	if err := d.checkVirtual(); err != nil {
+	if err := cmp.Or(d.checkVirtual(), d.checkPublish()); err != nil {
 		return nil, head.errorf("%w", err)
 	}
 	if err := d.checkRootZone(c.ServerBlockKeys); err != nil {

@@ -3,8 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,13 +11,16 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
+	"github.com/corednsnomad/coredns-nomad/internal/publish/providers"
 )
 
 const (
 	defaultPublishTTL = 30
 	defaultHeartbeat  = time.Minute
 	defaultExpire     = 10 * time.Minute
-	longestHeartbeat  = time.Hour
+	// shortestLimitedHeartbeat is for a provider with a rate limit.
+	shortestLimitedHeartbeat = 30 * time.Second
+	longestHeartbeat         = time.Hour
 	// longestPublishZone leaves room for the names that publishing makes.
 	longestPublishZone = 170
 )
@@ -26,31 +28,24 @@ const (
 // Publish is one publish block.
 type Publish struct {
 	publish.Settings
-	// Primary is host:port.
-	Primary string
-	// KeyFile is not opened here: a key that comes late must not keep DNS from starting.
-	KeyFile string
+	Provider providers.Config
 }
 
 var publishOption = option[draft]{
 	usage: "ZONE { ... }", minArgs: 1, maxArgs: 1, repeats: true, block: true, apply: (*draft).addPublish,
 }
 
-var publishOptions = options[Publish]{
+var publishOptions = withProviders(options[Publish]{
 	"owner": {usage: "NAME", minArgs: 1, maxArgs: 1, apply: func(p *Publish, l *line) (err error) {
 		p.Owner, err = parseLabel(l.args[0])
 		return err
 	}},
-	"rfc2136": {usage: "HOST:PORT", minArgs: 1, maxArgs: 1, apply: func(p *Publish, l *line) (err error) {
-		p.Primary, err = parsePrimary(l.args[0])
-		return err
-	}},
 	"key": {usage: "FILE", minArgs: 1, maxArgs: 1, apply: func(p *Publish, l *line) error {
-		p.KeyFile = l.args[0]
 		// The path is in every message about the key, so it must not be a pasted secret.
-		if strings.HasSuffix(p.KeyFile, "=") || strings.Contains(p.KeyFile, "hmac-") && strings.Contains(p.KeyFile, ":") {
-			return errors.New("got what looks like a secret, expected the path of a file that tsig-keygen wrote")
+		if path := l.args[0]; strings.HasSuffix(path, "=") || strings.Contains(path, "hmac-") && strings.Contains(path, ":") {
+			return errors.New("got what looks like a secret, expected the path of a file that holds it")
 		}
+		p.Provider.KeyFile = l.args[0]
 		return nil
 	}},
 	"allow": {usage: "NAMESPACE PATTERN...", minArgs: 2, maxArgs: unlimited, repeats: true, apply: (*Publish).addRules},
@@ -73,7 +68,33 @@ var publishOptions = options[Publish]{
 		p.DryRun = true
 		return nil
 	}},
+})
+
+func withProviders(all options[Publish]) options[Publish] {
+	for keyword, kind := range providers.Kinds {
+		all[keyword] = option[Publish]{usage: kind.Usage, minArgs: 1, maxArgs: 1, apply: func(p *Publish, l *line) (err error) {
+			if p.Provider.Kind != "" {
+				return fmt.Errorf("the block already has %s: expected one provider", p.Provider.Kind)
+			}
+			p.Provider.Kind = keyword
+			p.Provider.Target, err = kind.Parse(l.args[0])
+			return err
+		}}
+	}
+	return all
 }
+
+// checkPublish keeps the number of servers that use up a rate limit from growing with the cluster.
+func (d *draft) checkPublish() error {
+	for _, p := range d.Publish {
+		if p.limits().RequestsPerSecond > 0 && !d.Peers.IsSet() {
+			return fmt.Errorf(`%s limits the rate of requests: expected "peers" too, so that only hubs make them`, p.Provider.Kind)
+		}
+	}
+	return nil
+}
+
+func (p *Publish) limits() publish.Limits { return providers.Kinds[p.Provider.Kind].Limits }
 
 func (d *draft) addPublish(l *line) error {
 	zone := names.Fold(strings.TrimSuffix(l.args[0], "."))
@@ -87,7 +108,10 @@ func (d *draft) addPublish(l *line) error {
 	if err := p.check(); err != nil {
 		return err
 	}
-	p.KeyFile = d.home.path(p.KeyFile)
+	p.TTL = max(p.TTL, p.limits().MinTTL)
+	if p.Provider.KeyFile != "" {
+		p.Provider.KeyFile = d.home.path(p.Provider.KeyFile)
+	}
 
 	if slices.ContainsFunc(d.Publish, func(other Publish) bool { return other.Zone == p.Zone }) {
 		return fmt.Errorf("the zone %s already has a block: expected one", p.Zone)
@@ -101,13 +125,20 @@ func (d *draft) addPublish(l *line) error {
 }
 
 func (p *Publish) check() error {
+	var providerLines []string
+	for _, keyword := range slices.Sorted(maps.Keys(providers.Kinds)) {
+		providerLines = append(providerLines, strconv.Quote(keyword+" "+providers.Kinds[keyword].Usage))
+	}
+	kind := providers.Kinds[p.Provider.Kind]
 	switch {
 	case p.Owner == "":
 		return errors.New(`the block has no "owner NAME": expected a name that no other cluster has`)
-	case p.Primary == "":
-		return errors.New(`the block has no "rfc2136 HOST:PORT": expected the zone's primary`)
-	case p.KeyFile == "":
-		return errors.New(`the block has no "key FILE": expected a file that tsig-keygen wrote`)
+	case p.Provider.Kind == "":
+		return fmt.Errorf("the block names no provider: expected %s", strings.Join(providerLines, " or "))
+	case p.Provider.KeyFile == "" && kind.Key != "":
+		return fmt.Errorf(`the block has no "key FILE": expected %s`, kind.Key)
+	case kind.Limits.RequestsPerSecond > 0 && p.Heartbeat < shortestLimitedHeartbeat:
+		return fmt.Errorf("heartbeat is %s, expected at least %s, since %s limits the rate of requests", p.Heartbeat, shortestLimitedHeartbeat, p.Provider.Kind)
 	case len(p.Allow) == 0:
 		return errors.New(`the block has no "allow NAMESPACE PATTERN...", so nothing could be published`)
 	case p.Expire < publish.MinBeatsToExpire*p.Heartbeat:
@@ -130,17 +161,4 @@ func (p *Publish) addRules(l *line) error {
 		p.Allow = append(p.Allow, publish.Rule{Namespace: namespace, Pattern: pattern})
 	}
 	return nil
-}
-
-func parsePrimary(text string) (string, error) {
-	host, port, err := net.SplitHostPort(text)
-	if err != nil {
-		host, port = text, "53"
-	}
-	_, ipErr := netip.ParseAddr(host)
-	number, portErr := strconv.ParseUint(port, 10, 16)
-	if portErr != nil || number == 0 || ipErr != nil && !names.IsDomain(strings.TrimSuffix(host, ".")) {
-		return "", fmt.Errorf("got %q, expected a host with an optional port, such as 192.0.2.1:53", text)
-	}
-	return net.JoinHostPort(host, port), nil
 }

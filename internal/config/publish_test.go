@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
+	"github.com/corednsnomad/coredns-nomad/internal/publish/providers"
 )
 
 const publishText = "publish Example.com. {\nowner East\nrfc2136 ns.example.com\nkey /missing/key\nallow Shop shop *.SHOP\nallow * demo-*\n}\n"
@@ -17,7 +18,7 @@ func TestPublish(t *testing.T) {
 			Zone: "example.com.", OtherZones: []string{"example.org."}, Owner: "east", TTL: 30, Heartbeat: time.Minute, Expire: 10 * time.Minute,
 			Allow: []publish.Rule{{Namespace: "shop", Pattern: "shop"}, {Namespace: "shop", Pattern: "*.shop"}, {Namespace: "*", Pattern: "demo-*"}},
 		},
-		Primary: "ns.example.com:53", KeyFile: "/missing/key",
+		Provider: providers.Config{Kind: "rfc2136", Target: "ns.example.com:53", KeyFile: "/missing/key"},
 	})
 }
 
@@ -27,7 +28,7 @@ func TestPublishMistakesAreNamed(t *testing.T) {
 		{"Example.com.", ".", "expected a zone"},
 		{"owner East", "", `no "owner NAME"`},
 		{"owner East", "owner a.b", ":3 - owner: "},
-		{"rfc2136 ns.example.com", "", `no "rfc2136 HOST:PORT"`},
+		{"rfc2136 ns.example.com", "", "names no provider"},
 		{"ns.example.com", "dns://192.0.2.1", "expected a host"},
 		{"ns.example.com", "[::1]:0", "expected a host"},
 		{"key /missing/key", "", `no "key FILE"`},

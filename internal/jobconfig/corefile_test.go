@@ -239,10 +239,10 @@ func TestRegisteredHostnamesResolveAsAClientsWould(t *testing.T) {
 func TestSecretsAreOnlyInTheSecretsFolder(t *testing.T) {
 	k := newTask(t, `"agent":"http://127.0.0.1:4646", "publish":{"example.com":["owner east", "rfc2136 10.0.0.2", "allow default *"]}`)
 	stanza := k.stanza()
-	if len(stanza.Secrets) != 2 || stanza.Secrets[0].File != stanza.LocalNode.TokenFile || stanza.Secrets[1].File != stanza.Publish[0].KeyFile {
+	if len(stanza.Secrets) != 2 || stanza.Secrets[0].File != stanza.LocalNode.TokenFile || stanza.Secrets[1].File != stanza.Publish[0].Provider.KeyFile {
 		t.Errorf("%+v are not the files that %+v and %+v read", stanza.Secrets, stanza.LocalNode, stanza.Publish)
 	}
-	for _, file := range []string{stanza.Peers.KeyFile, stanza.LocalNode.TokenFile, stanza.Publish[0].KeyFile} {
+	for _, file := range []string{stanza.Peers.KeyFile, stanza.LocalNode.TokenFile, stanza.Publish[0].Provider.KeyFile} {
 		if filepath.Dir(file) != os.Getenv("NOMAD_SECRETS_DIR") {
 			t.Errorf("a secret is in %s", file)
 		}

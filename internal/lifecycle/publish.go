@@ -9,7 +9,6 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
 	"github.com/corednsnomad/coredns-nomad/internal/publish/feed"
-	"github.com/corednsnomad/coredns-nomad/internal/publish/rfc2136"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 )
 
@@ -18,12 +17,12 @@ var publishers = exclusive[leaseKey, *publish.Publisher]{inherit: (*publish.Publ
 
 // leaseKey is the same for publish blocks that take part in the same lease.
 type leaseKey struct {
-	zone, owner, primary string
-	dryRun               bool
+	zone, owner, target string
+	dryRun              bool
 }
 
 func leaseKeyOf(block *config.Publish) leaseKey {
-	return leaseKey{block.Zone, block.Owner, block.Primary, block.DryRun}
+	return leaseKey{block.Zone, block.Owner, block.Provider.Target, block.DryRun}
 }
 
 // publisherSpec is all that decides what a publisher writes.
@@ -64,7 +63,7 @@ func buildPublishers(g *Generation) error {
 			p := publish.New(publish.Options{
 				Settings: block.Settings, Log: Log, Memory: shareOf(memory.Publish) / len(leases),
 				Eligible: func() bool { return group == nil || group.Watching() },
-				Provider: rfc2136.New(block.Zone, block.Primary, block.KeyFile),
+				Provider: block.Provider.Open(block.Zone),
 			})
 			current := publishers.add(g, leaseKeyOf(&block), p)
 			g.run(func(ctx context.Context) { feed.Run(ctx, b.Live, block.Allow, p.Update) })

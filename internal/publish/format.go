@@ -34,6 +34,9 @@ func claimedName(name, origin string) (string, bool) {
 	return relative + "." + origin, found
 }
 
+// OwnersName returns the name under which a zone has its heartbeats.
+func OwnersName(origin string) string { return ownersLabels[1:] + origin }
+
 func heartbeatName(owner, origin string) string { return owner + ownersLabels + origin }
 
 // targetName returns the name that SRV records give for an address. It has no "_",

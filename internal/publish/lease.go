@@ -65,13 +65,13 @@ func (p *Publisher) keepLease(ctx context.Context, now time.Time) (wrote bool, n
 		p.forgetClaims() // We may have been evicted, which is no tampering.
 	}
 	p.lease.beatAt, p.lease.beatStale, p.lease.beatDue, p.lease.unseen = now, stale, false, current.count+1
-	p.retryUnsettled(retriesPerBeat)
+	p.retryUnsettled(p.pace().retriesPerBeat)
 	return true, p.Heartbeat, nil
 }
 
 func (p *Publisher) writeHeartbeat(ctx context.Context, beat heartbeat) error {
 	old := p.zone.heartbeatSet(p.Owner)
-	set := RRset{Name: old.Name, Type: TXT, Data: []string{beat.encode()}}
+	set := RRset{Name: old.Name, Type: TXT, TTL: p.limits.MinTTL, Data: []string{beat.encode()}}
 	return p.write(ctx, Update{Changes: []Change{{old, set}}})
 }
 
@@ -81,6 +81,9 @@ func (p *Publisher) noteLease(held bool, writer string) {
 	}
 	if held {
 		p.Log.Infof("Publishing in %s as the writer for the owner %s", p.Zone, p.Owner)
+		for name := range p.zone.nodes {
+			p.zone.outdate(name)
+		}
 	} else {
 		p.Log.Infof("No longer the writer in %s: the lease is with %+.80q", p.Zone, writer)
 	}

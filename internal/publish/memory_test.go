@@ -49,8 +49,8 @@ type paddingReceiver struct {
 	padded
 }
 
-func (p padded) Read(ctx context.Context, scope publish.Scope, to publish.Receiver) error {
-	return p.Provider.Read(ctx, scope, paddingReceiver{to, p})
+func (p padded) Read(ctx context.Context, query publish.Query, to publish.Receiver) error {
+	return p.Provider.Read(ctx, query, paddingReceiver{to, p})
 }
 
 func (p paddingReceiver) Begin(scope publish.Scope) {
@@ -105,7 +105,7 @@ func TestMemoryIsCountedAsItIsUsed(t *testing.T) {
 				east := w.start("east", allowAll, withMemory(jobShare)).tell(listing(numbered(row.format, 20_000)...))
 				w.expectStatus(east, "rejected=shop/*: Out of memory for publish")
 				published := east.Status().Counts[publish.Published]
-bytes := heapOf(east)
+				bytes := heapOf(east)
 				w.Logf("%d names in %d KiB", published, bytes>>10)
 				if published < row.least || bytes > jobShare || bytes < jobShare/8 {
 					w.Errorf("want at least %d names in at most %d KiB", row.least, jobShare>>10)

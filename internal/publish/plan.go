@@ -6,13 +6,11 @@ import (
 	"slices"
 )
 
-// maxValues limits one owner's values of a name, so that an update of it fits into one message.
-const maxValues = 200
-
 // intent is what one owner wants of one name.
 type intent struct {
 	name, owner string
 	ttl         uint32
+	limits      *Limits
 	// desired includes healthy.
 	desired, healthy values
 	// previous is our claim as we last knew it, in case somebody has deleted it.
@@ -94,7 +92,7 @@ func makePlan(z *zone, in intent) plan {
 	if len(p.claim) > 0 {
 		remaining = append(remaining, ownClaim(claims, in, p.claim))
 	}
-	p.Changes = changes(z, in.name, remaining, after, len(unclaimed) > 0)
+	p.Changes = changes(z, in.name, remaining, after, p.obstacle.state == Foreign)
 	if len(p.Changes) > 0 {
 		p.Conditions = conditions(z, in.name, p.evicted)
 	}
@@ -114,11 +112,17 @@ func findObstacle(z *zone, in intent, unclaimed values) outcome {
 	if cut := z.delegation(in.name); cut != "" {
 		return outcome{Foreign, "an NS or DNAME record at " + cut + " leads elsewhere"}
 	}
+	if opaque := z.rrset(in.name, opaqueType).Data; len(opaque) > 0 {
+		return outcome{Foreign, "it holds " + opaque[0]}
+	}
 	if len(unclaimed) > 0 {
 		return outcome{Foreign, fmt.Sprintf("it holds %v, which no owner claims", unclaimed.sorted()[0])}
 	}
-	if len(in.desired) > maxValues {
-		return outcome{Refused, fmt.Sprintf("it would have %d values, and the limit is %d", len(in.desired), maxValues)}
+	if len(in.desired) > in.limits.MaxValues {
+		return outcome{Refused, fmt.Sprintf("it would have %d values, and the limit is %d", len(in.desired), in.limits.MaxValues)}
+	}
+	if size := len((&claim{owner: in.owner, ttl: in.ttl, values: in.desired}).encode()); size > in.limits.MaxClaimBytes {
+		return outcome{Refused, fmt.Sprintf("its %d values would take %d bytes in the ownership record, and the limit is %d", len(in.desired), size, in.limits.MaxClaimBytes)}
 	}
 	return outcome{}
 }

@@ -27,7 +27,7 @@ func set(text string) values {
 
 // zoneWith reads what the name holds: "owner: values" is a claim, and "TYPE data" a record.
 func zoneWith(name string, lines []string) *zone {
-	z := newZone(planZone, 8)
+	z := newZone(planZone, 8, false)
 	z.track(name, "")
 	for _, line := range lines {
 		first, rest, _ := strings.Cut(line, " ")
@@ -106,10 +106,14 @@ func TestMakePlan(t *testing.T) {
 		"a delegation":          {zone: lines{"NS ns.example."}, want: "10.0.0.1", plan: "foreign"},
 		"ours leaves a foreign": {zone: append(lines{"A 192.0.2.1"}, ours...), want: "10.0.0.2", plan: "claims[] A[192.0.2.1] 30 foreign"},
 		"other types":           {zone: lines{"MX 1 mx.example.", `TXT "spf"`, "SRV 1 1 1 x."}, want: "10.0.0.1", plan: "claims[east:1] A[10.0.0.1] 30"},
+		"an alias":              {zone: lines{"opaque an alias"}, want: "10.0.0.1", plan: "foreign"},
+		"too many values":       {want: "1.0.0.1 1.0.0.2 1.0.0.3 1.0.0.4 1.0.0.5", plan: "refused"},
+		"too long a claim":      {want: "2001:db8::1 2001:db8::2 2001:db8::3 2001:db8::4", plan: "refused"},
 		"a later format":        {zone: append(lines{`claim "v=9"`}, ours...), plan: "unreadable"},
 	} {
 		in := row.intent
 		in.name, in.owner, in.ttl = cmp.Or(in.name, "www."+planZone), "east", cmp.Or(in.ttl, 30)
+		in.limits = &Limits{MaxValues: 4, MaxClaimBytes: 90}
 		in.healthy, in.desired = set(row.want), set(row.want+" "+row.ill)
 		planned := makePlan(zoneWith(in.name, row.zone), in)
 		if got := summarize(planned); got != row.plan {

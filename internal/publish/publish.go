@@ -47,6 +47,8 @@ type Publisher struct {
 
 	status atomic.Pointer[Status]
 
+	limits Limits
+
 	// The rest belongs to Run.
 	writerState
 	desired    desiredRecords
@@ -69,14 +71,32 @@ type Publisher struct {
 
 // New returns a Publisher that changes no name until it has a ServiceUpdate.
 func New(options Options) *Publisher {
+	limits := options.Provider.Limits()
 	p := &Publisher{
-		Options: options, wake: wait.NewSignal(), writerState: newWriterState(),
+		Options: options, limits: limits, wake: wait.NewSignal(), writerState: newWriterState(),
 		desired: newDesiredRecords(options.Zone), stale: "Nomad has not been read yet", full: map[string]string{},
-		zone:    newZone(options.Zone, options.filterBytes()),
+		zone:    newZone(options.Zone, options.filterBytes(), !limits.Transfers),
 		entries: map[string]*entry{}, dirty: map[string]struct{}{}, report: newReport(),
 	}
 	p.status.Store(p.makeStatus())
 	return p
+}
+
+// pace says how hard a server may try.
+type pace struct {
+	// longestPause ends the doubling of the pause after a failure.
+	longestPause time.Duration
+	// standbyDelay is about how long after a change a standby looks whether the writer is still there.
+	standbyDelay time.Duration
+	// retriesPerBeat is how many refused names get another try, the longest refused first.
+	retriesPerBeat int
+}
+
+func (p *Publisher) pace() pace {
+	if p.limits.RequestsPerSecond > 0 {
+		return pace{longestPause: 30 * time.Second, standbyDelay: 10 * time.Second, retriesPerBeat: 2}
+	}
+	return pace{longestPause: 10 * time.Second, standbyDelay: 750 * time.Millisecond, retriesPerBeat: batchSize}
 }
 
 // filterBytes at its most takes 2% of the new names in a zone of a million for ones that exist.

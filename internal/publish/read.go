@@ -3,6 +3,7 @@ package publish
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
@@ -36,7 +37,12 @@ func (p *Publisher) read(ctx context.Context, scope Scope) error {
 		scope = Whole
 	}
 	began, r := time.Now(), &receiver{Publisher: p}
-	err := p.Provider.Read(ctx, scope, r)
+	var err error
+	if p.limits.Transfers {
+		err = p.Provider.Read(ctx, Query{Scope: scope}, r)
+	} else {
+		err = p.list(ctx, scope, r)
+	}
 	p.requests.Reads[resultOf(err)]++
 	if r.scope == Whole {
 		p.requests.WholeReads++
@@ -57,6 +63,8 @@ type receiver struct {
 	scope Scope
 	// redirected is set if a delegation has changed.
 	redirected bool
+	// repeatsClaims is set if they have been counted before.
+	repeatsClaims bool
 }
 
 func (r *receiver) Begin(scope Scope) {
@@ -69,6 +77,9 @@ func (r *receiver) Begin(scope Scope) {
 
 func (r *receiver) Receive(received Record) {
 	name, kept := received.Name, record{received.Value, received.TTL}
+	if received.Opaque != "" && slices.Contains(publishedTypes(name), received.Type) {
+		kept.Value = Value{opaqueType, received.Opaque}
+	}
 	if owner, isHeartbeat := strings.CutSuffix(name, ownersLabels+r.Zone); isHeartbeat {
 		if received.Type == TXT {
 			r.zone.editHeartbeat(owner, received)
@@ -92,7 +103,9 @@ func (r *receiver) noteClaim(name string, received Record) {
 	if err != nil {
 		return // The plan reports it, if the name concerns us.
 	}
-	r.zone.countClaim(c.owner, received.Removed)
+	if !r.repeatsClaims {
+		r.zone.countClaim(c.owner, received.Removed)
+	}
 	if received.Removed || r.entries[name] != nil || c.owner != r.Owner && r.notAlive[c.owner] != abandoned {
 		return
 	}

@@ -9,11 +9,7 @@ import (
 	"time"
 )
 
-const (
-	waitsForWrite = "the writer has yet to change it"
-	// retriesPerBeat is how many refused names get another try, the longest refused first.
-	retriesPerBeat = 50
-)
+const waitsForWrite = "the writer has yet to change it"
 
 // entry is what we remember of a name that we want, claim, or are to clean up.
 type entry struct {
@@ -205,7 +201,7 @@ func (p *Publisher) planName(name string, now time.Time) (plan, outcome) {
 func (p *Publisher) intentOf(name string) (in intent, doubt string) {
 	e := p.entries[name]
 	in = intent{
-		name: name, owner: p.Owner, ttl: math.MaxInt32, desired: values{}, healthy: values{},
+		name: name, owner: p.Owner, limits: &p.limits, ttl: math.MaxInt32, desired: values{}, healthy: values{},
 		previous: valuesOf(e.previous), frozen: e.refusals > 0, owners: p.notAlive,
 	}
 	// Old data may hold addresses that have since gone to another service, so it adds none.
@@ -223,6 +219,7 @@ func (p *Publisher) intentOf(name string) (in intent, doubt string) {
 	if len(in.desired) == 0 {
 		in.ttl = p.TTL
 	}
+	in.ttl = max(in.ttl, p.limits.MinTTL)
 
 	switch {
 	case p.stale != "":

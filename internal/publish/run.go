@@ -10,11 +10,10 @@ import (
 )
 
 const (
-	// The pause after a failure doubles from firstPause to longestPause, or to the heartbeat.
-	firstPause   = 50 * time.Millisecond
-	longestPause = 10 * time.Second
-	// standbyDelay is about how long after a change a standby looks whether the writer is still there.
-	standbyDelay = 750 * time.Millisecond
+	// The pause after a failure doubles from firstPause.
+	firstPause = 50 * time.Millisecond
+	// longestRetryAfter is below the default of expire.
+	longestRetryAfter = 5 * time.Minute
 	// maxConflicts in a row are more than races explain.
 	maxConflicts = 5
 )
@@ -31,8 +30,11 @@ func (p *Publisher) Run(ctx context.Context) {
 		if err == nil {
 			failures = 0
 		} else {
-			pause = jitter(min(firstPause<<min(failures, 10), longestPause, p.Heartbeat))
+			pause = jitter(min(firstPause<<min(failures, 10), p.pace().longestPause, p.Heartbeat))
 			failures++
+		}
+		if throttled, is := errors.AsType[*ThrottledError](err); is {
+			pause += min(throttled.RetryAfter, longestRetryAfter)
 		}
 		isConflict := errors.Is(err, ErrConflict)
 		if isConflict && failures >= maxConflicts {
@@ -60,7 +62,7 @@ func (p *Publisher) sleep(ctx context.Context, pause time.Duration, interruptibl
 		if p.lease.held || p.DryRun {
 			return
 		}
-		deadline = time.Now().Add(min(time.Until(deadline), jitter(standbyDelay)))
+		deadline = time.Now().Add(min(time.Until(deadline), jitter(p.pace().standbyDelay)))
 	}
 }
 
@@ -136,7 +138,7 @@ func (p *Publisher) observeOwners(now time.Time) {
 
 func (p *Publisher) removeAbandonedHeartbeats(ctx context.Context) error {
 	for owner, state := range p.notAlive {
-		if state != abandoned || p.zone.claimsBy[owner] > 0 || !p.lease.held {
+		if state != abandoned || p.zone.claimsBy[owner] > 0 || !p.lease.held || p.whole.needed {
 			continue
 		}
 		old := p.zone.heartbeatSet(owner)

@@ -138,7 +138,7 @@ func (p *Publisher) withdraw(r desiredRecord) {
 		return
 	}
 	ours := p.ownValues(r.name).union(valuesOf(e.previous))
-	if len(ours) == 0 && !p.desired.has(r.name) && !p.zone.isUnread(r.name) {
+	if len(ours) == 0 && !p.desired.has(r.name) {
 		p.untrack(r.name) // Else such names would pile up while the zone cannot be read.
 		return
 	}
@@ -150,6 +150,7 @@ func (p *Publisher) withdraw(r desiredRecord) {
 
 func (p *Publisher) noteChange(name string) {
 	p.retry(name)
+	p.zone.outdate(name)
 	if !p.report.isUnsettled(name) {
 		p.noteOutcome(name, outcome{Pending, waitsForWrite})
 	}

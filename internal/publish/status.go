@@ -30,7 +30,7 @@ const (
 	Foreign State = "foreign"
 	// Contested names had to be repaired too often.
 	Contested State = "contested"
-	// Refused names are those that the primary, or our own limit, would not take.
+	// Refused names are those that the provider, or our own limit, would not take.
 	Refused State = "refused"
 	// Unreadable names have an ownership record of a later format, or a damaged one.
 	Unreadable State = "unreadable"
@@ -67,16 +67,20 @@ const (
 	ResultConflict
 	ResultRefused
 	ResultKey
+	ResultThrottled
 	ResultFailed
 	results
 )
 
 func (r Result) String() string {
-	return [results]string{"ok", "conflict", "refused", "bad_key", "failed"}[r]
+	return [results]string{"ok", "conflict", "refused", "bad_key", "throttled", "failed"}[r]
 }
 
 func resultOf(err error) Result {
+	_, isThrottled := errors.AsType[*ThrottledError](err)
 	switch {
+	case isThrottled:
+		return ResultThrottled
 	case err == nil:
 		return ResultOK
 	case errors.Is(err, ErrConflict):

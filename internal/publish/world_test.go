@@ -71,12 +71,14 @@ func (m *member) request(blocked bool, request func() error) error {
 	return request()
 }
 
-func (m *member) Read(ctx context.Context, scope publish.Scope, to publish.Receiver) error {
+func (m *member) Limits() publish.Limits { return m.client.Limits() }
+
+func (m *member) Read(ctx context.Context, query publish.Query, to publish.Receiver) error {
 	time.Sleep(m.latency)
 	if err := m.request(m.down.Load(), func() error { return nil }); err != nil {
 		return err
 	}
-	return m.client.Read(ctx, scope, to)
+	return m.client.Read(ctx, query, to)
 }
 
 func (m *member) Write(ctx context.Context, update publish.Update) error {

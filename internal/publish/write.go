@@ -23,7 +23,7 @@ type pendingWrite struct {
 
 // nextBatch takes names from the lane whose turn it is, and marks them, so that the next step checks what came of it.
 func (p *Publisher) nextBatch(now time.Time) (batch []pendingWrite) {
-	limit := batchSize
+	limit, valuesLeft, bytesLeft := batchSize, p.limits.BatchValues, p.limits.BatchBytes
 	p.queue.takeTurn(func(turn priority, name string) bool {
 		e := p.entries[name]
 		if e == nil || e.queued != turn {
@@ -35,11 +35,15 @@ func (p *Publisher) nextBatch(now time.Time) (batch []pendingWrite) {
 		if len(batch) >= limit {
 			return false
 		}
-		e.queued = notQueued
-		p.mark(name)
 		if planned, _ := p.planName(name, now); p.mayWrite(e, &planned) {
+			values, bytes := planned.size()
+			if valuesLeft, bytesLeft = valuesLeft-values, bytesLeft-bytes; len(batch) > 0 && min(valuesLeft, bytesLeft) < 0 {
+				return false
+			}
 			batch = append(batch, pendingWrite{name, planned})
 		}
+		e.queued = notQueued
+		p.mark(name)
 		return true
 	})
 	return batch
@@ -57,11 +61,14 @@ func (p *Publisher) writeBatch(ctx context.Context, batch []pendingWrite, now ti
 	err := p.write(ctx, merge(updates...))
 	for _, w := range batch {
 		e := p.entries[w.name]
+		p.zone.outdate(w.name)
 		if err == nil {
 			p.noteWrite(w, now)
 			continue
 		}
 		switch {
+		case resultOf(err) == ResultThrottled:
+			continue
 		case errors.Is(err, ErrConflict):
 			if e.attempts++; e.attempts == 1 {
 				continue // One lost race says nothing against a name.
@@ -87,7 +94,7 @@ func (p *Publisher) noteWrite(w pendingWrite, now time.Time) {
 	if e.refusals == 0 && e.refusal != "" {
 		e.refusal = ""
 		if p.queue.isEmpty() {
-			p.retryUnsettled(2 * retriesPerBeat) // What has cured this one may have cured others.
+			p.retryUnsettled(2 * batchSize) // What has cured this one may have cured others.
 		}
 	}
 	e.previous, e.withheld = w.claim.sorted(), w.withheld.sorted()

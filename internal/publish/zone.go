@@ -21,14 +21,20 @@ const (
 	maxOwnerBytes = 256 << 10
 )
 
-// claimType stands for a claim's TXT record, which is kept with the name that it is about.
-const claimType Type = "claim"
+const (
+	// claimType stands for a claim's TXT record, which is kept with the name that it is about.
+	claimType Type = "claim"
+	// opaqueType has Record.Opaque as its data.
+	opaqueType Type = "opaque"
+)
 
 // zone is what we keep of the outside zone: the owners, the tracked names, and the names above those.
 type zone struct {
 	origin string
 	memory *memory.Account
 	nodes  map[string]*node
+	// listed is set if a read shows only the names that it asks for.
+	listed bool
 	// skipped holds the other names that have records.
 	skipped nameFilter
 	// pointedTo counts the kept SRV records of each target.
@@ -46,7 +52,7 @@ type node struct {
 	tenant string
 	// users counts the tracked names at or below it.
 	users int32
-	// unread is set if records may have passed before it was tracked, and tooLarge if some did not fit.
+	// unread is set if records may have passed before it was tracked, or changed since it was listed, and tooLarge if some did not fit.
 	unread, tooLarge bool
 }
 
@@ -58,9 +64,9 @@ type record struct {
 
 func (r record) size() int { return recordSize + len(r.Data) }
 
-func newZone(origin string, filterBytes int) *zone {
+func newZone(origin string, filterBytes int, listed bool) *zone {
 	return &zone{
-		origin: origin, nodes: map[string]*node{origin: {users: 1}}, skipped: newNameFilter(filterBytes),
+		origin: origin, listed: listed, nodes: map[string]*node{origin: {users: 1, unread: listed}}, skipped: newNameFilter(filterBytes),
 		pointedTo: map[string]int{}, heartbeats: map[string]RRset{}, claimsBy: map[string]int{},
 	}
 }
@@ -78,7 +84,7 @@ func (z *zone) upwards(name string) iter.Seq[string] {
 func (z *zone) track(name, tenant string) {
 	for above := range z.upwards(name) {
 		if z.nodes[above] == nil {
-			z.nodes[above] = &node{tenant: tenant, unread: z.skipped.mayHold(above)}
+			z.nodes[above] = &node{tenant: tenant, unread: z.listed || z.skipped.mayHold(above)}
 			z.memory.Charge(tenant, nodeSize+len(above))
 		}
 		z.nodes[above].users++
@@ -131,8 +137,14 @@ func (z *zone) reset() {
 		z.empty(n)
 	}
 	z.skipped.clear()
-	z.heartbeats, z.claimsBy, z.ownerBytes = map[string]RRset{}, map[string]int{}, 0
+	z.forgetHeartbeats()
+	z.claimsBy = map[string]int{}
 }
+
+func (z *zone) forgetHeartbeats() { z.heartbeats, z.ownerBytes = map[string]RRset{}, 0 }
+
+// outdate has a name listed again before it is planned. A transfer shows its changes anyway.
+func (z *zone) outdate(name string) { z.nodes[name].unread = z.nodes[name].unread || z.listed }
 
 func count(counts map[string]int, key string, by int) {
 	if counts[key] += by; counts[key] <= 0 || key == "" {
@@ -147,7 +159,7 @@ func (z *zone) edit(name string, r record, removed bool) bool {
 		z.skipped.add(name)
 		return false
 	}
-	if r.Type != claimType && !slices.Contains(publishedTypes(name), r.Type) {
+	if r.Type != claimType && r.Type != opaqueType && !slices.Contains(publishedTypes(name), r.Type) {
 		r.Data = ""
 	}
 	at := slices.IndexFunc(n.records, func(other record) bool { return other.Value == r.Value })

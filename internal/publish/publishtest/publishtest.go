@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
+	"github.com/corednsnomad/coredns-nomad/internal/publish/rfc2136"
 )
 
 // ANY stands for all types in Get.
@@ -110,11 +111,14 @@ type Client struct {
 	seen int
 }
 
+// Limits implements publish.Provider.
+func (*Client) Limits() publish.Limits { return rfc2136.Limits }
+
 // Read implements publish.Provider.
-func (c *Client) Read(_ context.Context, scope publish.Scope, to publish.Receiver) error {
+func (c *Client) Read(_ context.Context, query publish.Query, to publish.Receiver) error {
 	c.Primary.mu.Lock()
 	defer c.Primary.mu.Unlock()
-	journal := c.Primary.journal
+	journal, scope := c.Primary.journal, query.Scope
 	records := journal[max(c.seen-1, 0):]
 	if scope == publish.Whole || c.seen == 0 {
 		scope, records = publish.Whole, nil

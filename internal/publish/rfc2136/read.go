@@ -15,8 +15,8 @@ import (
 var errNoDiff = errors.New("the primary cannot tell what has changed")
 
 // Read asks for the changes since the serial last seen (IXFR, RFC 1995).
-func (c *Client) Read(ctx context.Context, scope publish.Scope, to publish.Receiver) error {
-	if scope != publish.Whole && c.soa != nil {
+func (c *Client) Read(ctx context.Context, query publish.Query, to publish.Receiver) error {
+	if query.Scope != publish.Whole && c.soa != nil {
 		err := c.transfer(ctx, new(dns.Msg).SetIxfr(c.zone, c.soa.Serial, c.soa.Ns, c.soa.Mbox), &transfer{since: c.soa, to: to})
 		if !errors.Is(err, errNoDiff) {
 			return err

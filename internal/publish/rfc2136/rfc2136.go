@@ -7,10 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/miekg/dns"
 
+	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
 )
 
@@ -21,6 +25,23 @@ const (
 	// fudge is how many seconds the primary's clock may differ from ours.
 	fudge = 300
 )
+
+// Limits keep an update within one DNS message.
+var Limits = publish.Limits{Transfers: true, MaxValues: 200, MaxClaimBytes: dns.MaxMsgSize, BatchValues: 1000, BatchBytes: 20_000}
+
+// ParsePrimary returns host:port.
+func ParsePrimary(text string) (string, error) {
+	host, port, err := net.SplitHostPort(text)
+	if err != nil {
+		host, port = text, "53"
+	}
+	_, ipErr := netip.ParseAddr(host)
+	number, portErr := strconv.ParseUint(port, 10, 16)
+	if portErr != nil || number == 0 || ipErr != nil && !names.IsDomain(strings.TrimSuffix(host, ".")) {
+		return "", fmt.Errorf("got %q, expected a host with an optional port, such as 192.0.2.1:53", text)
+	}
+	return net.JoinHostPort(host, port), nil
+}
 
 // Client implements publish.Provider.
 type Client struct {
@@ -33,6 +54,9 @@ type Client struct {
 func New(zone, primary, keyFile string) *Client {
 	return &Client{zone: zone, primary: primary, keyFile: keyFile}
 }
+
+// Limits implements publish.Provider.
+func (*Client) Limits() publish.Limits { return Limits }
 
 // exchange sends a signed request over TCP, and passes on each message of the reply until
 // receive has had the last. Only a nil error says that all of them were authentic.

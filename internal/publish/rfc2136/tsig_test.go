@@ -17,7 +17,6 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
-	"github.com/corednsnomad/coredns-nomad/internal/publish/publishtest"
 )
 
 // serveTransfer answers with a message for each letter: "s" is signed, "u" is not, and "x" is
@@ -72,6 +71,11 @@ func serveTransfer(listener net.Listener, messages string) {
 	}
 }
 
+type counter int
+
+func (*counter) Begin(publish.Scope)      {}
+func (c *counter) Receive(publish.Record) { *c++ }
+
 func TestTransferMayLeaveMessagesUnsigned(t *testing.T) {
 	keyFile := filepath.Join(t.TempDir(), "key")
 	if err := os.WriteFile(keyFile, []byte(keyText), 0o600); err != nil {
@@ -91,11 +95,11 @@ func TestTransferMayLeaveMessagesUnsigned(t *testing.T) {
 			t.Fatal(err)
 		}
 		go serveTransfer(listener, messages)
-		var got publishtest.Recorder
-		err = New("example.test.", listener.Addr().String(), keyFile).Read(t.Context(), publish.Whole, &got)
+		var got counter
+		err = New("example.test.", listener.Addr().String(), keyFile).Read(t.Context(), publish.Query{}, &got)
 		listener.Close()
-		if want == "" && (err != nil || len(got.Records) != len(messages)-2) || want != "" && (err == nil || !strings.Contains(err.Error(), want)) {
-			t.Errorf("%.10s: got %d records and %v, want %q", messages, len(got.Records), err, want)
+		if want == "" && (err != nil || int(got) != len(messages)-2) || want != "" && (err == nil || !strings.Contains(err.Error(), want)) {
+			t.Errorf("%.10s: got %d records and %v, want %q", messages, got, err, want)
 		}
 	}
 }
