@@ -193,7 +193,7 @@ func TestOnlyHubsPublish(t *testing.T) {
 
 func TestPublishingLeavesOthersAlone(t *testing.T) {
 	t.Parallel()
-	const laterClaim = `"v=2" "owner=next" "set=10.9.9.9"`
+	const laterClaim = `"v=3" "owner=next" "set=10.9.9.9"`
 	nomad := rig.StartNomad(t, rig.NomadOptions{})
 	var many []string
 	for i := range 101 {
@@ -225,7 +225,7 @@ func TestPublishingLeavesOthersAlone(t *testing.T) {
 			"foreign=alias.example.test.: it holds CNAME legacy.example.test.",
 			"published=mail.example.test.",
 			"foreign=in.child.example.test.: an NS or DNAME record at child.example.test.",
-			"unreadable=later.example.test.: cannot read a record at later._name._nomad.example.test.: it starts with 'v=2'",
+			"unreadable=later.example.test.: cannot read a record at later._name._nomad.example.test.: it starts with 'v=3'",
 			"rejected=shop/www: 'www.example.test': no allow line gives it to the namespace 'shop'",
 			"rejected=default/odd: 'www.example.org': it is not in the zone",
 			"'east._owner._nomad.example.test': the name is reserved",
@@ -265,6 +265,31 @@ func TestPublishingLeavesOthersAlone(t *testing.T) {
 		serve(t, primary)
 		primary.Expect(t, "many."+publishedZone, dns.TypeA, many...)
 	})
+}
+
+func TestPublishingTheApexCNAMEsAndAdoptedNames(t *testing.T) {
+	t.Parallel()
+	nomad := rig.StartNomad(t, rig.NomadOptions{})
+	primary := rig.StartBINDPrimary(t, publishedZone, "@ MX 1 ns", "old A 192.0.2.1", "mail MX 1 ns")
+	run := func(address string) {
+		apex := rig.Service{Name: "apex", Address: "192.0.2.7", Port: 80, Tags: []string{"dns.publish=" + publishedZone}}
+		nomad.Run(t, publishingJob([]rig.Service{apex}, publishing("www", address), publishing("mail", "lb.example.org"),
+			publishing("old", "192.0.2.1", "192.0.2.2", "10.0.0.1"), publishing("inner", "apex.service.nomad")))
+	}
+	run("LB.example.org")
+	server := rig.Serve(t, nomad, "explain", "resolvers "+primary.Addr, publishBlock(primary, "east", "allow default * @", "adopt old", "exclude 10.0.0.0/8"))
+	primary.Await(t, publishedZone, dns.TypeA, "192.0.2.7")
+	primary.Expect(t, publishedZone, dns.TypeMX, "1 ns.example.test.")
+	primary.Await(t, "old."+publishedZone, dns.TypeA, "192.0.2.1", "192.0.2.2")
+	primary.Await(t, sharedName, dns.TypeCNAME, "lb.example.org.")
+	awaitPublishStatus(t, server, "foreign=mail.example.test.: it holds a record of type MX")
+	awaitPublishStatus(t, server, "rejected=default/inner")
+
+	run("192.0.2.3")
+	primary.Await(t, sharedName, dns.TypeA, "192.0.2.3")
+	run("other.example.org")
+	primary.Await(t, sharedName, dns.TypeCNAME, "other.example.org.")
+	server.AwaitMetric(t, 0, "coredns_nomad_publish_repairs_total")
 }
 
 func TestPublishingThroughFaults(t *testing.T) {

@@ -49,6 +49,19 @@ var publishOptions = withProviders(options[Publish]{
 		return nil
 	}},
 	"allow": {usage: "NAMESPACE PATTERN...", minArgs: 2, maxArgs: unlimited, repeats: true, apply: (*Publish).addRules},
+	"adopt": {usage: "PATTERN...", minArgs: 1, maxArgs: unlimited, repeats: true, apply: func(p *Publish, l *line) error {
+		for _, arg := range l.args {
+			pattern, err := publish.ParsePattern(arg, p.Zone)
+			if err != nil {
+				return err
+			}
+			p.Adopt = append(p.Adopt, pattern)
+		}
+		return nil
+	}},
+	"exclude": {usage: "CIDR...", minArgs: 1, maxArgs: unlimited, repeats: true, apply: func(p *Publish, l *line) error {
+		return (*Networks)(&p.Exclude).add(l.args)
+	}},
 	"ttl": {usage: "TTL", minArgs: 1, maxArgs: 1, apply: func(p *Publish, l *line) (err error) {
 		p.TTL, err = parseTTL(l.args[0])
 		return err

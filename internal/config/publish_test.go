@@ -1,6 +1,7 @@
 package config
 
 import (
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -9,13 +10,14 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/publish/providers"
 )
 
-const publishText = "publish Example.com. {\nowner East\nrfc2136 ns.example.com\nkey /missing/key\nallow Shop shop *.SHOP\nallow * demo-*\n}\n"
+const publishText = "publish Example.com. {\nowner East\nrfc2136 ns.example.com\nkey /missing/key\nallow Shop shop *.SHOP\nallow * demo-*\nadopt @ WWW\nexclude 10.1.2.3/8\n}\n"
 
 func TestPublish(t *testing.T) {
 	parsed := mustParse(t, "nomad {\n"+publishText+strings.ReplaceAll(publishText, "Example.com", "example.org")+"}")
 	expectEqual(t, "the first block", parsed.Publish[0], Publish{
 		Settings: publish.Settings{
 			Zone: "example.com.", OtherZones: []string{"example.org."}, Owner: "east", TTL: 30, Heartbeat: time.Minute, Expire: 10 * time.Minute,
+			Adopt: []string{"@", "www"}, Exclude: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")},
 			Allow: []publish.Rule{{Namespace: "shop", Pattern: "shop"}, {Namespace: "shop", Pattern: "*.shop"}, {Namespace: "*", Pattern: "demo-*"}},
 		},
 		Provider: providers.Config{Kind: "rfc2136", Target: "ns.example.com:53", KeyFile: "/missing/key"},
@@ -36,6 +38,8 @@ func TestPublishMistakesAreNamed(t *testing.T) {
 		{"allow Shop shop *.SHOP\nallow * demo-*", "", "nothing could be published"},
 		{"*.SHOP", "www.example.com", "without the zone"},
 		{"*.SHOP", "[a-z]", "relative to the zone"},
+		{"WWW", "example.com", "without the zone"},
+		{"10.1.2.3/8", "private", "expected networks"},
 		{"allow *", "allow a*", "expected a namespace or *"},
 		{"owner East", "owner east\nheartbeat 5m", "at least 5 heartbeats (25m0s)"},
 		{"owner East", "owner east\nheartbeat 2h", "at most 1h"},

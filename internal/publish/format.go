@@ -3,6 +3,7 @@ package publish
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -15,6 +16,8 @@ import (
 // Unknown keys are skipped, so only a change of meaning needs a new version.
 const (
 	formatVersion = "v=1"
+	// cnameVersion is that of a claim to a CNAME. A release that skipped the key could evict the claim and leave the record.
+	cnameVersion = "v=2"
 
 	reservedLabel  = "_nomad."
 	claimsLabels   = "_name." + reservedLabel
@@ -30,8 +33,7 @@ func claimName(name, origin string) string {
 
 // claimedName undoes claimName.
 func claimedName(name, origin string) (string, bool) {
-	relative, found := strings.CutSuffix(name, "."+claimsLabels+origin)
-	return relative + "." + origin, found
+	return strings.TrimSuffix(name, claimsLabels+origin) + origin, within(name, claimsLabels+origin)
 }
 
 // OwnersName returns the name under which a zone has its heartbeats.
@@ -56,8 +58,11 @@ type claim struct {
 }
 
 func (c *claim) encode() string {
-	fields := []string{"owner=" + c.owner, fmt.Sprint("ttl=", c.ttl)}
+	fields := []string{formatVersion, "owner=" + c.owner, fmt.Sprint("ttl=", c.ttl)}
 	for _, value := range c.values.sorted() {
+		if isCNAME(value) {
+			fields[0] = cnameVersion
+		}
 		fields = append(fields, strings.ToLower(string(value.Type))+"="+strings.ReplaceAll(value.Data, " ", ","))
 	}
 	return encodeFields(fields)
@@ -65,7 +70,7 @@ func (c *claim) encode() string {
 
 func decodeClaim(text string) (claim, error) {
 	c := claim{values: values{}, text: text}
-	err := decodeFields(text, func(key, value string) error {
+	err := decodeFields(text, []string{formatVersion, cnameVersion}, func(key, value string) error {
 		switch key {
 		case "owner":
 			c.owner = value
@@ -73,7 +78,7 @@ func decodeClaim(text string) (claim, error) {
 			ttl, err := strconv.ParseUint(value, 10, 31)
 			c.ttl = uint32(ttl)
 			return err
-		case "a", "aaaa", "srv":
+		case "a", "aaaa", "srv", "cname":
 			c.values[Value{Type(strings.ToUpper(key)), strings.ReplaceAll(value, ",", " ")}] = struct{}{}
 		}
 		return nil
@@ -96,14 +101,14 @@ type heartbeat struct {
 
 func (h heartbeat) encode() string {
 	return encodeFields([]string{
-		fmt.Sprint("beat=", h.count), fmt.Sprint("interval_ms=", h.interval.Milliseconds()),
+		formatVersion, fmt.Sprint("beat=", h.count), fmt.Sprint("interval_ms=", h.interval.Milliseconds()),
 		"writer=" + h.writer, fmt.Sprint("stale=", h.stale),
 	})
 }
 
 func decodeHeartbeat(text string) (heartbeat, error) {
 	var h heartbeat
-	err := decodeFields(text, func(key, value string) (err error) {
+	err := decodeFields(text, []string{formatVersion}, func(key, value string) (err error) {
 		switch key {
 		case "beat":
 			h.count, err = strconv.ParseUint(value, 10, 64)
@@ -123,13 +128,13 @@ func decodeHeartbeat(text string) (heartbeat, error) {
 }
 
 func encodeFields(fields []string) string {
-	return `"` + formatVersion + `" "` + strings.Join(fields, `" "`) + `"`
+	return `"` + strings.Join(fields, `" "`) + `"`
 }
 
-func decodeFields(text string, read func(key, value string) error) error {
+func decodeFields(text string, versions []string, read func(key, value string) error) error {
 	fields := strings.Split(strings.Trim(text, `"`), `" "`)
-	if fields[0] != formatVersion {
-		return fmt.Errorf("it starts with %.20q, and this release reads only %q", fields[0], formatVersion)
+	if !slices.Contains(versions, fields[0]) {
+		return fmt.Errorf("it starts with %.20q, and this release reads only %q", fields[0], versions)
 	}
 	for _, field := range fields[1:] {
 		key, value, _ := strings.Cut(field, "=")

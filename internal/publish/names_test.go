@@ -218,7 +218,7 @@ func TestVersion1IsReadAndWrittenAsReleased(t *testing.T) {
 func TestLaterVersionIsLeftAlone(t *testing.T) {
 	story(t, func(w *world) {
 		w.primary.Add(
-			wwwClaims+` TXT "v=2" "owner=east"`, www+" A 10.0.0.9",
+			wwwClaims+` TXT "v=3" "owner=east"`, www+" A 10.0.0.9",
 			"api._name._nomad."+origin+` TXT "v=1" "owner=next" "ttl=30" "a=10.2.0.1"`, "api."+origin+" A 10.2.0.1",
 			"next._owner._nomad."+origin+` TXT "v=2" "alive"`,
 		)

@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,6 +23,8 @@ type intent struct {
 	keepOthers bool
 	// frozen forbids adding.
 	frozen bool
+	// adopt permits claiming the healthy values that nobody claims.
+	adopt bool
 	// owners holds those that are not alive.
 	owners map[string]ownerState
 }
@@ -30,9 +33,9 @@ type intent struct {
 type plan struct {
 	Update
 	// claim is our values after the update.
-	claim          values
-	added, removed values
-	// withheld holds the desired values that are left out as unhealthy.
+	claim                   values
+	added, removed, adopted values
+	// withheld holds the desired values that are left out as unhealthy, or for a CNAME's sake.
 	withheld values
 	// repairs is set if the update puts back something that somebody deleted.
 	repairs bool
@@ -62,19 +65,32 @@ func makePlan(z *zone, in intent) plan {
 	unclaimed := present.minus(ours).minus(claimedValues(others))
 
 	var p plan
-	p.obstacle = findObstacle(z, in, unclaimed)
+	desired := chooseKind(in.desired, in.healthy, present)
+	if in.adopt && !in.frozen && findObstacle(z, in, nil).state == "" {
+		p.adopted = unclaimed.intersect(desired).intersect(in.healthy)
+		ours, unclaimed = ours.union(p.adopted), unclaimed.minus(p.adopted)
+	}
 	living := slices.DeleteFunc(slices.Clone(others), func(c claim) bool { return in.owners[c.owner] != alive })
-	possible := in.desired.union(ours)
+	staying := living
+	if in.keepOthers {
+		staying = others
+	}
+	p.obstacle = cmp.Or(findObstacle(z, in, unclaimed), findClash(z, in.name, desired, staying))
+	possible := desired.union(ours)
 	if in.frozen || p.obstacle.state != "" {
 		possible = ours.intersect(present)
 	}
-	p.claim = dropUnhealthy(in.desired.intersect(possible), in.healthy, claimedValues(living).intersect(present))
-	p.withheld = in.desired.minus(in.healthy).minus(p.claim)
-	serving := len(p.claim) > 0
+	p.claim = dropUnhealthy(desired.intersect(possible), in.healthy, claimedValues(living).intersect(present))
+	p.withheld = in.desired.minus(in.healthy.intersect(desired)).minus(p.claim)
+	var kept values
 	if in.keep {
-		kept := possible.minus(in.desired).minus(in.withdrawn)
-		p.claim, p.kept = p.claim.union(kept), len(kept)
+		kept = possible.minus(in.desired).minus(in.withdrawn)
 	}
+	if _, found := clash(p.claim, kept); found {
+		p.claim = nil
+	}
+	serving := len(p.claim) > 0
+	p.claim, p.kept = p.claim.union(kept), len(kept)
 
 	var remaining []claim
 	for _, c := range others {
@@ -176,6 +192,8 @@ func changes(z *zone, name string, claims []claim, after values, keepTTL bool) [
 			all = append(all, Change{old, set})
 		}
 	}
+	// A CNAME and addresses replace each other only if the set that goes comes first.
+	slices.SortStableFunc(all, func(a, b Change) int { return cmp.Compare(min(len(a.New.Data), 1), min(len(b.New.Data), 1)) })
 	return all
 }
 

@@ -65,10 +65,12 @@ func summarize(p plan) string {
 func TestMakePlan(t *testing.T) {
 	type lines = []string
 	var (
-		ours     = lines{"east: 10.0.0.1", "A 10.0.0.1"}
-		theirs   = lines{"west: 10.1.0.1", "A 10.1.0.1"}
-		both     = slices.Concat(ours, theirs)
-		westDead = map[string]ownerState{"west": dead}
+		ours       = lines{"east: 10.0.0.1", "A 10.0.0.1"}
+		theirs     = lines{"west: 10.1.0.1", "A 10.1.0.1"}
+		both       = slices.Concat(ours, theirs)
+		alias      = lines{"east: a.example.", "CNAME a.example."}
+		theirAlias = lines{"west: a.example.", "CNAME a.example."}
+		westDead   = map[string]ownerState{"west": dead}
 	)
 	for what, row := range map[string]struct {
 		zone lines
@@ -106,10 +108,30 @@ func TestMakePlan(t *testing.T) {
 		"a delegation":          {zone: lines{"NS ns.example."}, want: "10.0.0.1", plan: "foreign"},
 		"ours leaves a foreign": {zone: append(lines{"A 192.0.2.1"}, ours...), want: "10.0.0.2", plan: "claims[] A[192.0.2.1] 30 foreign"},
 		"other types":           {zone: lines{"MX 1 mx.example.", `TXT "spf"`, "SRV 1 1 1 x."}, want: "10.0.0.1", plan: "claims[east:1] A[10.0.0.1] 30"},
-		"an alias":              {zone: lines{"opaque an alias"}, want: "10.0.0.1", plan: "foreign"},
-		"too many values":       {want: "1.0.0.1 1.0.0.2 1.0.0.3 1.0.0.4 1.0.0.5", plan: "refused"},
-		"too long a claim":      {want: "2001:db8::1 2001:db8::2 2001:db8::3 2001:db8::4", plan: "refused"},
-		"a later format":        {zone: append(lines{`claim "v=9"`}, ours...), plan: "unreadable"},
+
+		"addresses to a CNAME":     {zone: ours, want: "a.example.", plan: "A[] 30 claims[east:1] CNAME[a.example.] 30"},
+		"a CNAME to addresses":     {zone: alias, want: "10.0.0.1", plan: "CNAME[] 30 claims[east:1] A[10.0.0.1] 30"},
+		"addresses come first":     {want: "10.0.0.1 a.example.", plan: "claims[east:1] A[10.0.0.1] 30"},
+		"the target stays":         {zone: alias, want: "0.example. a.example."},
+		"unless it is ill":         {zone: alias, want: "b.example.", ill: "a.example.", plan: "claims[east:1] CNAME[b.example.] 30"},
+		"the same target":          {zone: theirAlias, want: "a.example.", plan: "claims[east:1 west:1]"},
+		"another target":           {zone: theirAlias, want: "b.example.", plan: "foreign"},
+		"a CNAME beside theirs":    {zone: theirs, want: "a.example.", plan: "foreign"},
+		"a CNAME beside an MX":     {zone: lines{"MX 1 mx.example."}, want: "a.example.", plan: "foreign"},
+		"a dead owner's CNAME":     {zone: theirAlias, want: "b.example.", intent: intent{owners: westDead}, plan: "claims[east:1] CNAME[b.example.] 30"},
+		"and that in doubt":        {zone: theirAlias, want: "b.example.", intent: intent{owners: westDead, keepOthers: true}, plan: "foreign"},
+		"a CNAME that doubt keeps": {zone: alias, want: "10.0.0.1", intent: intent{keep: true}, plan: "held"},
+
+		"adopting all":             {zone: ours[1:], want: "10.0.0.1 10.0.0.2", intent: intent{adopt: true}, plan: "claims[east:2] A[10.0.0.1 10.0.0.2] 30"},
+		"adopting some":            {zone: lines{"A 10.0.0.1", "A 192.0.2.1"}, want: "10.0.0.1 10.0.0.2", intent: intent{adopt: true}, plan: "claims[east:1] foreign"},
+		"adopting a CNAME":         {zone: alias[1:], want: "a.example.", intent: intent{adopt: true}, plan: "claims[east:1]"},
+		"adopting no ill one":      {zone: ours[1:], want: "10.0.0.2", ill: "10.0.0.1", intent: intent{adopt: true}, plan: "foreign"},
+		"adopting beside an alias": {zone: lines{"A 10.0.0.1", "opaque an alias"}, want: "10.0.0.1", intent: intent{adopt: true}, plan: "foreign"},
+
+		"an alias":         {zone: lines{"opaque an alias"}, want: "10.0.0.1", plan: "foreign"},
+		"too many values":  {want: "1.0.0.1 1.0.0.2 1.0.0.3 1.0.0.4 1.0.0.5", plan: "refused"},
+		"too long a claim": {want: "2001:db8::1 2001:db8::2 2001:db8::3 2001:db8::4", plan: "refused"},
+		"a later format":   {zone: append(lines{`claim "v=9"`}, ours...), plan: "unreadable"},
 	} {
 		in := row.intent
 		in.name, in.owner, in.ttl = cmp.Or(in.name, "www."+planZone), "east", cmp.Or(in.ttl, 30)

@@ -4,6 +4,7 @@ package publish
 
 import (
 	"cmp"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,7 +21,10 @@ type Settings struct {
 	OtherZones []string
 	Owner      string
 	Allow      []Rule
-	TTL        uint32
+	// Adopt has the patterns of the names whose existing values may be claimed.
+	Adopt   []string
+	Exclude []netip.Prefix
+	TTL     uint32
 	// Expire is at least MinBeatsToExpire times Heartbeat.
 	Heartbeat, Expire time.Duration
 	DryRun            bool

@@ -202,7 +202,7 @@ func (p *Publisher) intentOf(name string) (in intent, doubt string) {
 	e := p.entries[name]
 	in = intent{
 		name: name, owner: p.Owner, limits: &p.limits, ttl: math.MaxInt32, desired: values{}, healthy: values{},
-		previous: valuesOf(e.previous), frozen: e.refusals > 0, owners: p.notAlive,
+		previous: valuesOf(e.previous), frozen: e.refusals > 0, adopt: p.adopts(name), owners: p.notAlive,
 	}
 	// Old data may hold addresses that have since gone to another service, so it adds none.
 	established := p.ownValues(name).union(in.previous).union(valuesOf(e.withheld))

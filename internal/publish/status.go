@@ -26,7 +26,7 @@ const (
 	Pending State = "pending"
 	// Held names are left as they are, because a change is in doubt.
 	Held State = "held"
-	// Foreign names hold records that no owner claims.
+	// Foreign names hold records that ours cannot join.
 	Foreign State = "foreign"
 	// Contested names had to be repaired too often.
 	Contested State = "contested"

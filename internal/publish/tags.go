@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -25,6 +26,8 @@ const (
 	maxRecords = 100_000
 	// maxRejections limits what is kept and logged about one service.
 	maxRejections = 10
+	// longestHostname fits into one string of a claim.
+	longestHostname = 255 - len("cname=.")
 )
 
 // Instance is what publishing needs to know of a registration.
@@ -33,7 +36,9 @@ type Instance struct {
 	// IP is not valid if the registration has none, and Port is 0.
 	IP                     netip.Addr
 	Port, Priority, Weight uint16
-	Unhealthy              bool
+	// Hostname is set if that is what it has registered, and it lies outside our own zones.
+	Hostname  string
+	Unhealthy bool
 }
 
 // readService yields what a service's tags ask for, and adds why any of them were rejected.
@@ -45,6 +50,8 @@ func (s *Settings) readService(namespace string, instances []Instance, rejection
 	}
 	return func(yield func(desiredRecord) bool) {
 		asked := 0
+		// hasRecords is noted only with exclude.
+		hasRecords := map[string]bool{}
 		for i := range instances {
 			tags := readTags(instances[i].Registration, s.TTL)
 			for _, text := range tags.names {
@@ -56,6 +63,9 @@ func (s *Settings) readService(namespace string, instances []Instance, rejection
 				if err != nil {
 					reject(fmt.Sprintf("%+.80q: %v", text, err))
 				}
+				if err == nil && len(s.Exclude) > 0 {
+					hasRecords[name] = hasRecords[name] || len(records) > 0
+				}
 				if asked += max(len(records), 1); asked > maxRecords {
 					reject(fmt.Sprintf("more than %d records", maxRecords))
 					return
@@ -65,6 +75,11 @@ func (s *Settings) readService(namespace string, instances []Instance, rejection
 						return
 					}
 				}
+			}
+		}
+		for _, name := range slices.Sorted(maps.Keys(hasRecords)) {
+			if !hasRecords[name] {
+				reject(fmt.Sprintf("%+.80q: exclude covers all of its addresses", name))
 			}
 		}
 	}
@@ -118,6 +133,12 @@ func (s *Settings) readTag(namespace, name string, tags *tags, instance *Instanc
 	if err := s.checkName(namespace, name); err != nil {
 		return nil, err
 	}
+	if hostname := tags.hostname(instance); hostname != "" {
+		if err := s.checkCNAME(name, hostname); err != nil {
+			return nil, err
+		}
+		return []desiredRecord{{name: name, value: Value{CNAME, hostname}, ttl: tags.ttl, unhealthy: instance.Unhealthy}}, nil
+	}
 	addresses, err := tags.readAddresses(instance.IP)
 	if err != nil {
 		return nil, err
@@ -129,6 +150,9 @@ func (s *Settings) readTag(namespace, name string, tags *tags, instance *Instanc
 
 	var records []desiredRecord
 	for _, address := range addresses {
+		if s.excludes(address) {
+			continue
+		}
 		if !address.IsGlobalUnicast() {
 			return nil, fmt.Errorf("%s does not lead to the instance from elsewhere: give an address that does with the tag %s", address, addressTag)
 		}
@@ -153,18 +177,46 @@ func (s *Settings) checkName(namespace, name string) error {
 		return errors.New("it is not a domain name")
 	case !within(name, s.Zone):
 		return fmt.Errorf("it is not in the zone %s", s.Zone)
-	case name == s.Zone:
-		return errors.New("the zone's apex holds records that are not ours")
 	case within(name, reservedLabel+s.Zone), s.isTarget(name):
 		return errors.New("the name is reserved")
 	case !names.Fits(claimName(name, s.Zone)):
 		return errors.New("it is too long to leave room for its ownership record")
 	case strings.HasPrefix(labels[0], "_") && !strings.HasPrefix(labels[1], "_"):
 		return errors.New("expected _service._protocol at the start of an SRV name")
+	case name == s.Zone && !s.allows(namespace, name):
+		return fmt.Errorf("no allow line gives the apex, %s, to the namespace %+.64q", Apex, namespace)
 	case !s.allows(namespace, name):
 		return fmt.Errorf("no allow line gives it to the namespace %+.64q", namespace)
 	}
 	return nil
+}
+
+func (s *Settings) checkCNAME(name, hostname string) error {
+	switch {
+	case name == s.Zone:
+		return errors.New("the apex cannot be a CNAME: expected an IP address")
+	case isSRVName(name):
+		return errors.New("an SRV record needs an IP address for its target")
+	case hostname == name:
+		return errors.New("it would be a CNAME to itself")
+	case strings.Count(hostname, ".") == 1 || within(hostname, "localhost.") || within(hostname, "local."):
+		return fmt.Errorf("%s does not lead to the instance from elsewhere", hostname)
+	}
+	return nil
+}
+
+// hostname returns the target of the instance's CNAME, or "" if it has addresses instead.
+func (t *tags) hostname(instance *Instance) string {
+	text := instance.Hostname
+	if len(t.addresses) > 0 {
+		text = t.addresses[0]
+	}
+	text = strings.TrimSuffix(text, ".")
+	// A last label of digits is a mistyped IP address.
+	if len(t.addresses) > 1 || !names.IsDomain(text) || len(text) > longestHostname || strings.Trim(text[strings.LastIndexByte(text, '.')+1:], "0123456789") == "" {
+		return ""
+	}
+	return absolute(text)
 }
 
 func (s *Settings) isTarget(name string) bool { return within(name, targetsLabel+s.Zone) }
@@ -172,7 +224,7 @@ func (s *Settings) isTarget(name string) bool { return within(name, targetsLabel
 // readAddresses never falls back from a bad tag: the registered address may be private.
 func (t *tags) readAddresses(registered netip.Addr) ([]netip.Addr, error) {
 	if len(t.addresses) == 0 && !registered.IsValid() {
-		return nil, fmt.Errorf("the instance has no IP address: give one with the tag %s", addressTag)
+		return nil, fmt.Errorf("the instance has no address that can be published: give one with the tag %s", addressTag)
 	}
 	if len(t.addresses) == 0 {
 		return []netip.Addr{registered}, nil
@@ -181,7 +233,7 @@ func (t *tags) readAddresses(registered netip.Addr) ([]netip.Addr, error) {
 	for _, text := range t.addresses {
 		address, err := netip.ParseAddr(text)
 		if err != nil || address.Zone() != "" {
-			return nil, fmt.Errorf("%s is %+.60q, expected an IP address", addressTag, text)
+			return nil, fmt.Errorf("%s is %+.60q, expected IP addresses or one hostname", addressTag, text)
 		}
 		addresses = append(addresses, address.Unmap())
 	}

@@ -14,7 +14,7 @@ import (
 
 func readOne(namespace string, tags ...string) (records []desiredRecord, rejections []string) {
 	s := Settings{Zone: "example.test.", OtherZones: []string{"sub.example.test.", "other.test."}, Allow: []Rule{
-		{"default", "*"}, {"shop", "shop"}, {"shop", "*.shop"}, {AnyNamespace, "demo-*"},
+		{"default", "*"}, {"shop", "shop"}, {"shop", "*.shop"}, {AnyNamespace, "demo-*"}, {"site", Apex},
 	}}
 	records = slices.Collect(s.readService(namespace, []Instance{{
 		Registration: &registry.Registration{Tags: tags}, IP: netip.MustParseAddr("10.0.0.1"), Port: 80, Priority: 2, Weight: 3,
@@ -32,6 +32,8 @@ func TestTags(t *testing.T) {
 			"10-0-0-1.nomad-addr.example.test. A 10.0.0.1|_sip._udp.example.test. SRV 2 3 80 10-0-0-1.nomad-addr.example.test."},
 		{"default", "dns.publish=a.sub.example.test|dns.publish=a.other.test", ""},
 		{"shop", "dns.publish=a.b.shop.example.test", "a.b.shop.example.test. A 10.0.0.1"},
+		{"site", "dns.publish=Example.Test.", "example.test. A 10.0.0.1"},
+		{"default", "dns.publish=a.example.test|dns.publish.address=LB.Example.org", "a.example.test. CNAME lb.example.org."},
 		{"any", "dns.publish=demo-1.example.test", "demo-1.example.test. A 10.0.0.1"},
 	} {
 		records, rejections := readOne(row.namespace, strings.Split(row.tags, "|")...)
@@ -60,7 +62,14 @@ func TestRejectedTags(t *testing.T) {
 		{"default", "10-0-0-2.nomad-addr.example.test", "reserved"},
 		{"default", "_acme-challenge.example.test", "_service._protocol"},
 		{"default", strings.Repeat(strings.Repeat("x", 59)+".", 4) + "example.test", "too long"},
-		{"default", "a.example.test|dns.publish.address=host.example.test", "expected an IP address"},
+		{"site", "www.example.test", "no allow line"},
+		{"site", "example.test|dns.publish.address=lb.example.org", "the apex cannot be a CNAME"},
+		{"default", "_s._tcp.example.test|dns.publish.address=lb.example.org", "needs an IP address"},
+		{"default", "a.example.test|dns.publish.address=A.example.test.", "to itself"},
+		{"default", "a.example.test|dns.publish.address=localhost", "does not lead"},
+		{"default", "a.example.test|dns.publish.address=10.0.0.300", "or one hostname"},
+		{"default", "a.example.test|dns.publish.address=", "or one hostname"},
+		{"default", "a.example.test|dns.publish.address=lb.example.org|dns.publish.address=10.0.0.1", "or one hostname"},
 		{"default", "a.example.test|dns.publish.address=0.0.0.0", "does not lead to the instance"},
 		{"default", "a.example.test|dns.publish.address=127.0.0.1", "does not lead to the instance"},
 		{"default", "a.example.test|dns.publish.address=::1", "does not lead to the instance"},
@@ -83,6 +92,7 @@ func TestRejectedTags(t *testing.T) {
 
 func FuzzTagStaysANameInTheZone(f *testing.F) {
 	f.Add("_sip._udp.example.test", "2001:db8::1")
+	f.Add("a.example.test", "lb.example.org")
 	f.Add("*.a.Example.test.", "10.0.0.1")
 	f.Add("a\" \"b\n.example.test", "10.0.0.1")
 	f.Fuzz(func(t *testing.T, name, address string) {

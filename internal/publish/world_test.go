@@ -157,7 +157,7 @@ func listing(lines ...string) publish.ServiceUpdate {
 		} else {
 			address, unhealthy := strings.CutSuffix(fields[1], "!")
 			service.Instances = append(service.Instances, publish.Instance{
-				Registration: &registry.Registration{Tags: append(fields[2:], "dns.publish="+name+"."+origin)},
+				Registration: &registry.Registration{Tags: append(fields[2:], "dns.publish="+strings.TrimPrefix(name+"."+origin, "@."))},
 				IP:           netip.MustParseAddr(address), Port: 80, Priority: 1, Weight: 1, Unhealthy: unhealthy,
 			})
 		}

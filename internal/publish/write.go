@@ -114,6 +114,9 @@ func (p *plan) describe() string {
 	if len(p.evicted) > 0 {
 		parts = append(parts, "evict the dead owner "+strings.Join(p.evicted, ", "))
 	}
+	if len(p.adopted) > 0 {
+		parts = append(parts, "adopt "+listValues(p.adopted))
+	}
 	if len(p.added) > 0 {
 		parts = append(parts, "add "+listValues(p.added))
 	}

@@ -46,10 +46,14 @@ func read(v *view.View, key registry.Key) publish.Service {
 			continue
 		}
 		priority, weight := instance.Preference()
-		service.Instances = append(service.Instances, publish.Instance{
+		published := publish.Instance{
 			Registration: instance.Registration, IP: instance.IP, Port: instance.Port,
 			Priority: priority, Weight: weight, Unhealthy: instance.Unhealthy,
-		})
+		}
+		if instance.Host != nil && !instance.Host.Internal {
+			published.Hostname = instance.Target
+		}
+		service.Instances = append(service.Instances, published)
 	}
 	return service
 }
