@@ -82,7 +82,7 @@ type Group struct {
 func New(options Options) *Group {
 	g := &Group{
 		options:   options,
-		self:      &wire.Peer{},
+		self:      &wire.Peer{Release: ownRelease()},
 		selection: selectionDigest(options),
 		secrets:   secret.NewKeeper(options.Secrets),
 		faults:    newFaultLog(options.Log),

@@ -110,6 +110,9 @@ func (s service) Describe(ctx context.Context, hello *wire.Hello) (*wire.Roster,
 	if h == nil {
 		return s.followerRoster(), nil
 	}
+	if hello.GetMembers() > 0 {
+		return &wire.Roster{Members: h.members(int(min(hello.GetMembers(), maxMembers)))}, nil
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.roster, nil
@@ -167,8 +170,8 @@ func (g *Group) checkHello(conn *secret.Conn, hello *wire.Hello) error {
 			"This passes when an upgrade has reached both", hello.GetVersion(), wire.Version)
 	case hello.GetSelection() != g.selection:
 		return errSelection
-	case address != "" && !isAddress(address), len(hello.GetPeer().GetNode()) > maxNodeID:
-		return faultf(faultJunk, "its hello has a bad address or node")
+	case address != "" && !isAddress(address), len(hello.GetPeer().GetNode()) > maxNodeID, len(hello.GetPeer().GetRelease()) > maxRelease:
+		return faultf(faultJunk, "its hello has a bad address, node or release")
 	}
 	return nil
 }

@@ -77,7 +77,7 @@ func (x Hub_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Hub_State.Descriptor instead.
 func (Hub_State) EnumDescriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{6, 0}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{7, 0}
 }
 
 // Upstream goes to a hub. One field is set.
@@ -230,6 +230,8 @@ type Hello struct {
 	Hub bool `protobuf:"varint,4,opt,name=hub,proto3" json:"hub,omitempty"`
 	// floors holds, by cluster, the index that a snapshot must be complete up to.
 	Floors map[string]uint64 `protobuf:"bytes,5,rep,name=floors,proto3" json:"floors,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// members asks a hub, in Describe, to list so many of its followers.
+	Members uint32 `protobuf:"varint,15,opt,name=members,proto3" json:"members,omitempty"`
 	// held is set by a follower that wants no report which tells it nothing.
 	Held          *Held `protobuf:"bytes,6,opt,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -301,6 +303,13 @@ func (x *Hello) GetFloors() map[string]uint64 {
 	return nil
 }
 
+func (x *Hello) GetMembers() uint32 {
+	if x != nil {
+		return x.Members
+	}
+	return 0
+}
+
 func (x *Hello) GetHeld() *Held {
 	if x != nil {
 		return x.Held
@@ -358,7 +367,9 @@ type Peer struct {
 	// address is where the peer listens, if it does.
 	Address string `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
 	// node is the ID of the node whose checks the peer polls, if any.
-	Node          string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	Node string `protobuf:"bytes,2,opt,name=node,proto3" json:"node,omitempty"`
+	// release is the version of its program.
+	Release       string `protobuf:"bytes,15,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -407,12 +418,20 @@ func (x *Peer) GetNode() string {
 	return ""
 }
 
+func (x *Peer) GetRelease() string {
+	if x != nil {
+		return x.Release
+	}
+	return ""
+}
+
 type Roster struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// hubs are those that the sender is in touch with, and itself if it is one.
 	Hubs []*Hub `protobuf:"bytes,1,rep,name=hubs,proto3" json:"hubs,omitempty"`
 	// secrets changes whenever the sender's secrets do.
-	Secrets       string `protobuf:"bytes,2,opt,name=secrets,proto3" json:"secrets,omitempty"`
+	Secrets       string   `protobuf:"bytes,2,opt,name=secrets,proto3" json:"secrets,omitempty"`
+	Members       *Members `protobuf:"bytes,15,opt,name=members,proto3" json:"members,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -461,6 +480,75 @@ func (x *Roster) GetSecrets() string {
 	return ""
 }
 
+func (x *Roster) GetMembers() *Members {
+	if x != nil {
+		return x.Members
+	}
+	return nil
+}
+
+// Members is a hub and its followers, for people to look at.
+type Members struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Hub       *Peer                  `protobuf:"bytes,1,opt,name=hub,proto3" json:"hub,omitempty"`
+	Followers []*Peer                `protobuf:"bytes,2,rep,name=followers,proto3" json:"followers,omitempty"`
+	// releases counts all followers, also those that are not listed.
+	Releases      map[string]uint32 `protobuf:"bytes,3,rep,name=releases,proto3" json:"releases,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Members) Reset() {
+	*x = Members{}
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Members) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Members) ProtoMessage() {}
+
+func (x *Members) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Members.ProtoReflect.Descriptor instead.
+func (*Members) Descriptor() ([]byte, []int) {
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Members) GetHub() *Peer {
+	if x != nil {
+		return x.Hub
+	}
+	return nil
+}
+
+func (x *Members) GetFollowers() []*Peer {
+	if x != nil {
+		return x.Followers
+	}
+	return nil
+}
+
+func (x *Members) GetReleases() map[string]uint32 {
+	if x != nil {
+		return x.Releases
+	}
+	return nil
+}
+
 type Hub struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Address       string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
@@ -472,7 +560,7 @@ type Hub struct {
 
 func (x *Hub) Reset() {
 	*x = Hub{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[6]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -484,7 +572,7 @@ func (x *Hub) String() string {
 func (*Hub) ProtoMessage() {}
 
 func (x *Hub) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[6]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -497,7 +585,7 @@ func (x *Hub) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hub.ProtoReflect.Descriptor instead.
 func (*Hub) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{6}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Hub) GetAddress() string {
@@ -532,7 +620,7 @@ type Presence struct {
 
 func (x *Presence) Reset() {
 	*x = Presence{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[7]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -544,7 +632,7 @@ func (x *Presence) String() string {
 func (*Presence) ProtoMessage() {}
 
 func (x *Presence) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[7]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -557,7 +645,7 @@ func (x *Presence) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Presence.ProtoReflect.Descriptor instead.
 func (*Presence) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{7}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Presence) GetJoined() []*Peer {
@@ -591,7 +679,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[8]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -603,7 +691,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[8]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -616,7 +704,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{8}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Change) GetCluster() string {
@@ -670,7 +758,7 @@ type Service struct {
 
 func (x *Service) Reset() {
 	*x = Service{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[9]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -682,7 +770,7 @@ func (x *Service) String() string {
 func (*Service) ProtoMessage() {}
 
 func (x *Service) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[9]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -695,7 +783,7 @@ func (x *Service) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Service.ProtoReflect.Descriptor instead.
 func (*Service) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{9}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Service) GetNamespace() []byte {
@@ -757,7 +845,7 @@ type Registration struct {
 
 func (x *Registration) Reset() {
 	*x = Registration{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[10]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -769,7 +857,7 @@ func (x *Registration) String() string {
 func (*Registration) ProtoMessage() {}
 
 func (x *Registration) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[10]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -782,7 +870,7 @@ func (x *Registration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Registration.ProtoReflect.Descriptor instead.
 func (*Registration) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{10}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Registration) GetId() []byte {
@@ -863,7 +951,7 @@ type Node struct {
 
 func (x *Node) Reset() {
 	*x = Node{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[11]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -875,7 +963,7 @@ func (x *Node) String() string {
 func (*Node) ProtoMessage() {}
 
 func (x *Node) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[11]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -888,7 +976,7 @@ func (x *Node) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Node.ProtoReflect.Descriptor instead.
 func (*Node) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{11}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Node) GetId() []byte {
@@ -959,7 +1047,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[12]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -971,7 +1059,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[12]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -984,7 +1072,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{12}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Status) GetSynced() bool {
@@ -1083,7 +1171,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[13]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1095,7 +1183,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[13]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1108,7 +1196,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{13}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Report) GetCluster() string {
@@ -1169,7 +1257,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[14]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1269,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[14]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1282,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{14}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Verdict) GetNamespace() []byte {
@@ -1261,25 +1349,35 @@ const file_internal_peers_wire_peers_proto_rawDesc = "" +
 	"\x04pong\x18\x02 \x01(\x04R\x04pong\x123\n" +
 	"\x06report\x18\x03 \x01(\v2\x1b.coredns_nomad.peers.ReportR\x06report\x123\n" +
 	"\x06change\x18\x04 \x01(\v2\x1b.coredns_nomad.peers.ChangeR\x06change\x129\n" +
-	"\bpresence\x18\x05 \x01(\v2\x1d.coredns_nomad.peers.PresenceR\bpresence\"\xaa\x02\n" +
+	"\bpresence\x18\x05 \x01(\v2\x1d.coredns_nomad.peers.PresenceR\bpresence\"\xc4\x02\n" +
 	"\x05Hello\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1c\n" +
 	"\tselection\x18\x02 \x01(\tR\tselection\x12-\n" +
 	"\x04peer\x18\x03 \x01(\v2\x19.coredns_nomad.peers.PeerR\x04peer\x12\x10\n" +
 	"\x03hub\x18\x04 \x01(\bR\x03hub\x12>\n" +
-	"\x06floors\x18\x05 \x03(\v2&.coredns_nomad.peers.Hello.FloorsEntryR\x06floors\x12-\n" +
+	"\x06floors\x18\x05 \x03(\v2&.coredns_nomad.peers.Hello.FloorsEntryR\x06floors\x12\x18\n" +
+	"\amembers\x18\x0f \x01(\rR\amembers\x12-\n" +
 	"\x04held\x18\x06 \x01(\v2\x19.coredns_nomad.peers.HeldR\x04held\x1a9\n" +
 	"\vFloorsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x1c\n" +
 	"\x04Held\x12\x14\n" +
-	"\x05nodes\x18\x01 \x03(\fR\x05nodes\"4\n" +
+	"\x05nodes\x18\x01 \x03(\fR\x05nodes\"N\n" +
 	"\x04Peer\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x12\n" +
-	"\x04node\x18\x02 \x01(\tR\x04node\"P\n" +
+	"\x04node\x18\x02 \x01(\tR\x04node\x12\x18\n" +
+	"\arelease\x18\x0f \x01(\tR\arelease\"\x88\x01\n" +
 	"\x06Roster\x12,\n" +
 	"\x04hubs\x18\x01 \x03(\v2\x18.coredns_nomad.peers.HubR\x04hubs\x12\x18\n" +
-	"\asecrets\x18\x02 \x01(\tR\asecrets\"\xad\x01\n" +
+	"\asecrets\x18\x02 \x01(\tR\asecrets\x126\n" +
+	"\amembers\x18\x0f \x01(\v2\x1c.coredns_nomad.peers.MembersR\amembers\"\xf4\x01\n" +
+	"\aMembers\x12+\n" +
+	"\x03hub\x18\x01 \x01(\v2\x19.coredns_nomad.peers.PeerR\x03hub\x127\n" +
+	"\tfollowers\x18\x02 \x03(\v2\x19.coredns_nomad.peers.PeerR\tfollowers\x12F\n" +
+	"\breleases\x18\x03 \x03(\v2*.coredns_nomad.peers.Members.ReleasesEntryR\breleases\x1a;\n" +
+	"\rReleasesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xad\x01\n" +
 	"\x03Hub\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x124\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1e.coredns_nomad.peers.Hub.StateR\x05state\x12%\n" +
@@ -1374,7 +1472,7 @@ func file_internal_peers_wire_peers_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_peers_wire_peers_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_peers_wire_peers_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_internal_peers_wire_peers_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_internal_peers_wire_peers_proto_goTypes = []any{
 	(Hub_State)(0),       // 0: coredns_nomad.peers.Hub.State
 	(*Upstream)(nil),     // 1: coredns_nomad.peers.Upstream
@@ -1383,46 +1481,52 @@ var file_internal_peers_wire_peers_proto_goTypes = []any{
 	(*Held)(nil),         // 4: coredns_nomad.peers.Held
 	(*Peer)(nil),         // 5: coredns_nomad.peers.Peer
 	(*Roster)(nil),       // 6: coredns_nomad.peers.Roster
-	(*Hub)(nil),          // 7: coredns_nomad.peers.Hub
-	(*Presence)(nil),     // 8: coredns_nomad.peers.Presence
-	(*Change)(nil),       // 9: coredns_nomad.peers.Change
-	(*Service)(nil),      // 10: coredns_nomad.peers.Service
-	(*Registration)(nil), // 11: coredns_nomad.peers.Registration
-	(*Node)(nil),         // 12: coredns_nomad.peers.Node
-	(*Status)(nil),       // 13: coredns_nomad.peers.Status
-	(*Report)(nil),       // 14: coredns_nomad.peers.Report
-	(*Verdict)(nil),      // 15: coredns_nomad.peers.Verdict
-	nil,                  // 16: coredns_nomad.peers.Hello.FloorsEntry
+	(*Members)(nil),      // 7: coredns_nomad.peers.Members
+	(*Hub)(nil),          // 8: coredns_nomad.peers.Hub
+	(*Presence)(nil),     // 9: coredns_nomad.peers.Presence
+	(*Change)(nil),       // 10: coredns_nomad.peers.Change
+	(*Service)(nil),      // 11: coredns_nomad.peers.Service
+	(*Registration)(nil), // 12: coredns_nomad.peers.Registration
+	(*Node)(nil),         // 13: coredns_nomad.peers.Node
+	(*Status)(nil),       // 14: coredns_nomad.peers.Status
+	(*Report)(nil),       // 15: coredns_nomad.peers.Report
+	(*Verdict)(nil),      // 16: coredns_nomad.peers.Verdict
+	nil,                  // 17: coredns_nomad.peers.Hello.FloorsEntry
+	nil,                  // 18: coredns_nomad.peers.Members.ReleasesEntry
 }
 var file_internal_peers_wire_peers_proto_depIdxs = []int32{
 	3,  // 0: coredns_nomad.peers.Upstream.hello:type_name -> coredns_nomad.peers.Hello
-	14, // 1: coredns_nomad.peers.Upstream.report:type_name -> coredns_nomad.peers.Report
+	15, // 1: coredns_nomad.peers.Upstream.report:type_name -> coredns_nomad.peers.Report
 	6,  // 2: coredns_nomad.peers.Downstream.roster:type_name -> coredns_nomad.peers.Roster
-	14, // 3: coredns_nomad.peers.Downstream.report:type_name -> coredns_nomad.peers.Report
-	9,  // 4: coredns_nomad.peers.Downstream.change:type_name -> coredns_nomad.peers.Change
-	8,  // 5: coredns_nomad.peers.Downstream.presence:type_name -> coredns_nomad.peers.Presence
+	15, // 3: coredns_nomad.peers.Downstream.report:type_name -> coredns_nomad.peers.Report
+	10, // 4: coredns_nomad.peers.Downstream.change:type_name -> coredns_nomad.peers.Change
+	9,  // 5: coredns_nomad.peers.Downstream.presence:type_name -> coredns_nomad.peers.Presence
 	5,  // 6: coredns_nomad.peers.Hello.peer:type_name -> coredns_nomad.peers.Peer
-	16, // 7: coredns_nomad.peers.Hello.floors:type_name -> coredns_nomad.peers.Hello.FloorsEntry
+	17, // 7: coredns_nomad.peers.Hello.floors:type_name -> coredns_nomad.peers.Hello.FloorsEntry
 	4,  // 8: coredns_nomad.peers.Hello.held:type_name -> coredns_nomad.peers.Held
-	7,  // 9: coredns_nomad.peers.Roster.hubs:type_name -> coredns_nomad.peers.Hub
-	0,  // 10: coredns_nomad.peers.Hub.state:type_name -> coredns_nomad.peers.Hub.State
-	5,  // 11: coredns_nomad.peers.Presence.joined:type_name -> coredns_nomad.peers.Peer
-	5,  // 12: coredns_nomad.peers.Presence.left:type_name -> coredns_nomad.peers.Peer
-	10, // 13: coredns_nomad.peers.Change.services:type_name -> coredns_nomad.peers.Service
-	12, // 14: coredns_nomad.peers.Change.nodes:type_name -> coredns_nomad.peers.Node
-	13, // 15: coredns_nomad.peers.Change.status:type_name -> coredns_nomad.peers.Status
-	11, // 16: coredns_nomad.peers.Service.set:type_name -> coredns_nomad.peers.Registration
-	15, // 17: coredns_nomad.peers.Report.verdicts:type_name -> coredns_nomad.peers.Verdict
-	15, // 18: coredns_nomad.peers.Report.doubts:type_name -> coredns_nomad.peers.Verdict
-	3,  // 19: coredns_nomad.peers.Peers.Describe:input_type -> coredns_nomad.peers.Hello
-	1,  // 20: coredns_nomad.peers.Peers.Follow:input_type -> coredns_nomad.peers.Upstream
-	6,  // 21: coredns_nomad.peers.Peers.Describe:output_type -> coredns_nomad.peers.Roster
-	2,  // 22: coredns_nomad.peers.Peers.Follow:output_type -> coredns_nomad.peers.Downstream
-	21, // [21:23] is the sub-list for method output_type
-	19, // [19:21] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	8,  // 9: coredns_nomad.peers.Roster.hubs:type_name -> coredns_nomad.peers.Hub
+	7,  // 10: coredns_nomad.peers.Roster.members:type_name -> coredns_nomad.peers.Members
+	5,  // 11: coredns_nomad.peers.Members.hub:type_name -> coredns_nomad.peers.Peer
+	5,  // 12: coredns_nomad.peers.Members.followers:type_name -> coredns_nomad.peers.Peer
+	18, // 13: coredns_nomad.peers.Members.releases:type_name -> coredns_nomad.peers.Members.ReleasesEntry
+	0,  // 14: coredns_nomad.peers.Hub.state:type_name -> coredns_nomad.peers.Hub.State
+	5,  // 15: coredns_nomad.peers.Presence.joined:type_name -> coredns_nomad.peers.Peer
+	5,  // 16: coredns_nomad.peers.Presence.left:type_name -> coredns_nomad.peers.Peer
+	11, // 17: coredns_nomad.peers.Change.services:type_name -> coredns_nomad.peers.Service
+	13, // 18: coredns_nomad.peers.Change.nodes:type_name -> coredns_nomad.peers.Node
+	14, // 19: coredns_nomad.peers.Change.status:type_name -> coredns_nomad.peers.Status
+	12, // 20: coredns_nomad.peers.Service.set:type_name -> coredns_nomad.peers.Registration
+	16, // 21: coredns_nomad.peers.Report.verdicts:type_name -> coredns_nomad.peers.Verdict
+	16, // 22: coredns_nomad.peers.Report.doubts:type_name -> coredns_nomad.peers.Verdict
+	3,  // 23: coredns_nomad.peers.Peers.Describe:input_type -> coredns_nomad.peers.Hello
+	1,  // 24: coredns_nomad.peers.Peers.Follow:input_type -> coredns_nomad.peers.Upstream
+	6,  // 25: coredns_nomad.peers.Peers.Describe:output_type -> coredns_nomad.peers.Roster
+	2,  // 26: coredns_nomad.peers.Peers.Follow:output_type -> coredns_nomad.peers.Downstream
+	25, // [25:27] is the sub-list for method output_type
+	23, // [23:25] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_internal_peers_wire_peers_proto_init() }
@@ -1436,7 +1540,7 @@ func file_internal_peers_wire_peers_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_peers_wire_peers_proto_rawDesc), len(file_internal_peers_wire_peers_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   16,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
