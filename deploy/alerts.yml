@@ -125,7 +125,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $value | humanizePercentage }} of the check polls from {{ $labels.instance }} fail"
-          description: After 5 minutes without a result, an instance is served whatever its health.
+          description: Instances keep their last result, unless the DNS server of their node can run their checks itself.
 
       - alert: NomadDNSNotCapturing
         expr: coredns_nomad_capture_state{state="active"} == 0

@@ -101,10 +101,15 @@ func startHealthSite(t *testing.T) *healthSite {
 	nomad.SetPolicy(t, "dns", rig.ReadJobsEverywhere)
 	s := &healthSite{log: pollLog{polls: map[string]map[string]int{}}, pollers: map[string]string{}, token: nomad.CreateToken(t, "dns").SecretID}
 	s.peerGroup = newPeerGroup(t, nomad, nodeNoCopy, "")
+	nomad.StopJob(t, rig.Job{ID: "dns"}) // Each peer registers on its own node instead.
 	for i, node := range nomad.Clients {
 		s.backends = append(s.backends, startCheckedBackend(t, i+1, true))
 		job := rig.Job{ID: fmt.Sprint("web-", i), Node: node, Services: []rig.Service{s.backends[i].service("web")}}
 		job.Services[0].Checks[0].Name = "says \"ok\" \\ é"
+		if i < len(s.peers) {
+			listen := s.peers[i].listen
+			job.Services = append(job.Services, rig.Service{Name: "dns", Address: listen.Addr().String(), Port: int(listen.Port())})
+		}
 		nomad.Run(t, job)
 		s.allocs = append(s.allocs, nomad.Registrations(t, job)[0].AllocID)
 	}
@@ -230,6 +235,19 @@ func TestHealthAmongPeers(t *testing.T) {
 		probe.Stop()
 		s.backends[one].passing.Store(true)
 		s.setPassing(t, nodeNoCopy, true, s.peers...)
+	})
+
+	t.Run("a node that falls silent leaves, and returns", func(t *testing.T) {
+		rest := slices.DeleteFunc(s.passing(), func(ip string) bool { return ip == s.backends[one].ip })
+		s.nomad.Clients[one].Freeze(t)
+		s.peers[one].Freeze(t)
+		began := time.Now()
+		s.peers[other].Await(t, siteWeb, dns.TypeA, rest...)
+		t.Logf("withheld after %s", time.Since(began))
+		awaitWhy(t, s.peers[other].CoreDNS, siteWeb, "its node does not answer")
+		s.nomad.Clients[one].Thaw(t)
+		s.peers[one].Thaw(t)
+		s.setPassing(t, one, true, s.peers...)
 	})
 
 	t.Run("verdicts flow with the servers down", func(t *testing.T) {

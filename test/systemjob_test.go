@@ -146,6 +146,8 @@ func TestSystemJobOutlivesItsAgent(t *testing.T) {
 		awaitNoRemark(t, node, "meanwhile.service.nomad", everyWeb[1])
 	})
 
+	t.Run("follows checks while the server is down", func(t *testing.T) { expectChecksFollowedWithoutServers(t, nomad, agent, node) })
+
 	t.Run("answers through a restart of its agent while the server is down", func(t *testing.T) {
 		nomad.Servers[0].Kill(t)
 		agent.Signal(t, syscall.SIGKILL) // Not Kill, which also takes the process that reads the task's output.

@@ -52,13 +52,14 @@ func pollOnce(m *Monitor) {
 	p.finish(&request{alloc: a, began: time.Now(), checks: []registry.Check{check}})
 }
 
+func liveHeap() float64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return float64(stats.HeapAlloc)
+}
+
 func BenchmarkMemory(b *testing.B) {
-	liveHeap := func() float64 {
-		var stats runtime.MemStats
-		runtime.GC()
-		runtime.ReadMemStats(&stats)
-		return float64(stats.HeapAlloc)
-	}
 	eachSize(b, func(b *testing.B, opts Options, services []registry.Service) {
 		for b.Loop() {
 			before := liveHeap()

@@ -17,6 +17,7 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
@@ -47,6 +48,8 @@ type Options struct {
 	LocalNode string
 	// LocalAgent reads the checks on LocalNode, if it is set.
 	LocalAgent CheckReader
+	// RunCheck, if it is set, runs the checks on LocalNode while Nomad's results are not to be had.
+	RunCheck func(context.Context, registry.CheckRequest) (passes bool, err error)
 	// Shared is set if there are peers. Only LocalNode is then polled, until Cover says more.
 	Shared bool
 	// Filtered is set if some registrations may be hidden from Track.
@@ -54,6 +57,7 @@ type Options struct {
 	// Changed receives the services for which Withheld now says something else.
 	// Only Run calls it, with no lock held.
 	Changed func([]registry.Key)
+	Memory  *memory.Account
 	Log     registry.Logger
 }
 
@@ -82,7 +86,10 @@ type Monitor struct {
 	pollers []*poller
 	// inherited holds verdicts from before a reload until Track claims them.
 	inherited map[instanceKey]verdict
+	// disconnected holds the nodes that Nomad calls so, and since when we know.
+	disconnected map[string]time.Time
 	exchange
+	shortfall
 
 	// What Run has yet to do.
 	changed map[registry.Key]struct{}
@@ -101,57 +108,16 @@ func New(opts Options) *Monitor {
 		nodes:    map[string]*node{},
 		exchange: exchange{awaited: map[instanceKey]struct{}{}, readers: map[*reportReader]struct{}{}},
 		changed:  map[registry.Key]struct{}{},
-		timers:   newOrderedSet(func(a, b timer) int { return cmp.Or(a.at.Compare(b.at), cmp.Compare(a.number, b.number)) }),
+
+		disconnected: map[string]time.Time{},
+		shortfall:    shortfall{unpolled: map[string]struct{}{}},
+		timers:       newOrderedSet(func(a, b timer) int { return cmp.Or(a.at.Compare(b.at), cmp.Compare(a.number, b.number)) }),
 	}
 	m.pollers = []*poller{newPoller(m, opts.Nomad)}
 	if opts.LocalAgent != nil {
 		m.pollers = append(m.pollers, newPoller(m, opts.LocalAgent))
 	}
 	return m
-}
-
-// Withheld returns why a tracked registration must not be served, or "" if it
-// may be. The reason ends with a check's name, which is text from a job.
-func (m *Monitor) Withheld(key registry.Key, reg *registry.Registration) registry.Withholding {
-	return registry.Withholding{Reason: m.reason(key, reg)}
-}
-
-func (m *Monitor) reason(key registry.Key, reg *registry.Registration) string {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	n := m.nodes[reg.Node]
-	if n == nil || isIgnored(reg) {
-		return ""
-	}
-	if n.poller != nil {
-		if inst := n.poller.find(key, reg); inst != nil {
-			v := inst.verdict()
-			return describe(v.reason, m.opts.LocalNode, v.check)
-		}
-		return ""
-	}
-	id := keyOf(key, reg)
-	if v, ok := n.received.find(id); ok {
-		return describe(v.Reason, n.received.By, v.Check)
-	}
-	if _, ok := m.awaited[id]; ok {
-		return reasonNew
-	}
-	return ""
-}
-
-// describe puts the job's text last, where it cannot pass for anything else.
-func describe(reason, by, check string) string {
-	if reason == "" {
-		return ""
-	}
-	if by != "" {
-		reason += ", says node " + by
-	}
-	if check != "" {
-		reason += ": " + check
-	}
-	return reason
 }
 
 // Inherit takes the verdicts of the Monitor that m replaces, which may still be
@@ -195,6 +161,9 @@ func (m *Monitor) Run(ctx context.Context) {
 	defer pollers.Wait()
 	for _, p := range m.pollers {
 		pollers.Go(func() { p.run(ctx) })
+	}
+	if m.opts.LocalNode != "" && m.opts.RunCheck != nil {
+		pollers.Go(func() { newOwnChecks(m.pollers[len(m.pollers)-1]).run(ctx) })
 	}
 	for ctx.Err() == nil {
 		m.mu.Lock()

@@ -186,7 +186,7 @@ func TestIgnoreTagExemptsAnInstanceAndSavesItsPolls(t *testing.T) {
 	})
 }
 
-func TestLastResultOutlivesFailedPollsForFiveMinutes(t *testing.T) {
+func TestAFailureThatCannotBeReadAgainBecomesADoubtAfterFiveMinutes(t *testing.T) {
 	for name, tc := range map[string]struct {
 		fault  func(w *world, alloc string, on bool)
 		logged string
@@ -215,13 +215,17 @@ func TestLastResultOutlivesFailedPollsForFiveMinutes(t *testing.T) {
 				w.register("web", regs...)
 				w.after(requestTimeout+moment, web("late"), "withheld served")
 				w.after(keepResult-interval, regs[0], "served withheld")
-				w.after(2*interval, regs[0], "served withheld served")
-				w.after(0, regs[1], "served withheld served")
+				w.wantDoubt(regs[0], "")
+				time.Sleep(2 * interval)
+				w.wantDoubt(regs[0], reasonUnread)
+				w.after(time.Hour, regs[1], "served withheld")
+				w.wantDoubt(regs[1], reasonUnread)
 				if stats := w.Stats(); stats.Failures == 0 || stats.Unreadable != len(regs) || stats.OldestResult < keepResult {
 					t.Errorf("stats %+v do not show the fault", stats)
 				}
 				fault(false)
-				w.after(maxErrorWait+moment, regs[0], "served withheld served withheld")
+				w.after(maxErrorWait+moment, regs[0], "served withheld")
+				w.wantDoubt(regs[0], "")
 				w.after(0, web("good"), "served")
 				if stats := w.Stats(); stats.Unreadable != 0 {
 					t.Errorf("stats %+v still show the fault", stats)
@@ -249,7 +253,8 @@ func TestVerdictsSurviveAReload(t *testing.T) {
 		w.after(time.Minute, web("good"), "served")
 		w.after(0, web("new"), "withheld")
 		w.after(0, web("bad"), "withheld")
-		w.after(keepResult, web("bad"), "withheld served")
+		w.after(keepResult, web("bad"), "withheld")
+		w.wantDoubt(web("bad"), reasonUnread)
 	})
 }
 

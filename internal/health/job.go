@@ -13,12 +13,14 @@ type job struct {
 	literal  map[string]*registry.ServiceBlock
 	patterns []*registry.ServiceBlock
 	checkIDs map[string]bool
+	size     int
 }
 
 func newJob(blocks []registry.ServiceBlock) *job {
 	declared := &job{literal: map[string]*registry.ServiceBlock{}, checkIDs: map[string]bool{}}
 	for i := range blocks {
 		block := &blocks[i]
+		declared.size += blockSize(block)
 		if strings.Contains(block.RegistrationID, "${") {
 			declared.patterns = append(declared.patterns, block)
 		} else {

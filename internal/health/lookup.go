@@ -34,10 +34,18 @@ func (l *lookup) underWay(now time.Time) bool {
 	return l != nil && !l.askedAt.IsZero() && now.Sub(l.askedAt) < maxLookupWait
 }
 
-// forgetJobWithout drops a job that an update must have replaced. It may be called on nil.
-func (l *lookup) forgetJobWithout(inst *instance) {
-	if l != nil && l.job != nil && len(l.job.blocksOf(inst)) == 0 {
-		l.job = nil
+// knownJob returns nil unless the job has been read.
+func (a *allocation) knownJob() *job {
+	if a.lookup == nil {
+		return nil
+	}
+	return a.lookup.job
+}
+
+// forgetJobWithout drops a job that an update must have replaced.
+func (p *poller) forgetJobWithout(a *allocation, inst *instance) {
+	if declared := a.knownJob(); declared != nil && len(declared.blocksOf(inst)) == 0 {
+		p.setJob(a, nil)
 	}
 }
 
@@ -47,7 +55,8 @@ func (p *poller) job(a *allocation, results *join, now time.Time) *job {
 		return a.lookup.job
 	}
 	if p.ask(a, jobLookup, now) {
-		a.lookup.job, a.lookup.checkIDs = nil, results.checkIDs()
+		p.setJob(a, nil)
+		a.lookup.checkIDs = results.checkIDs()
 	}
 	return nil
 }
@@ -92,21 +101,24 @@ func (p *poller) nextLookup() *request {
 func (p *poller) applyLookup(req *request, now time.Time) {
 	a, l := req.alloc, req.alloc.lookup
 	l.askedAt = time.Time{}
+	if a.watched == 0 {
+		return
+	}
+	if req.err == nil && req.kind == jobLookup && !p.setJob(a, newJob(req.blocks)) {
+		req.err = p.opts.Memory.Refuse("the job of allocation %q is not kept", a.id)
+	}
 	switch {
 	case req.err == nil && req.kind == jobLookup:
-		l.job, l.retry = newJob(req.blocks), 0
+		l.retry = 0
 	case req.err == nil && req.ended:
 		l.ended = true
 	default:
 		l.retry = min(max(2*l.retry, lookupRetry), rareInterval)
 		l.retryAt = now.Add(l.retry)
 	}
-	if a.watched == 0 {
-		return
-	}
 	if req.err != nil && req.kind == jobLookup {
 		p.warnOfNamespace(req, now, "Cannot read the job of allocation %q in namespace %q: %q. "+
-			"Instances whose check results are ambiguous without it keep their verdict for %s, or are served")
+			"Without it, ambiguous check results count as unread, and its checks cannot be run in Nomad's place")
 	}
 	p.expedite(a, priorityRoutine, now)
 }

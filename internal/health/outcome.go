@@ -23,6 +23,7 @@ func (p *poller) finish(req *request) {
 
 	a, n := req.alloc, req.alloc.node
 	a.inFlight, n.busy = false, false
+	p.noteReach(req, now)
 	switch {
 	case req.err == nil:
 		p.latency += (req.took - p.latency) / 8
@@ -60,11 +61,11 @@ func (p *poller) nodeTimedOut(req *request, now time.Time) {
 	n := req.alloc.node
 	p.stats.Failures++
 	p.markUnresponsive(n)
-	p.nextProbe = req.began.Add(probeShare * p.spacing())
+	p.nextProbe = req.began.Add(p.probeGap())
 	if !n.timedOut {
 		n.timedOut = true
-		p.monitor.logLater(p.opts.Log.Warningf, "No check results from node %q within %s. Its last results hold for %s; instances without one are served",
-			n.id, requestTimeout, keepResult)
+		p.monitor.logLater(p.opts.Log.Warningf, "No check results from node %q within %s. Its last results hold; instances without one are served",
+			n.id, requestTimeout)
 	}
 	for a := range n.allocs {
 		p.applyFailedPoll(a, req, now)
@@ -93,7 +94,7 @@ func (p *poller) applyError(req *request, now time.Time) {
 	}
 	p.failing[req.namespace]++
 	if p.failing[req.namespace] == 1 {
-		p.warnOfNamespace(req, now, "Cannot read the checks of allocation %q in namespace %q: %q. Last results hold for %s; instances without one are served")
+		p.warnOfNamespace(req, now, "Cannot read the checks of allocation %q in namespace %q: %q. Last results hold; instances without one are served")
 	}
 }
 
@@ -101,7 +102,7 @@ func (p *poller) applyError(req *request, now time.Time) {
 func (p *poller) warnOfNamespace(req *request, now time.Time, format string) {
 	if now.Sub(p.erredAt[req.namespace]) >= warnInterval {
 		p.erredAt[req.namespace] = now
-		p.monitor.logLater(p.opts.Log.Warningf, format, req.alloc.id, req.namespace, req.err.Error(), keepResult)
+		p.monitor.logLater(p.opts.Log.Warningf, format, req.alloc.id, req.namespace, req.err.Error())
 	}
 }
 
@@ -139,7 +140,7 @@ func (p *poller) applyEnd(a *allocation) {
 	for _, inst := range a.instances {
 		if !inst.ignored {
 			inst.polled = true
-			p.setVerdict(a, inst, verdict{reason: reasonEnded})
+			p.setVerdict(a, inst, verdict{reason: reasonEnded, since: inst.verdict().since})
 		}
 	}
 }
@@ -154,6 +155,9 @@ func (p *poller) applyResults(req *request, now time.Time) {
 		a.lookup.ended = false // as after Nomad is restored from a snapshot
 	}
 	results := newJoin(a, req.checks)
+	if a.node.id == p.opts.LocalNode && p.opts.RunCheck != nil && len(req.checks) > 0 {
+		p.job(a, results, now) // By the time that we must run its checks, it cannot be read.
+	}
 	mayHaveChecks := false
 	for _, inst := range a.instances {
 		if inst.ignored {
@@ -231,11 +235,15 @@ func (p *poller) reschedule(req *request, now time.Time) {
 		// Late checks are likeliest while it is young, so back off by its age.
 		wait = max(wait, min(4*now.Sub(a.changedAt), rareInterval))
 	}
+	wait = time.Duration(float64(wait) * p.slowdown())
 	for _, inst := range a.instances {
 		if inst.ignored {
 			continue
 		}
 		pri = min(pri, inst.priority())
+		if reason := inst.verdict().reason; reason == reasonNew || reason == reasonPending {
+			wait = min(wait, p.opts.Interval)
+		}
 		if !inst.polled && (req.err == nil || !a.lookup.underWay(now)) {
 			wait = 0
 		} else if req.err == nil && inst.withheld() && !inst.unsettled.absentSince.IsZero() {
@@ -243,7 +251,7 @@ func (p *poller) reschedule(req *request, now time.Time) {
 		}
 	}
 	// Not while an instance is withheld, which only a poll can end.
-	if beyond := int(a.errors) - promptRetries; beyond > 0 && pri == priorityRoutine && wait > 0 {
+	if beyond := int(a.errors) - promptRetries; beyond > 0 && pri == priorityRoutine && wait > 0 && !a.node.isUnreachable() {
 		wait = max(wait, min(p.opts.Interval<<min(beyond, 10), maxErrorWait))
 	}
 	p.enqueue(a, pri, req.began.Add(wait))

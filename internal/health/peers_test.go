@@ -137,7 +137,7 @@ func TestNewRegistrationIsNotWithheldForLongWhenNoVerdictComes(t *testing.T) {
 	})
 }
 
-func TestReportsAgeOutOnceTheyCannotArrive(t *testing.T) {
+func TestReportsAgeIntoDoubtsOnceTheyCannotArrive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := peerOn(t, "self")
 		report := func(alloc, reason string) {
@@ -156,8 +156,15 @@ func TestReportsAgeOutOnceTheyCannotArrive(t *testing.T) {
 		w.SetConnected(true)
 		report("repeated", reasonFailing)
 		w.after(keepResult-verdictWait-moment, web("bad"), "withheld")
-		w.after(moment, web("bad"), "withheld served")
-		w.after(time.Hour, web("repeated"), "withheld")
+		w.wantDoubt(web("bad"), "")
+		w.after(time.Hour, web("bad"), "withheld")
+		w.wantDoubt(web("bad"), reasonUnread)
+		w.wantDoubt(web("repeated"), "")
+
+		w.register("web", web("repeated"))
+		if held := w.Held(); !slices.Equal(held, []string{"node-repeated"}) {
+			t.Errorf("it holds verdicts on %q", held)
+		}
 	})
 }
 
@@ -190,7 +197,7 @@ func TestVerdictsSurviveEveryChangeOfPoller(t *testing.T) {
 		for _, reg := range regs {
 			hub.edit(func() { hub.errs[reg.Alloc] = errors.New("no path to node") })
 		}
-		hub.Cover(everyNode)
+		hub.Cover(everyNode, nil)
 		time.Sleep(time.Minute)
 		follower.wantReason(regs[0], "a check is failing, says node node-hub")
 
@@ -198,7 +205,7 @@ func TestVerdictsSurviveEveryChangeOfPoller(t *testing.T) {
 		restarted := peerOn(t, "a")
 		restarted.fleet("a", 20, failing)
 		restarted.load(regs...)
-		hub.Cover(nil)
+		hub.Cover(nil, nil)
 		relay(restarted, hub, follower)
 		time.Sleep(time.Hour)
 		for _, reg := range regs {
@@ -244,7 +251,8 @@ func TestReceivedVerdictsSurviveAReload(t *testing.T) {
 		w.load(web("a"), web("new"))
 		w.after(verdictWait, web("new"), "withheld served")
 		w.after(time.Minute, web("a"), "withheld")
-		w.after(keepResult, web("a"), "withheld served") // Nobody has repeated it.
+		time.Sleep(keepResult)
+		w.wantDoubt(web("a"), reasonUnread) // Nobody has repeated it.
 	})
 }
 
@@ -271,7 +279,7 @@ func TestPeersAgreeAfterRandomChangesOfCoverage(t *testing.T) {
 						w.set(alloc, map[bool]registry.Check{true: failing, false: passing}[bad])
 					}
 					w.register("web", regs...)
-					w.Cover(func(node string) bool { return i == hub && node >= "node-3" })
+					w.Cover(func(node string) bool { return i == hub && node >= "node-3" }, nil)
 				}
 				time.Sleep(time.Duration(random.IntN(3000)) * time.Millisecond)
 			}

@@ -27,6 +27,7 @@ type poller struct {
 	erredAt map[string]time.Time // by namespace: when an error was last logged
 	stats   Stats
 	schedule
+	allowance
 }
 
 // instance is one registration that is polled. There may be 100,000, so it is kept small.
@@ -117,25 +118,33 @@ func (p *poller) instancesOn(node string) iter.Seq[*instance] {
 	}
 }
 
-// add starts on a registration, with the verdict that holds until it is polled.
-func (p *poller) add(svc *service, reg *registry.Registration, v verdict) {
-	a := p.allocationOf(reg)
-	i, found := a.search(keyOf(svc.key, reg))
-	if found {
-		return
+// add starts on a registration, with the verdict that holds until it is polled. It reports whether there was memory for it.
+func (p *poller) add(svc *service, reg *registry.Registration, v verdict) bool {
+	if p.find(svc.key, reg) != nil {
+		return true
 	}
+	size := instanceSize
+	if p.allocs[reg.Alloc] == nil {
+		size += allocationSize
+	}
+	if !p.opts.Memory.TakeFor(svc.key.Namespace, size) {
+		return false
+	}
+	a := p.allocationOf(reg)
+	i, _ := a.search(keyOf(svc.key, reg))
 	inst := &instance{service: svc, id: reg.ID, created: reg.Created, ignored: true, knownAt: p.stats.Polls}
 	a.instances = slices.Insert(a.instances, i, inst)
 	a.changedAt = time.Now()
-	a.lookup.forgetJobWithout(inst)
+	p.forgetJobWithout(a, inst)
 	if isIgnored(reg) {
-		return
+		return true
 	}
-	inst.store(v)
-	if inst.withheld() {
+	inst.store(p.inheritReach(a.node, v))
+	if inst.withheld() || a.node.isUnreachable() {
 		p.monitor.markUnreported(a.node.id)
 	}
 	p.watch(a, inst)
+	return true
 }
 
 func (p *poller) allocationOf(reg *registry.Registration) *allocation {
@@ -173,6 +182,11 @@ func (p *poller) remove(service registry.Key, reg *registry.Registration) {
 		p.ignore(a, inst)
 	}
 	i, _ := a.search(inst.key())
+	p.opts.Memory.Charge(service.Namespace, -instanceSize)
+	if len(a.instances) == 1 {
+		p.opts.Memory.Charge(service.Namespace, -allocationSize)
+		p.setJob(a, nil)
+	}
 	a.instances = slices.Delete(a.instances, i, i+1)
 	if len(a.instances) == 0 {
 		delete(p.allocs, a.id)
@@ -187,6 +201,7 @@ func (p *poller) watch(a *allocation, inst *instance) {
 	a.watched++
 	if a.watched == 1 {
 		p.stats.Allocations++
+		p.allowed += firstRequests
 	}
 	if a.resultAt.IsZero() {
 		p.setAge(a, now)
@@ -221,7 +236,7 @@ func (p *poller) adopt(node string, report *receivedReport) {
 				continue
 			}
 			if v, found := report.verdict(inst.key()); found {
-				p.setVerdict(a, inst, v)
+				p.setVerdict(a, inst, p.inheritReach(n, v))
 			}
 		}
 	}
@@ -237,6 +252,11 @@ func (p *poller) setVerdict(a *allocation, inst *instance, v verdict) {
 
 func (inst *instance) store(v verdict) {
 	inst.checks, inst.unsettled = v.checks, nil
+	if v.reason == "" {
+		v.since = 0
+	} else if v.since == 0 {
+		v.since = time.Now().Unix()
+	}
 	if v.reason != "" || !v.absentSince.IsZero() {
 		inst.unsettled = new(v)
 	}

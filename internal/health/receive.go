@@ -18,7 +18,9 @@ const handOverWait = 10 * time.Second
 
 // exchange is the part of a Monitor that deals with peers.
 type exchange struct {
-	covers    func(node string) bool
+	covers func(node string) bool
+	// silent holds the nodes whose peer nobody hears.
+	silent    map[string]bool
 	connected bool
 	// disconnectedAt is zero if there never was a connection.
 	disconnectedAt time.Time
@@ -34,6 +36,13 @@ type receivedReport struct {
 	registry.Report
 	// agingSince is when updates to it stopped, if they have.
 	agingSince time.Time
+	// cut is set if it has lost verdicts for want of memory.
+	cut bool
+}
+
+// isAged reports whether only doubts are left of it. It may be called on nil.
+func (r *receivedReport) isAged() bool {
+	return r != nil && !r.agingSince.IsZero() && time.Since(r.agingSince) >= keepResult
 }
 
 func keyOfVerdict(v registry.Verdict) instanceKey { return instanceKey{v.Service, v.ID, v.Created} }
@@ -59,7 +68,7 @@ func (r *receivedReport) verdict(key instanceKey) (verdict, bool) {
 		return verdict{}, found
 	}
 	now := time.Now()
-	v := verdict{reason: reported.Reason, check: reported.Check, resultAt: registry.Earlier(now, r.agingSince)}
+	v := verdict{reason: reported.Reason, check: reported.Check, doubt: reported.Doubt, since: reported.Since, resultAt: registry.Earlier(now, r.agingSince)}
 	if v.reason == reasonNew {
 		v.newSince = now
 	} else {
@@ -85,7 +94,7 @@ func (m *Monitor) Receive(report registry.Report) {
 		n.poller.adopt(n.id, n.received)
 		m.awaitHandOver(n, n.received)
 	}
-	for _, v := range report.Verdicts {
+	for _, v := range n.received.Verdicts {
 		delete(m.awaited, keyOfVerdict(v))
 	}
 }
@@ -108,6 +117,7 @@ func (m *Monitor) awaitHandOver(n *node, report *receivedReport) {
 func (m *Monitor) setReceived(n *node, report *receivedReport) {
 	old := n.received
 	n.received = report
+	m.chargeReport(old, report)
 	if n.poller == nil || report == nil {
 		m.markDifferences(old, report)
 		m.markDifferences(report, old)
@@ -146,12 +156,29 @@ func (m *Monitor) await(n *node, key instanceKey) {
 }
 
 func (m *Monitor) limitWait(key instanceKey) {
+	if !m.opts.Memory.TakeFor(key.service.Namespace, awaitedSize) {
+		delete(m.awaited, key)
+		return
+	}
 	m.after(verdictWait, func() {
+		m.opts.Memory.Charge(key.service.Namespace, -awaitedSize)
 		if _, awaited := m.awaited[key]; awaited {
 			delete(m.awaited, key)
 			m.markChanged(key.service)
 		}
 	})
+}
+
+// Held implements registry.Checker.
+func (m *Monitor) Held() (nodes []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for id, n := range m.nodes {
+		if n.received != nil {
+			nodes = append(nodes, id)
+		}
+	}
+	return nodes
 }
 
 // SetConnected implements registry.Checker.
@@ -172,26 +199,45 @@ func (m *Monitor) SetConnected(connected bool) {
 }
 
 // startAging treats a report as failed polls treat results: a registration that had
-// none yet is soon served, and the rest after keepResult.
+// none yet is soon served, and after keepResult the rest are mere doubts.
 func (m *Monitor) startAging(report *receivedReport, since time.Time) {
 	report.agingSince = since
 	// The timers hold no verdicts, which a connection that flaps would pile up.
 	id := report.Node
-	drop := func(matches func(registry.Verdict) bool) {
-		n := m.nodes[id]
-		if n == nil || n.received == nil || !n.received.agingSince.Equal(since) {
-			return
-		}
-		rest := *n.received
-		rest.Verdicts = slices.DeleteFunc(slices.Clone(rest.Verdicts), matches)
-		if len(rest.Verdicts) == 0 {
-			m.setReceived(n, nil)
-		} else {
-			m.setReceived(n, &rest)
+	editAfter := func(wait time.Duration, edit func(*node) []registry.Verdict) {
+		m.after(time.Until(since.Add(wait)), func() {
+			n := m.nodes[id]
+			if n == nil || n.received == nil || !n.received.agingSince.Equal(since) {
+				return
+			}
+			rest := *n.received
+			if rest.Verdicts = edit(n); len(rest.Verdicts) == 0 {
+				m.setReceived(n, nil)
+			} else {
+				m.setReceived(n, &rest)
+			}
+		})
+	}
+	editAfter(verdictWait, func(n *node) []registry.Verdict {
+		return keep(n.received.Verdicts, func(v registry.Verdict) bool { return v.Reason != reasonNew })
+	})
+	editAfter(keepResult, (*node).lastingDoubts)
+}
+
+// lastingDoubts returns what stays of a report that nobody renews: that an instance which is still there did not pass.
+func (n *node) lastingDoubts() (doubts []registry.Verdict) {
+	if n.poller != nil {
+		return nil
+	}
+	for svc, reg := range n.registrations {
+		v, _ := n.received.find(keyOf(svc.key, reg))
+		if v.Reason != "" && v.Reason != reasonNew && v.Reason != reasonUnreachable {
+			v.Reason, v.Doubt = reasonUnread, true
+			doubts = append(doubts, v)
 		}
 	}
-	m.after(time.Until(since.Add(verdictWait)), func() { drop(func(v registry.Verdict) bool { return v.Reason == reasonNew }) })
-	m.after(time.Until(since.Add(keepResult)), func() { drop(func(registry.Verdict) bool { return true }) })
+	slices.SortFunc(doubts, compareVerdicts)
+	return doubts
 }
 
 // inheritReports takes all that old knows as reports that age, since the nodes
@@ -214,7 +260,7 @@ func (m *Monitor) inheritReports(old *Monitor) {
 			report = *n.received
 		}
 		if len(report.Verdicts) > 0 {
-			m.node(id).received = &report
+			m.setReceived(m.node(id), &report)
 			m.startAging(&report, registry.Earlier(now, report.agingSince))
 		}
 	}

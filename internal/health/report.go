@@ -93,10 +93,10 @@ func (m *Monitor) report(node string) registry.Report {
 		return report
 	}
 	for inst := range n.poller.instancesOn(node) {
-		key, v := inst.key(), inst.verdict()
+		key, v := inst.key(), n.poller.verdictOn(node, inst)
 		if _, admitted := n.admitted[key]; admitted || v.reason != "" {
 			report.Verdicts = append(report.Verdicts, registry.Verdict{
-				Service: key.service, ID: key.id, Created: key.created, Reason: v.reason, Check: v.check,
+				Service: key.service, ID: key.id, Created: key.created, Reason: v.reason, Check: v.check, Doubt: v.doubt, Since: v.since,
 			})
 		}
 	}

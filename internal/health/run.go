@@ -19,8 +19,6 @@ const (
 	// Nomad counts an abandoned request against our 100 connections until the
 	// node is cut off, so none is abandoned beyond maxUnresponsive.
 	maxUnresponsive = 16
-	// probeShare keeps the requests that time out to a tenth of the budget.
-	probeShare = 10
 
 	// rareInterval is the longest between polls of an allocation without checks,
 	// which can gain one in an update that changes no registration.
@@ -90,6 +88,9 @@ func (p *poller) next(now time.Time) (*request, time.Time) {
 	if now.Before(p.nextStart) {
 		return nil, p.nextStart
 	}
+	if at := p.nextAllowed(now); at.After(now) {
+		return nil, at
+	}
 	a, at := p.nextDue(now)
 	if len(p.requests) == maxInFlight {
 		if a != nil {
@@ -125,6 +126,7 @@ func (p *poller) begin(ctx context.Context, req *request, requests *sync.WaitGro
 		p.nextStart = now
 	}
 	p.nextStart = p.nextStart.Add(p.spacing())
+	p.allowed--
 
 	timeout := lookupTimeout
 	if !req.isLookup() {

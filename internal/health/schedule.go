@@ -77,6 +77,7 @@ type polledNode struct {
 	unresponsive *list.Element // its place in the list of such nodes
 	timedOut     bool          // and that was logged
 	recoveredAt  time.Time
+	reach
 }
 
 // moveTo takes a out of its queue, if any, and puts it into another, if any.

@@ -68,6 +68,7 @@ func (m *Monitor) Track(key registry.Key, regs []registry.Registration, cold boo
 		svc = &service{key: key}
 		m.services[key] = svc
 	}
+	m.opts.Memory.Charge(key.Namespace, trackedSize(regs)-trackedSize(svc.registrations))
 	before, after := trimEqual(svc.registrations, regs)
 	svc.registrations = regs
 	if len(regs) == 0 {
@@ -129,6 +130,9 @@ func (m *Monitor) remove(svc *service, reg *registry.Registration) {
 	if n.poller != nil {
 		n.poller.remove(svc.key, reg)
 	}
+	if len(n.services) == 0 && n.received.isAged() {
+		m.setReceived(n, nil)
+	}
 	m.dropIfUnused(n)
 }
 
@@ -145,7 +149,9 @@ func (m *Monitor) startPolling(n *node, svc *service, reg *registry.Registration
 	}
 	delete(m.inherited, key)
 	delete(m.awaited, key)
-	n.poller.add(svc, reg, v)
+	if !n.poller.add(svc, reg, v) {
+		m.leaveUnpolled(n, svc.key)
+	}
 }
 
 func (m *Monitor) node(id string) *node {
@@ -191,10 +197,10 @@ func (n *node) registrations(yield func(*service, *registry.Registration) bool) 
 }
 
 // Cover implements registry.Checker.
-func (m *Monitor) Cover(covers func(node string) bool) {
+func (m *Monitor) Cover(covers func(node string) bool, silent map[string]bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.covers = covers
+	m.covers, m.silent = covers, silent
 	for _, n := range m.nodes {
 		switch p := m.pollerFor(n.id); p {
 		case n.poller:
@@ -203,6 +209,9 @@ func (m *Monitor) Cover(covers func(node string) bool) {
 		default:
 			m.takeOver(n, p)
 		}
+	}
+	for _, n := range m.pollers[0].nodes {
+		m.pollers[0].judgeReach(n)
 	}
 }
 
@@ -226,7 +235,8 @@ func (m *Monitor) handOver(n *node) {
 	if n.received != nil {
 		m.markServices(n.received.Verdicts)
 	} else if len(last.Verdicts) > 0 {
-		n.received = &receivedReport{Report: last}
-		m.startAging(n.received, time.Now())
+		aging := &receivedReport{Report: last}
+		m.setReceived(n, aging)
+		m.startAging(aging, time.Now())
 	}
 }

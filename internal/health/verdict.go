@@ -14,6 +14,12 @@ const (
 	reasonPending = "a check is pending"
 	reasonFailing = "a check is failing"
 	reasonEnded   = "its allocation has ended"
+
+	// These are doubts.
+	reasonUnread       = "its checks cannot be read, and one did not pass when they could"
+	reasonOwnCheck     = "its checks cannot be read, and one fails when run in Nomad's place"
+	reasonUnreachable  = "its node does not answer"
+	reasonDisconnected = "its node is disconnected"
 )
 
 const (
@@ -22,7 +28,7 @@ const (
 )
 
 const (
-	// keepResult is how long a result outlives polls that fail.
+	// keepResult is how long a result outlives polls that fail. It is then a mere doubt.
 	keepResult = 5 * time.Minute
 
 	// Nomad registers a group's services before it creates their checks, and
@@ -53,8 +59,12 @@ const (
 type verdict struct {
 	reason string
 	// check names a check that does not pass.
-	check    string
-	checks   presence
+	check  string
+	checks presence
+	// doubt is set if the reason must not empty a name.
+	doubt bool
+	// since is when it was first withheld, in Unix seconds.
+	since    int64
 	resultAt time.Time
 	// absentSince is when polls began to show no check, until that is believed.
 	absentSince time.Time
@@ -86,7 +96,7 @@ func shorten(name string) string {
 // withResults returns the verdict after a poll, begun at the given time, that
 // found checks for the instance.
 func (v verdict) withResults(results []registry.Check, at time.Time) verdict {
-	v.checks, v.resultAt, v.absentSince = someChecks, at, time.Time{}
+	v.checks, v.resultAt, v.absentSince, v.doubt = someChecks, at, time.Time{}, false
 	v.reason, v.check = judge(results)
 	if v.newSince.IsZero() {
 		return v
@@ -122,12 +132,27 @@ func (v verdict) withoutResults(settle time.Duration, at time.Time) verdict {
 	return v
 }
 
-// withFailedPoll returns the verdict after a poll that failed: without a recent
-// result that speaks against it, the instance is served.
-// An allocation that has ended never runs again, so that verdict does not age.
+// withFailedPoll returns the verdict after a poll that failed. An instance that no result has
+// spoken against is served. An allocation that has ended never runs again, so that verdict does not age.
 func (v verdict) withFailedPoll(now time.Time) verdict {
-	if v.reason == reasonNew || v.reason != reasonEnded && now.Sub(v.resultAt) >= keepResult {
+	switch {
+	case v.reason == "" || v.reason == reasonNew:
 		return verdict{checks: v.checks}
+	case v.reason != reasonEnded && !v.doubt && now.Sub(v.resultAt) >= keepResult:
+		v.reason, v.doubt = reasonUnread, true
+	}
+	return v
+}
+
+// withOwnChecks returns the verdict after we have run the checks ourselves. A failure may
+// be ours, so it adds no more than a doubt.
+func (v verdict) withOwnChecks(outcome ownOutcome) verdict {
+	switch {
+	case v.reason == reasonEnded:
+	case outcome.fails && (v.reason == "" || v.doubt):
+		return verdict{reason: reasonOwnCheck, check: outcome.check, checks: someChecks, doubt: true, since: v.since}
+	case outcome.allPass, outcome.complete && !outcome.fails && v.reason == reasonOwnCheck:
+		return verdict{checks: someChecks}
 	}
 	return v
 }

@@ -36,7 +36,8 @@ type world struct {
 	lookups  int
 	inFlight int
 	regs     map[registry.Key][]registry.Registration
-	history  map[string][]bool // by registration ID: each change of being served
+	history  map[string][]bool               // by registration ID: each change of being served
+	latest   map[string]registry.Withholding // by registration ID
 	reported []registry.Key
 	log      []string
 }
@@ -53,7 +54,8 @@ func newWorld(t *testing.T, opts Options, predecessor *Monitor) *world {
 		t: t, checks: map[string][]registry.Check{}, errs: map[string]error{}, frozen: map[string]bool{},
 		delay: map[string]time.Duration{}, polls: map[string][]time.Time{},
 		regs: map[registry.Key][]registry.Registration{}, history: map[string][]bool{},
-		jobs: map[string][]registry.ServiceBlock{}, ended: map[string]bool{},
+		latest: map[string]registry.Withholding{},
+		jobs:   map[string][]registry.ServiceBlock{}, ended: map[string]bool{},
 	}
 	opts.Interval, opts.Nomad, opts.Changed, opts.Log = interval, w, w.onChanged, w
 	w.Monitor = New(opts)
@@ -139,6 +141,17 @@ func (w *world) wantReason(reg registry.Registration, want string) {
 	}
 }
 
+// wantDoubt checks that the record set has been told of a doubt with that reason, or with "" of none.
+func (w *world) wantDoubt(reg registry.Registration, reason string) {
+	w.t.Helper()
+	synctest.Wait()
+	var got registry.Withholding
+	w.edit(func() { got = w.latest[reg.ID] })
+	if got.Doubt != (reason != "") || !strings.HasPrefix(got.Reason, reason) {
+		w.t.Fatalf("%s has %+v, want the doubt %q", reg.ID, got, reason)
+	}
+}
+
 func (w *world) edit(change func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -156,7 +169,8 @@ func (w *world) onChanged(keys []registry.Key) {
 
 func (w *world) rebuild(key registry.Key) {
 	for _, reg := range w.regs[key] {
-		served, past := w.Withheld(key, &reg).Reason == "", w.history[reg.ID]
+		w.latest[reg.ID] = w.Withheld(key, &reg)
+		served, past := w.latest[reg.ID].Reason == "", w.history[reg.ID]
 		if len(past) == 0 || past[len(past)-1] != served {
 			w.history[reg.ID] = append(past, served)
 		}

@@ -136,6 +136,9 @@ func (c *cluster) restore(from seed) registry.Dump {
 
 func (c *cluster) apply(update registry.Update) {
 	status := update.Status
+	if c.health != nil {
+		c.health.SetNodes(update.Nodes)
+	}
 	c.store.Update(update, !c.warm)
 	c.warm = c.warm || status.Synced
 	// With old data and a Nomad that fails, waiting would only keep the data from clients.

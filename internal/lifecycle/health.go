@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"github.com/corednsnomad/coredns-nomad/internal/health"
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/metrics"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
@@ -12,7 +13,10 @@ func (c *cluster) buildHealth() error {
 	options := health.Options{
 		Interval: c.spec.Health.Interval, Rate: c.spec.Health.Rate,
 		Nomad: c.client, LocalNode: local.ID, Filtered: c.spec.Selection.Filter != "", Shared: c.spec.peers.IsSet(),
-		Changed: c.refresh, Log: c.log,
+		Changed: c.refresh, Memory: c.memory[memory.Health], Log: c.log,
+	}
+	if c.spec.Name == view.Home {
+		options.RunCheck = health.RunCheck
 	}
 	if c.spec.Name == view.Home && len(local.Agent.Addresses) > 0 {
 		agent, err := nomadapi.NewLocalAgent(local.Agent, local.TokenFile, nomadapi.Options{Observe: metrics.RequestObserver(c.spec.Name)})

@@ -49,8 +49,13 @@ func explainChecksError(err error) error {
 		return fmt.Errorf("%w: the token needs read-job in the namespace", err)
 	case fault == NotFound && (strings.Contains(err.Error(), "Unknown allocation") || strings.Contains(err.Error(), "Unknown node")):
 		return fmt.Errorf("%w: %w", registry.ErrUnknownAllocation, err)
+	case fault == NotFound && strings.Contains(err.Error(), "No path to node"):
+		return &registry.NoAnswerError{Err: err, NoPath: true}
+	case fault == NotFound, fault == TooLarge, fault == Malformed:
+		return err
+	default:
+		return &registry.NoAnswerError{Err: err}
 	}
-	return err
 }
 
 // AllocationEnded reports whether the leader has no such allocation, or knows that

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -19,6 +20,56 @@ func TestOnlyAnUnknownAllocationIsTakenForOne(t *testing.T) {
 		_, err := answeredBy(t, nomadtest.Fail(http.StatusNotFound, message), Connection{}).Checks(t.Context(), "default", "a1")
 		if errors.Is(err, registry.ErrUnknownAllocation) != want || FaultOf(err) != NotFound || strings.Contains(err.Error(), "token") {
 			t.Errorf("%s: got %v", message, err)
+		}
+	}
+}
+
+func TestOnlyAFailureInWhichTheNodeHadNoSayCountsAgainstIt(t *testing.T) {
+	for _, tc := range []struct {
+		status           int
+		message          string
+		noAnswer, noPath bool
+	}{
+		{http.StatusNotFound, "No path to node", true, true},
+		{http.StatusInternalServerError, "rpc error: EOF", true, false},
+		{http.StatusForbidden, "Permission denied", false, false},
+		{http.StatusNotFound, "resource not found", false, false},
+	} {
+		_, err := answeredBy(t, nomadtest.Fail(tc.status, tc.message), Connection{}).Checks(t.Context(), "default", "a1")
+		if got, is := errors.AsType[*registry.NoAnswerError](err); is != tc.noAnswer || is && got.NoPath != tc.noPath {
+			t.Errorf("%+v: got %#v", tc, err)
+		}
+	}
+}
+
+func TestWhatACheckAsks(t *testing.T) {
+	const tcp = `"Type": "tcp"`
+	for _, tc := range []struct {
+		service, check string
+		want           *registry.CheckRequest
+	}{
+		{`"PortLabel": "web"`, tcp, &registry.CheckRequest{Host: "10.0.0.1", Port: 20001}},
+		{`"PortLabel": "web", "AddressMode": "alloc"`, tcp + `, "PortLabel": "admin"`, &registry.CheckRequest{Host: "10.0.0.1", Port: 20002}},
+		{`"PortLabel": "web", "AddressMode": "alloc"`, tcp + `, "AddressMode": "alloc"`, &registry.CheckRequest{Port: 80}},
+		{`"PortLabel": "admin"`, tcp + `, "AddressMode": "alloc"`, &registry.CheckRequest{Host: "172.26.64.2", Port: 20002}},
+		{`"PortLabel": "5432", "Address": "${attr.x}"`, tcp, &registry.CheckRequest{Port: 5432}},
+		{`"PortLabel": "web"`, `"Type": "http", "Path": "/up?x", "Header": {"Host": ["a"]}, "Timeout": 2`, &registry.CheckRequest{
+			Host: "10.0.0.1", Port: 20001, Scheme: "http", Path: "/up?x", Header: map[string][]string{"Host": {"a"}}, Timeout: 2,
+		}},
+		{`"PortLabel": "web"`, `"Type": "http", "Path": "/${NOMAD_ALLOC_ID}"`, nil},
+		{`"PortLabel": "web"`, `"Type": "http", "Header": {"Token": ["${SECRET}"]}`, nil},
+		{`"PortLabel": "web"`, `"Type": "grpc"`, nil},
+		{`"PortLabel": "${X}"`, tcp, nil},
+	} {
+		body := `{"TaskGroup": "g", "NetworkStatus": {"Address": "172.26.64.2"}, "AllocatedResources": {"Shared": {"Ports": [
+			{"Label": "web", "Value": 20001, "To": 80, "HostIP": "10.0.0.1"}, {"Label": "admin", "Value": 20002, "To": -1, "HostIP": "10.0.0.1"}]}},
+			"Job": {"TaskGroups": [{"Name": "g", "Services": [{"Provider": "nomad", ` + tc.service + `, "Checks": [{` + tc.check + `}]}]}]}}`
+		blocks, err := answeredBy(t, nomadtest.Body(body), Connection{}).ServiceBlocks(t.Context(), "default", "a1")
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := blocks[0].Checks[0].Request; !reflect.DeepEqual(got, tc.want) {
+			t.Errorf("%s with %s: got %+v, want %+v", tc.service, tc.check, got, tc.want)
 		}
 	}
 }

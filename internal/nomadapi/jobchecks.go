@@ -17,6 +17,7 @@ import (
 // allocationJob is the part of an allocation that declares services. The rest,
 // with its templates and secrets, is never decoded.
 type allocationJob struct {
+	allocation
 	TaskGroup string
 	Job       struct{ TaskGroups []jobGroup }
 }
@@ -31,14 +32,15 @@ type jobGroup struct {
 }
 
 type jobService struct {
-	Name, TaskName, PortLabel, Provider string
-	Checks                              []jobCheck
+	Name, TaskName, PortLabel, Provider, Address, AddressMode string
+	Checks                                                    []jobCheck
 }
 
 type jobCheck struct {
 	TaskName, Name, Type, PortLabel, OnUpdate, AddressMode string
-	Protocol, Path, Method                                 string
+	Protocol, Path, Method, Body                           string
 	Interval, Timeout                                      time.Duration
+	Header                                                 map[string][]string
 	TLSSkipVerify                                          bool
 }
 
@@ -60,14 +62,14 @@ func (c *Client) ServiceBlocks(ctx context.Context, namespace, alloc string) ([]
 	}
 	for _, group := range declared.Job.TaskGroups {
 		if group.Name == declared.TaskGroup {
-			return group.blocks(alloc), nil
+			return group.blocks(alloc, &declared.allocation), nil
 		}
 	}
 	return nil, malformed("the job of allocation %q lacks its group", alloc)
 }
 
 // blocks lists the services in the order in which Nomad starts their checks.
-func (g *jobGroup) blocks(alloc string) []registry.ServiceBlock {
+func (g *jobGroup) blocks(alloc string, placed *allocation) []registry.ServiceBlock {
 	var blocks []registry.ServiceBlock
 	started := map[string]bool{}
 	add := func(owner string, services []jobService) {
@@ -84,7 +86,7 @@ func (g *jobGroup) blocks(alloc string) []registry.ServiceBlock {
 				ids := check.ids(alloc, g.Name)
 				if !started[ids[0]] {
 					started[ids[0]] = true
-					block.Checks = append(block.Checks, registry.CheckBlock{Name: check.Name, IDs: ids})
+					block.Checks = append(block.Checks, registry.CheckBlock{Name: check.Name, IDs: ids, Request: check.request(&service, placed)})
 				}
 			}
 			blocks = append(blocks, block)

@@ -34,7 +34,7 @@ type checker struct {
 
 func newChecker(h *host) *checker {
 	return &checker{host: h, Monitor: health.New(health.Options{
-		Interval: h.checkInterval, Rate: 1000, Nomad: checks{h.world}, LocalNode: h.node, Shared: true, Changed: func([]registry.Key) {}, Log: h,
+		Interval: h.checkInterval, Rate: 1000, Nomad: checks{h.world, h}, LocalNode: h.node, Shared: true, Changed: func([]registry.Key) {}, Log: h,
 	})}
 }
 
@@ -51,9 +51,9 @@ func (c *checker) edit(edit func()) {
 	edit()
 }
 
-func (c *checker) Cover(covers func(string) bool) {
+func (c *checker) Cover(covers func(string) bool, silent map[string]bool) {
 	c.edit(func() { c.covers = covers })
-	c.Monitor.Cover(covers)
+	c.Monitor.Cover(covers, silent)
 }
 
 func (c *checker) SetConnected(connected bool) {
@@ -90,12 +90,19 @@ func checkedInstance(node string) registry.Registration {
 }
 
 // checks is Nomad, as a monitor sees it.
-type checks struct{ world *world }
+type checks struct {
+	world *world
+	asker *host
+}
 
-func (c checks) Checks(_ context.Context, _, alloc string) ([]registry.Check, error) {
+func (c checks) Checks(ctx context.Context, _, alloc string) ([]registry.Check, error) {
 	at := slices.IndexFunc(c.world.hosts, func(h *host) bool { return h.node == alloc })
 	if at < 0 {
 		return nil, nil
+	}
+	if asked := c.world.hosts[at]; asked.unplugged.Load() || c.asker.unplugged.Load() {
+		<-ctx.Done()
+		return nil, ctx.Err()
 	}
 	result := registry.Check{ID: "check", Name: c.world.hosts[at].failingCheck(), Service: checkedService.Service, Status: "failure"}
 	if result.Name == "" {
@@ -109,6 +116,28 @@ func (checks) ServiceBlocks(context.Context, string, string) ([]registry.Service
 }
 
 func (checks) AllocationEnded(context.Context, string, string) (bool, error) { return false, nil }
+
+// unplug cuts the node off from the peers and from Nomad, or with false connects it again.
+func (h *host) unplug(unplugged bool) {
+	h.unplugged.Store(unplugged)
+	h.agent.SetDown(unplugged)
+	h.world.network.move(h.ip, map[bool]int{true: 1 + slices.Index(h.world.hosts, h)}[unplugged])
+}
+
+// doubt holds when of all the instances with checks, these peers doubt just those on the given nodes.
+func (w *world) doubt(peers []*host, doubted ...*host) func() error {
+	return func() error {
+		for _, h := range peers {
+			for _, node := range w.hosts {
+				instance := checkedInstance(node.node)
+				if got := h.checker.Withheld(checkedService, &instance); got.Doubt != slices.Contains(doubted, node) {
+					return fmt.Errorf("%s has %+v on %s", h, got, node)
+				}
+			}
+		}
+		return nil
+	}
+}
 
 // fail makes a check of that name fail on the node, or with "" none.
 func (h *host) fail(check string) {

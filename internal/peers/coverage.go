@@ -15,7 +15,12 @@ type coverage struct {
 	hubs []string
 	// polled holds the nodes that poll themselves.
 	polled map[string]bool
+	// silent holds those whose peer nobody hears, unless they are so many that the fault is likely ours.
+	silent map[string]bool
 }
+
+// silentOneIn says how many are too many: more than one node in three. A single node never is.
+const silentOneIn = 3
 
 // isShare reports whether the node falls to this hub. A hub that comes or goes moves only its own share.
 func (c coverage) isShare(node string) bool {
@@ -25,11 +30,15 @@ func (c coverage) isShare(node string) bool {
 
 // shareNodes tells the checkers which nodes have no peer and fall to this hub.
 func (h *hub) shareNodes(place position) {
+	ranking, _ := h.directory.rankings()
 	h.mu.Lock()
 	last := h.coverage
 	next := coverage{self: h.self.GetAddress(), hubs: h.pollingHubs(place), polled: h.presence.polled()}
 	if next.polled == nil {
 		next.polled = last.polled
+	}
+	if silent := h.presence.silent(ranking.members); len(silent) <= max(len(ranking.members)/silentOneIn, 1) {
+		next.silent = silent
 	}
 	h.coverage = next
 	h.tidyReports()
@@ -38,12 +47,15 @@ func (h *hub) shareNodes(place position) {
 
 	// Otherwise nobody renews the verdicts on other nodes, and they must age.
 	h.eachChecker(func(c *cluster) { c.Checker.SetConnected(serves) })
-	if slices.Equal(next.hubs, last.hubs) && (len(next.hubs) == 0 || maps.Equal(next.polled, last.polled)) {
+	if slices.Equal(next.hubs, last.hubs) && (len(next.hubs) == 0 || maps.Equal(next.polled, last.polled) && maps.Equal(next.silent, last.silent)) {
 		return
 	}
 	h.eachChecker(func(c *cluster) {
-		isHome := c == h.home()
-		c.Checker.Cover(func(node string) bool { return (!isHome || !next.polled[node]) && next.isShare(node) })
+		if c == h.home() {
+			c.Checker.Cover(func(node string) bool { return !next.polled[node] && next.isShare(node) }, next.silent)
+		} else {
+			c.Checker.Cover(next.isShare, nil)
+		}
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
@@ -29,6 +30,8 @@ type host struct {
 	saved     registry.Dump
 	// checkInterval is how often its monitor polls.
 	checkInterval time.Duration
+
+	unplugged atomic.Bool
 
 	// group is nil while no peer runs.
 	group   *Group

@@ -76,7 +76,7 @@ func (g *Group) runAsHub(ctx context.Context) {
 	cancel()
 	loops.Wait()
 	g.eachChecker(func(c *cluster) {
-		c.Checker.Cover(nil)
+		c.Checker.Cover(nil, nil)
 		c.Checker.SetConnected(false)
 	})
 }

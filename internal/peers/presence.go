@@ -6,8 +6,13 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 )
 
-// coverGrace is how long a node's peer may be out of touch, as between two hubs, before a hub polls for it.
-const coverGrace = 3 * time.Second
+const (
+	// coverGrace is how long a node's peer may be out of touch, as between two hubs, before a hub polls for it.
+	coverGrace = 3 * time.Second
+	// While no more than fewLeaving are, their polls cost little, and may find a node dead: they wait only shortGrace.
+	fewLeaving = 4
+	shortGrace = time.Second
+)
 
 // identify returns what a peer says of itself. Its node is empty unless it polls it.
 func identify(peer *wire.Peer) member {
@@ -52,13 +57,19 @@ func (p *presence) add(peer member, delta int) {
 	p.changed = true
 	if p.nodes[peer.node] == 0 {
 		p.leftAt[peer.node] = time.Now()
+	} else {
+		delete(p.leftAt, peer.node)
 	}
 }
 
 // polled returns the nodes whose own peers poll them, or did a moment ago. It returns nil if they are as they were.
 func (p *presence) polled() map[string]bool {
+	grace := coverGrace
+	if len(p.leftAt) <= fewLeaving {
+		grace = shortGrace
+	}
 	for node, at := range p.leftAt {
-		if time.Since(at) >= coverGrace {
+		if time.Since(at) >= grace {
 			delete(p.leftAt, node)
 			p.changed = true
 		}
@@ -75,6 +86,22 @@ func (p *presence) polled() map[string]bool {
 		polled[node] = true
 	}
 	return polled
+}
+
+// silent returns the nodes that have a registered peer, but none that is heard.
+func (p *presence) silent(registered []member) map[string]bool {
+	nodes := map[string]bool{}
+	for _, peer := range registered {
+		if p.addresses[peer.address] == 0 {
+			nodes[peer.node] = true
+		}
+	}
+	for _, peer := range registered {
+		if nodes[peer.node] && p.addresses[peer.address] > 0 {
+			delete(nodes, peer.node)
+		}
+	}
+	return nodes
 }
 
 // Absence is why a node has no working peer. The values are metric labels.
@@ -114,12 +141,10 @@ func (g *Group) NodesWithoutPeer() map[string]Absence {
 		}
 	}
 	for _, registered := range peers {
-		absent[registered.node] = absentSilent
+		delete(absent, registered.node)
 	}
-	for _, registered := range peers {
-		if h.presence.addresses[registered.address] > 0 {
-			delete(absent, registered.node)
-		}
+	for node := range h.presence.silent(peers) {
+		absent[node] = absentSilent
 	}
 	for _, node := range dump.Nodes {
 		if node.Ineligible || node.Disconnected {

@@ -101,3 +101,12 @@ func TestTheCallsOfProtocol1KeepTheirNames(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+// The first release knows only a report's verdicts, and would let a doubt among them empty a name.
+func TestADoubtTravelsWhereTheFirstReleaseDoesNotLook(t *testing.T) {
+	report := registry.Report{Node: "node", Verdicts: []registry.Verdict{{ID: "a", Reason: "failing", Since: 5}, {ID: "b", Reason: "silent", Doubt: true}}}
+	encoded := new(Group).encodeReport(&cluster{}, report)
+	if got := encoded.GetVerdicts(); len(got) != 1 || string(got[0].GetId()) != "a" || !reflect.DeepEqual(decodeReport(encoded), report) {
+		t.Errorf("got %v", encoded)
+	}
+}

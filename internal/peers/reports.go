@@ -1,12 +1,9 @@
 package peers
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
-
-	"google.golang.org/protobuf/proto"
 
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
@@ -19,10 +16,6 @@ const (
 	reportLife = 10 * time.Minute
 	// maxReason is longer than any reason of ours. Reasons are shown to DNS clients.
 	maxReason = 128
-	// maxVerdicts is the bytes of one report's verdicts, and leaves room for the rest of its message.
-	maxVerdicts = wire.MaxUpstream - 4<<10
-	// verdictFraming is the most that a verdict takes in a report, besides its own size.
-	verdictFraming = 4
 	// deferLimit is how long a report stays deferred. By then every hub has noticed a peer that fell
 	// silent, and the report's author may have stopped polling.
 	deferLimit = 2 * silenceLimit
@@ -44,53 +37,6 @@ type heldReport struct {
 	deferred *heldReport
 }
 
-// encodeReport leaves out the verdicts that a message has no room for.
-func (g *Group) encodeReport(c *cluster, report registry.Report) *wire.Report {
-	encoded := &wire.Report{Cluster: c.Name, Node: []byte(report.Node), By: []byte(report.By), Made: time.Now().UnixNano()}
-	for _, v := range report.Verdicts {
-		encoded.Verdicts = append(encoded.Verdicts, &wire.Verdict{
-			Namespace: []byte(v.Service.Namespace), Service: []byte(v.Service.Service), Id: []byte(v.ID),
-			Created: v.Created, Reason: []byte(v.Reason), Check: []byte(v.Check),
-		})
-	}
-	encoded.Verdicts = fitVerdicts(encoded.GetVerdicts())
-	if omitted := len(report.Verdicts) - len(encoded.GetVerdicts()); omitted > 0 {
-		c.warnOfReport.Do(func() {
-			g.options.Log.Warningf("The verdicts on node %q are larger than the limit of %d MiB. Other peers serve the %d with the longest "+
-				"names, whatever their checks say. To fix: shorten the names of that node's groups, tasks and ports", report.Node, wire.MaxUpstream>>20, omitted)
-		})
-	}
-	return encoded
-}
-
-// fitVerdicts drops the largest first, so that a job with long names hurts only itself.
-func fitVerdicts(verdicts []*wire.Verdict) []*wire.Verdict {
-	sizes, total := make(map[*wire.Verdict]int, len(verdicts)), 0
-	for _, v := range verdicts {
-		sizes[v] = proto.Size(v) + verdictFraming
-		total += sizes[v]
-	}
-	if total > maxVerdicts {
-		slices.SortStableFunc(verdicts, func(a, b *wire.Verdict) int { return cmp.Compare(sizes[a], sizes[b]) })
-	}
-	for total > maxVerdicts {
-		total -= sizes[verdicts[len(verdicts)-1]]
-		verdicts = verdicts[:len(verdicts)-1]
-	}
-	return verdicts
-}
-
-func decodeReport(encoded *wire.Report) registry.Report {
-	report := registry.Report{Node: string(encoded.GetNode()), By: string(encoded.GetBy())}
-	for _, v := range encoded.GetVerdicts() {
-		report.Verdicts = append(report.Verdicts, registry.Verdict{
-			Service: registry.Key{Namespace: string(v.GetNamespace()), Service: string(v.GetService())},
-			ID:      string(v.GetId()), Created: v.GetCreated(), Reason: string(v.GetReason()), Check: string(v.GetCheck()),
-		})
-	}
-	return report
-}
-
 // reportedCluster checks a report, and returns the cluster that it is about.
 func (g *Group) reportedCluster(report *wire.Report) (*cluster, error) {
 	c := g.cluster(report.GetCluster())
@@ -100,7 +46,8 @@ func (g *Group) reportedCluster(report *wire.Report) (*cluster, error) {
 	isOverlong := func(v *wire.Verdict) bool {
 		return len(v.GetReason()) > maxReason || len(v.GetCheck()) > registry.MaxCheckName
 	}
-	if max(len(report.GetNode()), len(report.GetBy())) > maxNodeID || slices.ContainsFunc(report.GetVerdicts(), isOverlong) {
+	if max(len(report.GetNode()), len(report.GetBy())) > maxNodeID || slices.ContainsFunc(report.GetVerdicts(), isOverlong) ||
+		slices.ContainsFunc(report.GetDoubts(), isOverlong) {
 		return nil, faultf(faultJunk, "it sent verdicts with overlong text")
 	}
 	return c, nil

@@ -175,3 +175,35 @@ func TestVerdictsThatChangeFasterThanAHubAllowsAreSentLessOften(t *testing.T) {
 		w.within(time.Second, w.allKnow(follower.node, "verdict 99"), w.nobodyIsDropped)
 	})
 }
+
+func TestTheInstancesOfAnUnpluggedNodeAreInDoubtWithinTenSeconds(t *testing.T) {
+	for name, rank := range map[string]int{"a hub": 0, "a follower": 7} {
+		t.Run(name, func(t *testing.T) {
+			story(t, 8, func(w *world) {
+				w.set("web", 0) // Only the allocations that are named after their nodes hang.
+				w.set("db", 0)
+				w.startAll()
+				dead, rest := w.hosts[rank], slices.Delete(slices.Clone(w.hosts), rank, rank+1)
+				for range 4 {
+					dead.unplug(true)
+					w.within(10*time.Second, w.doubt(rest, dead))
+					w.throughout(time.Minute+pingPeriod/4, w.doubt(rest, dead), w.doubt([]*host{dead}))
+					dead.unplug(false)
+					w.within(time.Minute, w.doubt(w.hosts), w.isSettled)
+					time.Sleep(10 * time.Second)
+				}
+			})
+		})
+	}
+}
+
+func TestNoNodeIsDoubtedForItsPeerAloneOrWhenManyFallSilent(t *testing.T) {
+	running(t, 8, func(w *world) {
+		w.hosts[7].kill()
+		w.throughout(time.Minute, w.doubt(w.live()))
+		for _, h := range w.hosts[4:7] {
+			h.unplug(true)
+		}
+		w.throughout(time.Minute, w.doubt(w.live()))
+	})
+}

@@ -175,7 +175,7 @@ func (w *world) register() {
 	for _, h := range w.hosts {
 		if h.registered {
 			instances = append(instances, registry.Registration{
-				ID: "dns-" + h.address(), Alloc: "dns", Node: h.node, Address: h.ip, Port: h.port, Created: 1,
+				ID: "dns-" + h.address(), Alloc: h.node, Node: h.node, Address: h.ip, Port: h.port, Created: 1,
 			})
 		}
 	}

@@ -34,6 +34,10 @@ type Verdict struct {
 	Reason string
 	// Check names a check that does not pass. It is text from a job.
 	Check string
+	// Doubt is as in Withholding.
+	Doubt bool
+	// Since is when it was first withheld, in Unix seconds by the clock of the peer that polled, or 0.
+	Since int64
 }
 
 // Report is all the verdicts on one node's registrations that others need: those
@@ -56,8 +60,11 @@ type Checker interface {
 	// Receive takes another peer's report.
 	Receive(Report)
 	// Cover says which nodes to poll besides the peer's own; nil is none. The
-	// function is kept, and must neither wait nor change its answers.
-	Cover(func(node string) bool)
+	// function is kept, and must neither wait nor change its answers. silent holds the
+	// nodes whose peer nobody hears, and is never modified.
+	Cover(covers func(node string) bool, silent map[string]bool)
+	// Held returns the nodes on which it holds verdicts of other peers.
+	Held() []string
 	// SetConnected says whether reports can arrive. When they no longer can, all
 	// that were received start to age out, until they are received again.
 	SetConnected(bool)

@@ -191,7 +191,7 @@ tests:
           - exp_labels: {instance: a, cluster: home, severity: warning}
             exp_annotations:
               summary: "50% of the check polls from a fail"
-              description: After 5 minutes without a result, an instance is served whatever its health.
+              description: Instances keep their last result, unless the DNS server of their node can run their checks itself.
 
   - name: a node that stays uncaptured fires, a restart does not
     interval: 1m
