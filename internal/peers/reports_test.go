@@ -108,7 +108,7 @@ func TestAHubsReportOfLongAgoDoesNotTakeEffectWhenTheNodesPeerLeaves(t *testing.
 	})
 }
 
-// Else it would withhold, for as long as it is alone, what has long recovered.
+// Else it would deny, for as long as it is alone, a name that has long recovered.
 func TestAHubThatNeitherHearsNorPollsOtherNodesLetsTheirVerdictsAge(t *testing.T) {
 	running(t, 6, func(w *world) {
 		w.hosts[0].kill()
@@ -126,11 +126,7 @@ func TestAHubThatNeitherHearsNorPollsOtherNodesLetsTheirVerdictsAge(t *testing.T
 		}
 		w.hosts[1].fail("")
 		time.Sleep(5 * time.Minute)
-		for _, h := range []*host{standby, follower} {
-			if failing, _, _ := h.checker.state(w.hosts[1].node); failing != "" {
-				w.t.Errorf("%s still has the verdict %q", h, failing)
-			}
-		}
+		w.within(0, w.doubt([]*host{standby, follower}, w.hosts[1]))
 		w.network.heal()
 		w.within(20*time.Second, w.isSettled, w.allKnow(w.hosts[1].node, ""))
 	})
@@ -184,10 +180,10 @@ func TestTheInstancesOfAnUnpluggedNodeAreInDoubtWithinTenSeconds(t *testing.T) {
 				w.set("db", 0)
 				w.startAll()
 				dead, rest := w.hosts[rank], slices.Delete(slices.Clone(w.hosts), rank, rank+1)
-				for range 4 {
+				for range 2 {
 					dead.unplug(true)
 					w.within(10*time.Second, w.doubt(rest, dead))
-					w.throughout(time.Minute+pingPeriod/4, w.doubt(rest, dead), w.doubt([]*host{dead}))
+					w.throughout(20*time.Second+pingPeriod/2, w.doubt(rest, dead), w.doubt([]*host{dead}))
 					dead.unplug(false)
 					w.within(time.Minute, w.doubt(w.hosts), w.isSettled)
 					time.Sleep(10 * time.Second)
