@@ -96,6 +96,21 @@ func TestSystemJob(t *testing.T) {
 			awaitTTL(t, node, "web.service.nomad", 7)
 		}
 	})
+
+	t.Run("and one that crashes as it starts, until it is mended", func(t *testing.T) {
+		dir := rig.Dir(t)
+		program := filepath.Join(dir, "program")
+		rig.Must(t, os.WriteFile(program, []byte(rig.ReadFile(t, "bin/coredns")), 0o755))
+		crash := rig.WriteFile(t, dir, "crash.sh", "kill -KILL $PPID")
+		nomad.SubmitDNS(t, port, "binary="+program, `options=["ttl 13"]`, fmt.Sprintf("corefile=crash.test:%d {\nimport job\non startup /bin/sh %s\n}", port, crash))
+		alloc := awaitCheck(t, "failure", program+" crashed")
+		awaitTTL(t, node, "web.service.nomad", 7)
+
+		rig.WriteFile(t, dir, "crash.sh", "")
+		nomad.CLI(t, "alloc", "restart", alloc)
+		awaitCheck(t, "success", "")
+		awaitTTL(t, node, "web.service.nomad", 13)
+	})
 }
 
 // The lab has no TLS, and never restarts an agent.

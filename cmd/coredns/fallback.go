@@ -36,7 +36,7 @@ const probation = 2 * time.Second
 type fallbackFiles struct {
 	// lastGood is kept by this program. lastResort is for when that is missing or fails too.
 	lastGood, lastResort string
-	// lastProgram is kept for the job's launcher, which runs it if the next one cannot run.
+	// lastProgram is kept too, for when the next one cannot run or crashes as it starts.
 	lastProgram string
 }
 
@@ -55,6 +55,10 @@ func (f fallbackFiles) run() {
 		clog.Fatal(err)
 	}
 
+	standsIn := os.Getenv(causeVariable) != ""
+	if !standsIn {
+		f.startTrial()
+	}
 	corefile, err := caddy.LoadCaddyfile(serverType)
 	if err == nil {
 		err = checkNotEmpty(corefile)
@@ -69,13 +73,15 @@ func (f fallbackFiles) run() {
 	if !dnsserver.Quiet {
 		log.Printf("%s-%s", caddy.AppName, caddy.AppVersion)
 	}
-	if os.Getenv(causeVariable) == "" {
-		time.AfterFunc(probation, func() {
-			if err := f.remember(corefile.Body()); err != nil {
-				clog.Warningf("Cannot keep this Corefile and program as the last good ones: %v", err)
-			}
-		})
-	}
+	time.AfterFunc(probation, func() {
+		f.endTrial()
+		if standsIn {
+			return
+		}
+		if err := f.remember(corefile.Body()); err != nil {
+			clog.Warningf("Cannot keep this Corefile and program as the last good ones: %v", err)
+		}
+	})
 	instance.Wait()
 }
 
@@ -92,18 +98,18 @@ func fallBack(cause error) {
 			continue
 		}
 		clog.Warningf("Serving %s in its place, and reporting not ready. To fix: correct the mistake above, and run the job again", next)
-		clog.Error(restartWith(next))
+		self, err := os.Executable()
+		if err == nil {
+			err = restartWith(self, next)
+		}
+		clog.Error(err)
 	}
 	os.Exit(1)
 }
 
 // restartWith returns only if it fails.
-func restartWith(corefile string) error {
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	return syscall.Exec(self, slices.Concat(os.Args, []string{"-conf", corefile}), os.Environ())
+func restartWith(program, corefile string) error {
+	return syscall.Exec(program, slices.Concat(os.Args, []string{"-conf", corefile}), os.Environ())
 }
 
 // fatalListener hears of a plugin that is about to end the process, as loop does.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 
+	clog "github.com/coredns/coredns/plugin/pkg/log"
 	"github.com/google/renameio/v2/maybe"
 )
 
@@ -23,9 +24,48 @@ func (f fallbackFiles) remember(corefile []byte) error {
 	return maybe.WriteFile(f.lastGood, markAsFallback(corefile), 0o600)
 }
 
-// keepProgram copies what runs, even if its path has another file by now.
+// runningProgram is what runs, even if its path has another file by now.
+const runningProgram = "/proc/self/exe"
+
+// isRunningProgram recognises a copy that keepProgram has made.
+func isRunningProgram(path string) bool {
+	running, err := os.Stat(runningProgram)
+	kept, missing := os.Stat(path)
+	return err == nil && missing == nil && kept.Size() == running.Size() && kept.ModTime().Equal(running.ModTime())
+}
+
+// startTrial gives a new program one start in each allocation. If that one ended
+// before endTrial, it crashed, and the last good program takes this one's place.
+func (f fallbackFiles) startTrial() {
+	if _, err := os.Stat(f.lastProgram); err != nil || isRunningProgram(f.lastProgram) {
+		return
+	}
+	allocation := os.Getenv("NOMAD_ALLOC_ID")
+	if earlier, err := os.ReadFile(f.trialFile()); err != nil || string(earlier) != allocation {
+		_ = maybe.WriteFile(f.trialFile(), []byte(allocation), 0o600)
+		return
+	}
+	cause := os.Args[0] + " crashed as it started: see nomad alloc logs -stderr"
+	clog.Errorf("%s. Running the last good program in its place, and reporting not ready", cause)
+	f.endTrial() // So a restart tries again.
+	_ = os.Setenv(causeVariable, cause)
+	clog.Error(restartWith(f.lastProgram, f.lastGood))
+	_ = os.Unsetenv(causeVariable)
+}
+
+func (f fallbackFiles) endTrial() {
+	if f.lastProgram != "" {
+		_ = os.Remove(f.trialFile())
+	}
+}
+
+func (f fallbackFiles) trialFile() string { return f.lastProgram + ".trial" }
+
 func keepProgram(path string) error {
-	self, err := os.Open("/proc/self/exe")
+	if isRunningProgram(path) {
+		return nil
+	}
+	self, err := os.Open(runningProgram)
 	if err != nil {
 		return err
 	}
@@ -33,9 +73,6 @@ func keepProgram(path string) error {
 	original, err := self.Stat()
 	if err != nil {
 		return err
-	}
-	if kept, err := os.Stat(path); err == nil && kept.Size() == original.Size() && kept.ModTime().Equal(original.ModTime()) {
-		return nil
 	}
 
 	// The draft has one name, so that crashes do not pile up large files.

@@ -93,7 +93,12 @@ type outcome struct {
 }
 
 func (o outcome) isAnswer() bool {
-	return o.reply != nil && (o.reply.Rcode == dns.RcodeSuccess || o.reply.Rcode == dns.RcodeNameError)
+	return o.reply != nil && (o.reply.Rcode == dns.RcodeSuccess && !isLame(o.reply) || o.reply.Rcode == dns.RcodeNameError)
+}
+
+// isLame reports an empty reply from a server that neither has the zone nor recurses, which says nothing of the name.
+func isLame(reply *dns.Msg) bool {
+	return len(reply.Answer) == 0 && !reply.Authoritative && !reply.RecursionAvailable && !reply.Truncated
 }
 
 func (o outcome) writeTo(w dns.ResponseWriter) (int, error) {

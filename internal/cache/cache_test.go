@@ -42,7 +42,7 @@ func tell(t *testing.T, name string, steps func(*story)) {
 	})
 }
 
-// from sets the upstream's reply: "silence", "truncated", an rcode with an optional "+SOA", or "TTL ADDRESS".
+// from sets the upstream's reply: "silence", "truncated", "lame", an rcode with an optional "+SOA", or "TTL ADDRESS".
 func (s *story) from(delay time.Duration, says string) {
 	synctest.Wait()
 	s.mu.Lock()
@@ -56,6 +56,7 @@ func (s *story) upstream(_ context.Context, w dns.ResponseWriter, r *dns.Msg) (i
 	s.mu.Unlock()
 	time.Sleep(delay)
 	reply := new(dns.Msg).SetReply(r).SetEdns0(4096, false)
+	reply.RecursionAvailable = says != "lame"
 	code, hasSOA := strings.CutSuffix(says, "+SOA")
 	if hasSOA {
 		reply.Ns = []dns.RR{test.SOA("test. 300 SOA ns.test. admin.test. 1 60 60 600 10")}
@@ -65,7 +66,7 @@ func (s *story) upstream(_ context.Context, w dns.ResponseWriter, r *dns.Msg) (i
 		return dns.RcodeServerFailure, errors.New("timeout")
 	case says == "truncated":
 		reply.Truncated = true
-	case isCode:
+	case isCode || says == "lame":
 		reply.Rcode = rcode
 	default:
 		reply.Answer = []dns.RR{test.A(r.Question[0].Name + " " + strings.Replace(says, " ", " A ", 1))}
@@ -128,14 +129,23 @@ func TestAHealthyUpstream(t *testing.T) {
 		clients.Wait()
 	})
 	tell(t, "has its denial kept for the SOA's minimum, and not at all without one", func(s *story) {
-		s.from(time.Millisecond, "NXDOMAIN+SOA")
-		s.expect("NXDOMAIN after 1ms")
+		s.from(time.Millisecond, "NOERROR+SOA")
+		s.expect("NOERROR after 1ms")
 		s.from(time.Millisecond, "NOERROR")
 		time.Sleep(9 * time.Second)
-		s.expect("NXDOMAIN after 0s")
+		s.expect("NOERROR after 0s")
 		time.Sleep(time.Second)
 		s.expect("NOERROR after 1ms")
 		s.expect("NOERROR after 1ms")
+	})
+	tell(t, "is asked again 5 s after NXDOMAIN", func(s *story) {
+		s.from(0, "NXDOMAIN+SOA")
+		s.expect("NXDOMAIN after 0s")
+		s.from(0, "9 192.0.2.1")
+		time.Sleep(4 * time.Second)
+		s.expect("NXDOMAIN after 0s")
+		time.Sleep(time.Second)
+		s.expect("9 192.0.2.1 after 0s")
 	})
 	for _, says := range []string{"SERVFAIL", "REFUSED", "truncated", "0 192.0.2.1"} {
 		tell(t, "is asked again at once after "+says, func(s *story) {
@@ -175,7 +185,7 @@ func TestAFailingUpstream(t *testing.T) {
 			s.expect("7 192.0.2.2 after 0s")
 		})
 	}
-	for _, says := range []string{"SERVFAIL", "REFUSED", "silence"} {
+	for _, says := range []string{"SERVFAIL", "REFUSED", "silence", "lame"} {
 		tell(t, "is stood in for during an hour of "+says, func(s *story) {
 			s.from(0, "300 192.0.2.1")
 			s.expect("300 192.0.2.1 after 0s")
@@ -183,7 +193,7 @@ func TestAFailingUpstream(t *testing.T) {
 			time.Sleep(time.Hour)
 			s.expect("5 192.0.2.1 stale after 0s")
 			time.Sleep(time.Minute)
-			s.expect(strings.Replace(says, "silence", "SERVFAIL", 1) + " after 0s")
+			s.expect(strings.NewReplacer("silence", "SERVFAIL", "lame", "NOERROR").Replace(says) + " after 0s")
 		})
 	}
 	tell(t, "is stood in for with its last word", func(s *story) {

@@ -13,7 +13,9 @@ import (
 const (
 	// maxFresh is the longest that a reply is served without asking again, whatever its TTL.
 	maxFresh = 30 * time.Second
-	maxStale = time.Hour
+	// maxDenied is the same for NXDOMAIN, which may be from a later resolver that stood in for the first.
+	maxDenied = 5 * time.Second
+	maxStale  = time.Hour
 	// staleTTL brings clients back soon after the upstream.
 	staleTTL = 5
 )
@@ -66,6 +68,9 @@ func newEntry(reply *dns.Msg) *entry {
 	// A denial without an SOA has no TTL (RFC 2308 section 5), so it serves only in an outage.
 	if hasSOA || kept.Rcode == dns.RcodeSuccess && len(kept.Answer) > 0 {
 		e.fresh = min(time.Duration(ttl)*time.Second, maxFresh)
+	}
+	if kept.Rcode == dns.RcodeNameError {
+		e.fresh = min(e.fresh, maxDenied)
 	}
 	return e
 }

@@ -4,7 +4,7 @@ package lab_test
 
 import (
 	"fmt"
-	"path"
+	"slices"
 	"strings"
 	"testing"
 
@@ -144,24 +144,23 @@ func (d *dayTwo) hasFallenBack(alloc *api.AllocationListStub, inCheck, inLog str
 	return fmt.Errorf("got the checks %v (%v), and the log\n%s", checks, err, d.Log(alloc.ID)) //nolint:errorlint // It may be nil.
 }
 
-// readableSecrets returns the files of the running allocations that Nomad's file API shows, and that hold a secret.
+// readableSecrets returns the files of all allocations, old ones too, in which Nomad's file API shows a secret.
 func (d *dayTwo) readableSecrets(t *testing.T) (files []string) {
 	t.Helper()
 	secrets := []string{d.token.SecretID, tsigSecret, strings.TrimSpace(d.Server.Run(t, "nomad var get -item=keys nomad/jobs/coredns/peers"))}
 	for _, node := range d.Nodes {
-		id := d.Alloc(t, lab.DNSJob(node)).ID
-		dir := "/var/lib/nomad/alloc/" + id
 		// Where a secret lies is found on the node, and whether it shows is asked of Nomad.
-		holders := node.Run(t, `cd "$1"; grep -rlF -D skip -e "$2" -e "$3" -e "$4" .`, append([]string{dir}, secrets...)...)
-		if len(strings.Fields(holders)) != 3 {
-			t.Errorf("want a file for each secret on %s, got\n%s", node.Name, holders)
+		holders := strings.Fields(node.Run(t, `cd /var/lib/nomad/alloc; grep -rlF -D skip -e "$1" -e "$2" -e "$3" *`, secrets...))
+		if len(holders) < len(secrets) {
+			t.Errorf("want a file for each secret on %s, got %q", node.Name, holders)
 		}
-		for file := range strings.FieldsSeq(holders) {
-			if body, err := d.API.Raw().Response("/v1/client/fs/cat/"+id+"?path="+path.Clean(file), nil); err == nil {
-				_ = body.Close()
+		for _, file := range holders {
+			alloc, path, _ := strings.Cut(file, "/")
+			shown := d.Server.Run(t, `nomad alloc fs "$1" "$2" 2>&1 || true`, alloc, path)
+			if slices.ContainsFunc(secrets, func(secret string) bool { return strings.Contains(shown, secret) }) {
 				files = append(files, file)
-			} else if !strings.Contains(err.Error(), "prohibited") {
-				t.Errorf("%s: %v", file, err)
+			} else if !strings.Contains(shown, "prohibited") {
+				t.Errorf("%s: %s", file, shown)
 			}
 		}
 	}
