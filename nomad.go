@@ -48,19 +48,16 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	question := &r.Question[0]
 	name := strings.ToLower(question.Name)
 	zone := h.Zones.Match(name)
-	q := query{w: w, request: r, zone: zone, name: name}
 	switch {
-	case zone == nil && h.ShortNames && isShort(r):
-		return h.serveShort(ctx, &q)
 	case zone == nil:
-		return h.passOn(ctx, w, r)
+		return passOn(ctx, h.next, w, r)
 	case r.Opcode != dns.OpcodeQuery:
 		return dns.RcodeNotImplemented, nil
 	case question.Qclass != dns.ClassINET, question.Qtype == dns.TypeAXFR, question.Qtype == dns.TypeIXFR:
 		return dns.RcodeRefused, nil
 	}
 
-	q.view = h.Live.Current()
+	q := query{w: w, request: r, zone: zone, name: name, view: h.Live.Current()}
 	q.view.Find(&q.result, zone, name, question.Qtype == dns.TypeA || question.Qtype == dns.TypeAAAA || question.Qtype == dns.TypeANY)
 	if q.result.Name.IsExplanation() && !comesFrom(w, h.ExplainTo) {
 		q.view.HideExplanation(&q.result, zone, name)

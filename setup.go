@@ -1,7 +1,6 @@
 package nomad
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/coredns/caddy"
@@ -18,6 +17,8 @@ import (
 
 func init() {
 	plugin.Register(pluginName, setup)
+	plugin.Register(config.RootDirective, setupRoot)
+	dnsserver.Directives = slices.Insert(slices.Clone(dnsserver.Directives), max(slices.Index(dnsserver.Directives, "forward"), 0), config.RootDirective)
 	// With these, any CoreDNS that has the plugin can run the system job.
 	jobconfig.Register()
 	cache.Register()
@@ -44,22 +45,60 @@ func setup(c *caddy.Controller) error {
 	c.OnStartup(func() error {
 		h.recursive = h.resolvesOtherNames(c)
 		h.warnIfUnreachable()
-		if len(h.Capture) > 0 && h.next == nil {
-			return plugin.Error(pluginName, errors.New("capture would take outside names that this block cannot resolve: expected a forward in it"))
-		}
 		return nil
 	})
-	if h.ShortNames {
-		bypassCache(h.Server.Plugin)
-	}
-	if len(h.Capture) > 0 {
-		h.Server.Plugin = slices.Insert(h.Server.Plugin, 0, func(next plugin.Handler) plugin.Handler {
-			return &capture.Responder{Resolvers: h.Capture, Allow: h.Allow, Next: next}
-		})
-	}
 	h.Server.AddPlugin(func(next plugin.Handler) plugin.Handler {
 		h.next = next
 		return h
 	})
+	switch {
+	case !h.ShortNames && len(h.Capture) == 0:
+	case slices.Contains(plugin.OriginsFromArgsOrServerBlock(nil, h.Keys), "."):
+		joinRoot(h.Server, func() *handler { return h })
+	default:
+		c.Set(stanzaForRoot{}, h)
+	}
 	return nil
+}
+
+// stanzaForRoot is the key of the stanza that has short_names or capture outside the root zone's block.
+type stanzaForRoot struct{}
+
+func setupRoot(c *caddy.Controller) error {
+	if c.Next(); c.Next() {
+		return plugin.Error(config.RootDirective, c.Err("expected it once, with no argument"))
+	}
+	joinRoot(dnsserver.GetConfig(c), func() *handler {
+		h, _ := c.Get(stanzaForRoot{}).(*handler)
+		return h
+	})
+	return nil
+}
+
+// joinRoot gives the root zone's block what a stanza's short_names and capture need there.
+// The stanza, if any, is known only when the plugins are chained, since nomad may be set up last.
+func joinRoot(root *dnsserver.Config, stanza func() *handler) {
+	hasShortNames := func() bool { return stanza() != nil && stanza().ShortNames }
+	for i, build := range root.Plugin {
+		root.Plugin[i] = func(next plugin.Handler) plugin.Handler {
+			if hasShortNames() {
+				return bypassCache(build(next), next)
+			}
+			return build(next)
+		}
+	}
+	root.Plugin = slices.Insert(root.Plugin, 0, func(next plugin.Handler) plugin.Handler {
+		if h := stanza(); h != nil && len(h.Capture) > 0 {
+			return &capture.Responder{Resolvers: h.Capture, Allow: h.Allow, Next: next}
+		}
+		return next
+	})
+	root.AddPlugin(func(next plugin.Handler) plugin.Handler {
+		h := stanza()
+		// Capture takes outside names, so a plugin must follow that resolves them.
+		if h != nil && (next != nil || len(h.Capture) == 0) {
+			h.Root = root
+		}
+		return &shortNames{h, next}
+	})
 }

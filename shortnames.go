@@ -7,12 +7,51 @@ import (
 	"time"
 
 	"github.com/coredns/coredns/plugin"
+	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/allocs"
+	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/reply"
 )
+
+// shortNames answers the names of one label for a stanza, in the root zone's server block.
+type shortNames struct {
+	// stanza is nil if none has the options.
+	stanza *handler
+	next   plugin.Handler
+}
+
+// Name implements plugin.Handler.
+func (*shortNames) Name() string { return config.RootDirective }
+
+// Metadata implements metadata.Provider.
+func (s *shortNames) Metadata(ctx context.Context, state request.Request) context.Context {
+	if s.stanza == nil {
+		return ctx
+	}
+	return s.stanza.Metadata(ctx, state)
+}
+
+// ServeDNS passes a name on if it is no service of the client's namespace, and stays silent
+// if that is not known. Any reply would end the client's search.
+func (s *shortNames) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+	h := s.stanza
+	if h == nil || !h.ShortNames || !isShort(r) || len(h.Allow) > 0 && !comesFrom(w, h.Allow) {
+		return passOn(ctx, s.next, w, r)
+	}
+	namespace, known := h.namespaceOf(ctx, reply.Client(w))
+	if !known {
+		return dns.RcodeSuccess, nil
+	}
+	question := &r.Question[0]
+	q := query{w: w, request: r, zone: &h.Forward[0], name: strings.ToLower(question.Name), view: h.Live.Current()}
+	if namespace == "" || !q.view.FindShort(&q.result, q.zone, namespace, q.name[:len(q.name)-1], question.Qtype != dns.TypeSRV) {
+		return passOn(ctx, s.next, w, r)
+	}
+	return h.answer(ctx, &q)
+}
 
 // isShort reports whether a question may be for a service in the client's namespace. Two
 // labels would not do, since www.app is somebody's real domain.
@@ -22,21 +61,6 @@ func isShort(r *dns.Msg) bool {
 	return (question.Qtype == dns.TypeA || question.Qtype == dns.TypeAAAA || question.Qtype == dns.TypeSRV) &&
 		strings.IndexByte(label, '.') < 0 && names.IsLabel(label) && !strings.EqualFold(label, "localhost") &&
 		question.Qclass == dns.ClassINET && r.Opcode == dns.OpcodeQuery
-}
-
-// serveShort answers a name of one label, passes it on if it is no service of the client's
-// namespace, and stays silent if that is not known. Any reply would end the client's search.
-func (h *handler) serveShort(ctx context.Context, q *query) (int, error) {
-	namespace, known := h.namespaceOf(ctx, reply.Client(q.w))
-	if !known {
-		return dns.RcodeSuccess, nil
-	}
-	q.view, q.zone = h.Live.Current(), &h.Forward[0]
-	addresses := q.request.Question[0].Qtype != dns.TypeSRV
-	if namespace == "" || !q.view.FindShort(&q.result, q.zone, namespace, q.name[:len(q.name)-1], addresses) {
-		return h.passOn(ctx, q.w, q.request)
-	}
-	return h.answer(ctx, q)
 }
 
 // identifyTimeout is shorter than any client waits before it asks again.
@@ -73,18 +97,13 @@ func (h *handler) identify(ctx context.Context, ip netip.Addr) allocs.Client {
 	return h.Clients.Identify(ctx, ip)
 }
 
-// bypassCache takes short names past the cache plugin, if that is among the plugins before
-// us. It would give one namespace's answer, or its "no such name", to the next.
-func bypassCache(earlier []plugin.Plugin) {
-	for i, build := range earlier {
-		earlier[i] = func(next plugin.Handler) plugin.Handler {
-			built := build(next)
-			if built.Name() != "cache" {
-				return built
-			}
-			return cacheBypass{built, next}
-		}
+// bypassCache takes short names past a plugin, if that is cache. It would give one
+// namespace's answer, or its "no such name", to the next.
+func bypassCache(earlier, next plugin.Handler) plugin.Handler {
+	if earlier.Name() != "cache" {
+		return earlier
 	}
+	return cacheBypass{earlier, next}
 }
 
 type cacheBypass struct {

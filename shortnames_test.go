@@ -35,8 +35,8 @@ var clientAddresses = map[string]string{
 }
 
 // shortHarness has a db in two namespaces, and a next plugin that gives 192.0.2.80 for all but db.
-func shortHarness(t *testing.T, options ...string) *harness {
-	h := newHarnessIn(t, ".", "nomad", append(options, "local_node "+someAlloc)...)
+func shortHarness(t *testing.T, options ...string) (*harness, *shortNames) {
+	h := newHarness(t, "nomad", append(options, "local_node "+someAlloc)...)
 	clients := clientsByAddress{}
 	for name, kind := range map[string]allocs.Kind{"container": allocs.Container, "node": allocs.Node, "peer": allocs.Remote, "laptop": allocs.Remote} {
 		clients[clientAddresses[name]] = allocs.Client{Kind: kind}
@@ -45,7 +45,8 @@ func shortHarness(t *testing.T, options ...string) *harness {
 		clients[clientAddresses[namespace]] = allocs.Client{Kind: allocs.Task, Owner: registry.Owner{Namespace: namespace}}
 	}
 	h.Clients = clients
-	h.next = plugin.HandlerFunc(func(_ context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+	root := &shortNames{stanza: h.handler}
+	root.next = plugin.HandlerFunc(func(_ context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
 		outside := new(dns.Msg).SetReply(r)
 		if name := r.Question[0].Name; name == "db." {
 			outside.Rcode, outside.Ns = dns.RcodeNameError, []dns.RR{test.SOA(". 60 SOA a. b. 1 1 1 1 60")}
@@ -57,7 +58,8 @@ func shortHarness(t *testing.T, options ...string) *harness {
 	h.put(0, service("shop/db", at("10.0.1.1", 5432)), service("billing/db", at("10.0.1.2", 5432)), service("db", at("10.0.1.3", 5432)),
 		service("billing/ledger", at("10.0.1.4", 80)), service("shop/localhost", at("10.0.1.5", 80)))
 	h.putNodes(0, registry.Node{ID: "n2", Name: "two", Address: "10.0.0.2"})
-	return h
+	h.next = root
+	return h, root
 }
 
 // expectFrom checks lines of "CLIENT NAME TYPE => SUMMARY".
@@ -83,7 +85,8 @@ func expectFrom(t *testing.T, front plugin.Handler, lines ...string) {
 }
 
 func TestAShortNameIsInTheClientsNamespace(t *testing.T) {
-	expectFrom(t, shortHarness(t, "short_names"),
+	h, _ := shortHarness(t, "short_names")
+	expectFrom(t, h,
 		"shop db A => 10.0.1.1",
 		"shop DB A => 10.0.1.1",
 		"billing db A => 10.0.1.2",
@@ -108,32 +111,43 @@ func TestAShortNameIsInTheClientsNamespace(t *testing.T) {
 }
 
 func TestTheNodeGetsShortNamesOnlyFromItsGivenNamespace(t *testing.T) {
-	expectFrom(t, shortHarness(t, "short_names billing"), "node db A => 10.0.1.2", "shop db A => 10.0.1.1", "container db A => NXDOMAIN", "laptop db A => NXDOMAIN")
+	h, _ := shortHarness(t, "short_names billing")
+	expectFrom(t, h, "node db A => 10.0.1.2", "shop db A => 10.0.1.1", "container db A => NXDOMAIN", "laptop db A => NXDOMAIN")
 }
 
 func TestAShortNameHasTheVirtualAddress(t *testing.T) {
-	h := shortHarness(t, "short_names", "virtual")
+	h, _ := shortHarness(t, "short_names", "virtual")
 	expectFrom(t, h, "shop db A => SERVFAIL")
 	h.Live.SetVirtual(addressByNamespace{"default": "244.0.0.1", "shop": "244.0.0.2", "billing": "244.0.0.3"})
 	expectFrom(t, h, "shop db A => 244.0.0.2", "billing db A => 244.0.0.3", "shop db AAAA => NODATA", "shop ledger A => 192.0.2.80")
 }
 
 func TestAShortNameIsNotPassedOnWithoutData(t *testing.T) {
-	h := shortHarness(t, "short_names")
+	h, _ := shortHarness(t, "short_names")
 	h.setStatus(0, registry.Status{})
 	expectFrom(t, h, "shop other A => SERVFAIL", "node other A => 192.0.2.80")
 }
 
+func TestAClientThatIsNotAllowedGetsNoShortName(t *testing.T) {
+	_, root := shortHarness(t, "short_names", "allow 172.26.64.3/32")
+	expectFrom(t, root, "shop db A => NXDOMAIN", "billing db A => 10.0.1.2")
+}
+
 func TestShortNamesStayOutOfTheCache(t *testing.T) {
-	h := shortHarness(t, "short_names")
-	chain := []plugin.Plugin{func(next plugin.Handler) plugin.Handler {
-		shared := cache.New()
-		shared.Next = next
-		return shared
-	}}
-	bypassCache(chain)
-	front := chain[0](h)
+	_, root := shortHarness(t, "short_names")
+	shared := cache.New()
+	shared.Next = root
+	front := bypassCache(shared, root)
 	expectFrom(t, front, "node db A => NXDOMAIN", "shop db A => 10.0.1.1", "billing db A => 10.0.1.2", "shop example.org A => 192.0.2.80")
-	h.next = nil
+	root.next = nil
 	expectFrom(t, front, "billing example.org A => 192.0.2.80")
+}
+
+func TestTheRootZoneNeedsItsBlock(t *testing.T) {
+	_, _, address := fakeNomad(t)
+	for option, want := range map[string]string{"short_names": "short_names needs a server block", "capture 203.0.113.2": "capture needs a server block"} {
+		if _, err := tryServer(t, block("nomad", nomadBlock(address, option, "local_node "+someAlloc))); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", option, err, want)
+		}
+	}
 }

@@ -154,9 +154,9 @@ func (h *handler) lookUpTarget(ctx context.Context, state request.Request, name 
 
 // passOn hands a name outside our zones to the next plugin. Where there is none, the
 // target of a CNAME is refused, which tells "not served here" from a look-up that failed.
-func (h *handler) passOn(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
-	if h.next == nil && ctx.Value(lookUpDepthKey{}) != nil {
+func passOn(ctx context.Context, next plugin.Handler, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+	if next == nil && ctx.Value(lookUpDepthKey{}) != nil {
 		return dns.RcodeRefused, nil
 	}
-	return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
+	return plugin.NextOrFailure(pluginName, next, ctx, w, r)
 }

@@ -1,7 +1,7 @@
 # DNS for Nomad's services, on every node. docs/system-job.md explains it.
 #
 #   nomad acl policy apply -namespace default -job coredns coredns deploy/system.policy.hcl
-#   nomad job run -var-file=coredns.vars deploy/system.nomad.hcl
+#   nomad job run deploy/system.nomad.hcl
 
 # What to run
 
@@ -67,9 +67,20 @@ variable "allow" {
 # What to answer
 
 variable "upstreams" {
-  description = "The resolvers for names outside Nomad, in order, as IP or IP:PORT. With none, such names are refused."
+  description = "The resolvers for names outside Nomad, in order, as IP or IP:PORT. Default: those that each node uses."
   type        = list(string)
-  default     = []
+  default     = null
+}
+
+variable "capture" {
+  description = "Answer what nodes and tasks send to upstreams, and db in the asker's namespace. Default: on with raw_exec."
+  type        = bool
+  default     = null
+}
+
+variable "host_namespace" {
+  description = "The namespace of short names for the node itself, and for all tasks on its network."
+  default     = ""
 }
 
 variable "forward" {
@@ -111,8 +122,9 @@ variable "hosts" {
 }
 
 variable "virtual" {
-  description = "Give each service an address on which any port leads to it. With exec or docker, the driver's allow_caps must hold net_admin."
-  default     = false
+  description = "Give each service an address on which any port leads to it. Default: on with raw_exec."
+  type        = bool
+  default     = null
 }
 
 variable "virtual_range" {
@@ -143,10 +155,11 @@ variable "corefile" {
 }
 
 locals {
-  resolvers = flatten([var.upstreams, values(var.forward), compact([var.consul_agent])])
-  names     = concat(keys(var.hosts), keys(var.forward), compact([var.consul_domain]))
-  checksums = { for entry in compact(split(" ", var.checksum)) : regex_replace(entry, "^(\\w+)=.*|.*", "$1") => regex_replace(entry, "^\\w+=", "") }
-  fixed     = compact(["node_names", "peers", "local_node", var.virtual ? "virtual" : "", var.consul_agent != "" ? "fallthrough" : ""])
+  resolvers    = flatten([var.upstreams == null ? [] : var.upstreams, values(var.forward), compact([var.consul_agent])])
+  names        = concat(keys(var.hosts), keys(var.forward), compact([var.consul_domain]))
+  checksums    = { for entry in compact(split(" ", var.checksum)) : regex_replace(entry, "^(\\w+)=.*|.*", "$1") => regex_replace(entry, "^\\w+=", "") }
+  capabilities = var.virtual == true || var.capture == true ? ["net_admin"] : []
+  fixed        = compact(["node_names", "peers", "local_node", var.virtual == true ? "virtual" : "", var.consul_agent != "" ? "fallthrough" : ""])
 
   # A variable's validation can neither quote an entry nor look at another variable. So
   # each mistake is opened as a file, which fails with its text in the error.
@@ -175,7 +188,7 @@ locals {
   # The program builds its Corefile from these.
   for_program = [
     "port", "allow", "upstreams", "forward", "hosts", "health", "agent", "agent_options", "consul_domain",
-    "consul_agent", "virtual", "virtual_range", "publish", "options", "log_queries", "corefile",
+    "consul_agent", "virtual", "virtual_range", "publish", "options", "log_queries", "corefile", "driver", "capture", "host_namespace",
   ]
 
   # Nomad stops a node's DNS before it tries the next program. If that cannot run, the last good one serves on.
@@ -254,9 +267,10 @@ job "coredns" {
       dynamic "config" {
         for_each = var.driver == "exec" ? [1] : []
         content {
-          command = local.command
-          args    = local.args
-          cap_add = var.virtual ? ["net_admin"] : []
+          command  = local.command
+          args     = local.args
+          cap_add  = local.capabilities
+          pid_mode = var.capture == true ? "host" : ""
         }
       }
 
@@ -265,7 +279,8 @@ job "coredns" {
         content {
           image        = var.image
           args         = local.args
-          cap_add      = var.virtual ? ["net_admin"] : []
+          cap_add      = local.capabilities
+          pid_mode     = var.capture == true ? "host" : ""
           network_mode = "host"
         }
       }

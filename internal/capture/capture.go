@@ -17,6 +17,9 @@ import (
 
 const dnsPort = 53
 
+// MaxResolvers is far more than resolv.conf takes, and fits the smallest DNS message.
+const MaxResolvers = 8
+
 // Options configures a Capturer.
 type Options struct {
 	// Resolvers have passed CheckResolver, and are in the order in which clients try them.
@@ -57,8 +60,10 @@ type Capturer struct {
 }
 
 // CheckResolver says why an address cannot be captured, if it cannot.
-func CheckResolver(ip netip.Addr) error {
-	switch {
+func CheckResolver(resolver netip.AddrPort) error {
+	switch ip := resolver.Addr(); {
+	case resolver.Port() != dnsPort:
+		return fmt.Errorf("cannot capture %s: expected port 53, the only one that resolv.conf can name", resolver)
 	case !ip.Is4():
 		return fmt.Errorf("cannot capture %s: expected an IPv4 address", ip)
 	case !ip.IsGlobalUnicast() && !ip.IsLoopback() && !ip.IsLinkLocalUnicast():

@@ -95,8 +95,8 @@ func (r rules) pickTasks() (picks []nft.Rule) {
 	for _, kind := range []string{"bridge", "veth"} {
 		fromTask := nft.Join(nft.Meta(metaInputKind, nft.First), nft.Equals(append([]byte(kind), make([]byte, unix.IFNAMSIZ-len(kind))...)))
 		if r.sampled {
-			oncePerMinute := nft.Rule{&expr.Limit{Type: expr.LimitTypePkts, Rate: 1, Unit: expr.LimitTimeMinute, Burst: 1}}
-			picks = append(picks, nft.Join(fromTask, isQuery(unix.IPPROTO_UDP), oncePerMinute, nft.Goto("pick-allowed")))
+			seldom := nft.Rule{&expr.Limit{Type: expr.LimitTypePkts, Rate: 3, Unit: expr.LimitTimeMinute, Burst: 1}}
+			picks = append(picks, nft.Join(fromTask, isQuery(unix.IPPROTO_UDP), seldom, nft.Goto("pick-allowed")))
 			continue
 		}
 		picks = append(picks,

@@ -12,7 +12,7 @@ type rules struct {
 	target netip.AddrPort
 	route  route
 	allow  []netip.Prefix
-	// sampled captures only one query of the tasks in a minute, to see whether it arrives.
+	// sampled captures only three of the tasks' queries in a minute, to see whether they arrive.
 	sampled bool
 }
 

@@ -1,21 +1,18 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 
-	"github.com/coredns/coredns/plugin"
-
 	"github.com/corednsnomad/coredns-nomad/internal/capture"
 )
 
-// maxCaptured is far more than resolv.conf takes, and fits the smallest DNS message.
-const maxCaptured = 8
+// RootDirective brings short_names and capture to the root zone's block, from a stanza in another.
+const RootDirective = "nomad_root"
 
 var (
-	captureOption    = option[draft]{usage: "ADDRESS...", minArgs: 1, maxArgs: maxCaptured, apply: (*draft).setCapture}
+	captureOption    = option[draft]{usage: "ADDRESS...", minArgs: 1, maxArgs: capture.MaxResolvers, apply: (*draft).setCapture}
 	shortNamesOption = option[draft]{usage: "[NAMESPACE]", maxArgs: 1, apply: (*draft).setShortNames}
 )
 
@@ -26,10 +23,7 @@ func (d *draft) setCapture(l *line) error {
 			return fmt.Errorf("cannot capture %.80q: expected the IPv4 address of a resolver", arg)
 		}
 		endpoint := netip.MustParseAddrPort(resolver)
-		if endpoint.Port() != 53 {
-			return fmt.Errorf("cannot capture %s: expected port 53, the only one that resolv.conf can name", endpoint)
-		}
-		if err := capture.CheckResolver(endpoint.Addr()); err != nil {
+		if err := capture.CheckResolver(endpoint); err != nil {
 			return err
 		}
 		if !slices.Contains(d.Capture, endpoint.Addr()) {
@@ -46,13 +40,6 @@ func (d *draft) setShortNames(l *line) error {
 	}
 	if d.HostNamespace = l.args[0]; !namespaceName.MatchString(d.HostNamespace) {
 		return fmt.Errorf("got %.80q, expected the name of one namespace", d.HostNamespace)
-	}
-	return nil
-}
-
-func (d *draft) checkRootZone(blockKeys []string) error {
-	if (d.ShortNames || len(d.Capture) > 0) && !slices.Contains(plugin.OriginsFromArgsOrServerBlock(nil, blockKeys), ".") {
-		return errors.New("capture and short_names are for names outside Nomad's zones: expected them in the server block of the root zone, \".\"")
 	}
 	return nil
 }

@@ -65,9 +65,6 @@ func Parse(c *caddy.Controller) (*Config, error) {
 	if err := cmp.Or(d.checkVirtual(), d.checkPublish()); err != nil {
 		return nil, head.errorf("%w", err)
 	}
-	if err := d.checkRootZone(c.ServerBlockKeys); err != nil {
-		return nil, head.errorf("%w", err)
-	}
 	if err := d.finishLocalities(); err != nil {
 		return nil, err
 	}

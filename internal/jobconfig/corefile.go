@@ -25,11 +25,12 @@ func (v *Variables) Corefile(dir string) (string, error) {
 	v.writeSnippets(t)
 	t.block(v.keys(zones...), func() {
 		// The plugin's own allow costs less than acl.
-		t.verbatim("import listen", "ready {$NOMAD_ADDR_ready}")
-		t.block("nomad nomad", func() {
-			v.writeOnce(t)
-			v.writeStanza(t, options)
-		})
+		t.verbatim("import listen")
+		t.block("ready {$NOMAD_ADDR_ready}", func() { t.verbatim("monitor continuously") })
+		if v.followsNode {
+			t.verbatim("reload 5s 0s") // It builds the Corefile anew, and does nothing if that is the same.
+		}
+		t.block("nomad nomad", func() { v.writeStanza(t, options) })
 		if v.ConsulAgent != "" {
 			t.linef("forward %s %s", v.consulZone(), v.ConsulAgent)
 		}
@@ -58,7 +59,7 @@ func (v *Variables) writeSnippets(t *text) {
 		t.verbatim(inflight.Directive)
 		t.block("errors", func() { t.verbatim(`consolidate 1m ".*"`) })
 		if v.LogQueries {
-			t.verbatim("log")
+			t.verbatim("metadata", `log . "{common} {/nomad/client-namespace} {/nomad/client-job}"`)
 		}
 	})
 	t.block("(job)", func() {

@@ -201,7 +201,7 @@ func TestTheLastResortSurvivesWhatSpoilsTheCorefile(t *testing.T) {
 	} {
 		t.Run(variables, func(t *testing.T) {
 			k := newTask(t, `"upstreams":["10.0.0.2"],`+variables)
-			if _, err := load("job.json", "dns"); !strings.Contains(fmt.Sprint(err), want) {
+			if _, err := new(loader).load("job.json", "dns"); !strings.Contains(fmt.Sprint(err), want) {
 				t.Errorf("got %v, want an error with %q", err, want)
 			}
 			written, _ := os.ReadFile("Corefile.outside")
@@ -251,7 +251,7 @@ func TestSecretsAreOnlyInTheSecretsFolder(t *testing.T) {
 	for _, name := range []string{"peers.key", "peers.key.123", "agent_token", "publish_key"} {
 		k.write("data/"+name, "secret")
 	}
-	if _, err := load("missing.json", "dns"); err == nil {
+	if _, err := new(loader).load("missing.json", "dns"); err == nil {
 		t.Error("a missing file was loaded")
 	}
 	if left, _ := filepath.Glob("data/*"); !slices.Equal(left, []string{"data/nomad.state"}) {

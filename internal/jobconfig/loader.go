@@ -5,10 +5,14 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"slices"
+	"sync"
 
 	"github.com/coredns/caddy"
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 	"github.com/google/renameio/v2/maybe"
+
+	"github.com/corednsnomad/coredns-nomad/internal/capture"
 )
 
 var log = clog.NewWithPlugin("nomad")
@@ -20,33 +24,58 @@ const Flag = "nomad-job"
 // Register gives CoreDNS the flag, and with it the job's Corefile.
 func Register() {
 	path := flag.String(Flag, "", "Build the Corefile from this file of the system job's variables")
+	l := &loader{defaults: defaults{node: newNode()}}
 	caddy.RegisterCaddyfileLoader(Flag, caddy.LoaderFunc(func(serverType string) (caddy.Input, error) {
 		// The fallback adds -conf to the job's command line.
 		if conf := flag.Lookup("conf"); *path == "" || conf != nil && conf.Value.String() != "" {
 			return nil, nil
 		}
-		return load(*path, serverType)
+		return l.load(*path, serverType)
 	}))
 }
 
 func corefilePath(dir string) string { return filepath.Join(dir, "Corefile") }
 
+// loader builds the Corefile at start-up, and for each look of the reload plugin.
+type loader struct {
+	mu sync.Mutex
+	defaults
+	// last is the Corefile on disk, and logged the notes that came with it.
+	last   string
+	logged []string
+}
+
 // load leaves both Corefiles beside the variables: one for people to read, and one for the fallback.
-func load(path, serverType string) (caddy.Input, error) {
-	removeExposedSecrets(os.Getenv("NOMAD_ALLOC_DIR"))
+func (l *loader) load(path, serverType string) (caddy.Input, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	v, err := Read(path)
 	if err != nil {
 		return nil, err
 	}
 	dir := filepath.Dir(path)
-	corefile, err := v.Corefile(dir)
-	unwritten := errors.Join(
-		maybe.WriteFile(corefilePath(dir), []byte(corefile), 0o644),
-		maybe.WriteFile(corefilePath(dir)+".outside", []byte(v.LastResort(dir)), 0o644))
-	if unwritten != nil {
-		log.Warningf("Cannot write the job's Corefiles to disk: %v", unwritten)
+	if v.isOn(v.Capture) {
+		_ = capture.Exempt() // The last server's lease may still hold. Any error comes again in apply.
 	}
-	return caddy.CaddyfileInput{Contents: []byte(corefile), Filepath: corefilePath(dir), ServerTypeName: serverType}, err
+	unapplied := l.apply(v, readOptions(dir, v.Options))
+	for _, note := range l.notes {
+		if !slices.Contains(l.logged, note) {
+			log.Warning(note)
+		}
+	}
+	l.logged = l.notes
+	corefile, err := v.Corefile(dir)
+	if corefile != l.last || corefile == "" {
+		l.last = corefile
+		removeExposedSecrets(os.Getenv("NOMAD_ALLOC_DIR"))
+		unwritten := errors.Join(
+			maybe.WriteFile(corefilePath(dir), []byte(corefile), 0o644),
+			maybe.WriteFile(corefilePath(dir)+".outside", []byte(v.LastResort(dir)), 0o644))
+		if unwritten != nil {
+			log.Warningf("Cannot write the job's Corefiles to disk: %v", unwritten)
+		}
+	}
+	return caddy.CaddyfileInput{Contents: []byte(corefile), Filepath: corefilePath(dir), ServerTypeName: serverType}, errors.Join(unapplied, err)
 }
 
 // removeExposedSecrets deletes those that the job of 1d4d56c kept in the data folder,

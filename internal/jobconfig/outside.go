@@ -2,6 +2,7 @@ package jobconfig
 
 import (
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/cache"
+	"github.com/corednsnomad/coredns-nomad/internal/config"
 )
 
 // writeOutside writes the server blocks for the names that are not Nomad's, but none for a
@@ -20,6 +22,9 @@ func (v *Variables) writeOutside(t *text, taken []string, guards ...string) {
 		resolvers = slices.DeleteFunc(distinct(resolvers), v.listensAt)
 		t.block(v.keys(zone), func() {
 			t.verbatim("prometheus {$NOMAD_ADDR_metrics}")
+			if zone == "." && len(v.captured) > 0 {
+				t.verbatim(config.RootDirective)
+			}
 			if len(resolvers) == 0 {
 				t.verbatim("import listen")
 				t.block("acl", func() { t.verbatim("block") })
@@ -107,17 +112,32 @@ func (v *Variables) checkResolvers() error {
 }
 
 func (v *Variables) listensAt(resolver string) bool {
-	address, _ := netip.ParseAddrPort(resolver)
-	if ip, err := netip.ParseAddr(resolver); err == nil {
-		address = netip.AddrPortFrom(ip, 53)
-	}
-	return slices.Contains(v.listeners(), address)
+	return slices.Contains(v.listeners(), endpoint(resolver))
 }
 
-// listeners leaves out what Bind gives as an interface.
+// endpoint takes IP or IP:PORT.
+func endpoint(resolver string) netip.AddrPort {
+	if ip, err := netip.ParseAddr(resolver); err == nil {
+		return netip.AddrPortFrom(ip, 53)
+	}
+	address, _ := netip.ParseAddrPort(resolver)
+	return address
+}
+
+// listeners gives the addresses of what Bind has as an interface, or as all of them.
 func (v *Variables) listeners() (own []netip.AddrPort) {
 	for _, bound := range v.Bind {
-		if ip, err := netip.ParseAddr(bound); err == nil {
+		ip, err := netip.ParseAddr(bound)
+		addresses := []netip.Addr{ip}
+		if ip.IsUnspecified() {
+			networks, _ := net.InterfaceAddrs()
+			addresses = addressesIn(networks)
+		} else if err != nil {
+			link, _ := net.InterfaceByName(bound)
+			networks, _ := link.Addrs() // None for nil.
+			addresses = addressesIn(networks)
+		}
+		for _, ip := range addresses {
 			own = append(own, netip.AddrPortFrom(ip, v.Port))
 		}
 	}

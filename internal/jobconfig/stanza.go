@@ -8,7 +8,7 @@ import (
 // variable is the job's own Nomad variable, which its identity may read without a policy.
 const variable = "nomad/jobs/coredns"
 
-// writeStanza writes what any of the plugin's blocks may repeat. Secrets go only to the
+// writeStanza writes the inside of the plugin's block. Secrets go only to the
 // task's secrets folder, the one place that Nomad's file API does not show.
 func (v *Variables) writeStanza(t *text, given options) {
 	// unlessGiven writes a line that the same option in the variable options replaces.
@@ -37,8 +37,12 @@ func (v *Variables) writeStanza(t *text, given options) {
 	if v.ConsulAgent != "" {
 		t.linef("fallthrough %s", v.consulZone())
 	}
-	if v.Virtual {
+	if v.Virtual != nil && *v.Virtual {
 		t.linef("virtual %s", v.VirtualRange)
+	}
+	if len(v.captured) > 0 {
+		unlessGiven("capture", v.captured...)
+		unlessGiven("short_names", v.HostNamespace)
 	}
 
 	t.verbatim("node_names")
@@ -48,18 +52,11 @@ func (v *Variables) writeStanza(t *text, given options) {
 	if v.Agent == "" {
 		t.verbatim("local_node {$NODE_ID}")
 	} else {
+		t.linef("secrets %s agent_token", variable)
 		t.block("local_node {$NODE_ID}", func() {
 			t.verbatim("address "+v.Agent, "token_file {$NOMAD_SECRETS_DIR}/agent_token")
 			t.verbatim(v.AgentOptions...)
 		})
-	}
-	t.verbatim(v.Options...)
-}
-
-// writeOnce writes the options that only one of the plugin's blocks may have.
-func (v *Variables) writeOnce(t *text) {
-	if v.Agent != "" {
-		t.linef("secrets %s agent_token", variable)
 	}
 	if len(v.Publish) > 0 {
 		t.linef("secrets %s publish_key", variable)
@@ -70,6 +67,7 @@ func (v *Variables) writeOnce(t *text) {
 			t.verbatim(v.Publish[zone]...)
 		})
 	}
+	t.verbatim(v.Options...)
 }
 
 // hostnameResolvers returns who resolves the hostnames that services register. If some

@@ -35,7 +35,7 @@ func (t *text) block(head string, body func()) {
 func words(list []string) string { return strings.Join(list, " ") }
 
 // distinct keeps the first of each.
-func distinct(list []string) (kept []string) {
+func distinct[T comparable](list []T) (kept []T) {
 	for _, item := range list {
 		if !slices.Contains(kept, item) {
 			kept = append(kept, item)

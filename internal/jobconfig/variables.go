@@ -19,9 +19,10 @@ const maxFile = 1 << 20
 // job is null stays nil here, if it is a list, a map or a pointer.
 type Variables struct {
 	// Bind comes from the environment, since Nomad fills in a node's addresses only there.
-	Bind  []string `json:"-"`
-	Port  uint16   `json:"port"`
-	Allow []string `json:"allow"`
+	Bind   []string `json:"-"`
+	Driver string   `json:"driver"`
+	Port   uint16   `json:"port"`
+	Allow  []string `json:"allow"`
 
 	Upstreams []string            `json:"upstreams"`
 	Forward   map[string][]string `json:"forward"`
@@ -32,10 +33,17 @@ type Variables struct {
 	AgentOptions []string            `json:"agent_options"`
 	ConsulDomain string              `json:"consul_domain"`
 	ConsulAgent  string              `json:"consul_agent"`
-	Virtual      bool                `json:"virtual"`
+	Virtual      *bool               `json:"virtual"`
 	VirtualRange string              `json:"virtual_range"`
 	Publish      map[string][]string `json:"publish"`
 	Options      []string            `json:"options"`
+
+	Capture       *bool  `json:"capture"`
+	HostNamespace string `json:"host_namespace"`
+	// captured are the resolvers to capture, once the defaults are applied.
+	captured []string
+	// followsNode is set if Upstreams was null, and so is what the node uses now.
+	followsNode bool
 
 	LogQueries bool   `json:"log_queries"`
 	Blocks     string `json:"corefile"`
@@ -47,7 +55,7 @@ func Read(path string) (*Variables, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &Variables{}
+	v := &Variables{Upstreams: []string{}} // Only null means the node's own.
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(v); err != nil {

@@ -22,6 +22,8 @@ type Block struct {
 	// Server and Keys describe the server block. Its other plugins are known from start-up on.
 	Server *dnsserver.Config
 	Keys   []string
+	// Root is the server block of ".", for short_names and capture, once the plugins are chained.
+	Root *dnsserver.Config
 	// Readers returns the caller's own loops, once Live and Primary are there.
 	Readers func() []Loop
 

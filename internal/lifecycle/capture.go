@@ -43,12 +43,15 @@ func buildCapturer(g *Generation) error {
 		return nil
 	}
 	b := g.blocks[i]
-	port, err := strconv.ParseUint(b.Server.Port, 10, 16)
+	if b.Root == nil {
+		return errors.New(`capture needs a server block for "." that has forward, and this stanza or ` + config.RootDirective)
+	}
+	port, err := strconv.ParseUint(b.Root.Port, 10, 16)
 	if err != nil {
 		return err
 	}
 	options := capture.Options{Resolvers: b.Capture, Allow: b.Allow, Peers: b.nearPeers, Log: Log}
-	for _, ip := range reply.ListenAddresses(b.Server.ListenHosts) {
+	for _, ip := range reply.ListenAddresses(b.Root.ListenHosts) {
 		options.Listeners = append(options.Listeners, netip.AddrPortFrom(ip, uint16(port)))
 	}
 	capturer, err := capture.New(options)

@@ -2,10 +2,12 @@ package lifecycle
 
 import (
 	"context"
+	"errors"
 	"net/netip"
 	"slices"
 
 	"github.com/corednsnomad/coredns-nomad/internal/allocs"
+	"github.com/corednsnomad/coredns-nomad/internal/config"
 )
 
 // Clients tells who holds an address on this node, as allocs.Tracker does.
@@ -19,6 +21,9 @@ func buildClients(g *Generation) error {
 	i := slices.IndexFunc(g.blocks, func(b *Block) bool { return b.ShortNames })
 	if i < 0 {
 		return nil
+	}
+	if slices.ContainsFunc(g.blocks, func(b *Block) bool { return b.ShortNames && b.Root == nil && len(b.Capture) == 0 }) {
+		return errors.New(`short_names needs a server block for "." that has this stanza or ` + config.RootDirective)
 	}
 	options := allocs.Options{Nomad: g.blocks[i].home().client, Log: Log}
 	if stateFile := g.blocks[i].StateFile; stateFile != "" {

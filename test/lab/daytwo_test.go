@@ -44,6 +44,7 @@ func TestTheManualsDayTwo(t *testing.T) {
 		})
 	})
 
+	// The nodes know no other resolver, and the new job is not told the upstreams.
 	t.Run("an upgrade from the released job and program", func(t *testing.T) {
 		for _, node := range d.Nodes {
 			node.Run(t, block(t, upgradingPage, "sh", "install"))
@@ -103,12 +104,12 @@ func startDayTwo(t *testing.T) *dayTwo {
 	storeSecrets(t, l, d.token, tsigKey, "nomad var put nomad")
 	l.Server.Run(t, inWorkFolder+`cp deploy/coredns.vars .; echo "$2" >>coredns.vars
 		nomad acl policy apply -namespace default -job coredns coredns "$1/deploy/system.policy.hcl"
-		nomad job run -var-file=coredns.vars "$1/deploy/system.nomad.hcl"`, released, block(t, secretsPage, "hcl", "publish"))
-	setUpNodes(t, l)
+		nomad job run -var-file=coredns.vars -var virtual=true -var "upstreams=[\"$3\"]" "$1/deploy/system.nomad.hcl"`, released, block(t, secretsPage, "hcl", "publish"), lab.UpstreamIP)
+	setUpNodes(t, l, "search service.default.nomad\n") // As the released manual says.
 	l.Run(t, publishedDatabase(l, "db"))
 	for _, node := range l.Nodes {
 		node.Await(t, "db.service.nomad", dns.TypeA, l.Nodes[0].IP)
-		d.clients = append(d.clients, lab.Job{ID: "on-" + node.Name, Driver: "raw_exec", Node: node, Script: lookUpForever})
+		d.clients = append(d.clients, lab.Job{ID: "on-" + node.Name, Driver: "raw_exec", Node: node, Script: lookUpForever("db")})
 	}
 	l.Run(t, d.clients...)
 	return d
@@ -226,10 +227,10 @@ func (d *dayTwo) remove(t *testing.T) {
 		d.Stop(t, d.clients[i])
 		node.WriteFile(t, "/etc/resolv.conf", "nameserver "+lab.UpstreamIP+"\n")
 		d.clients[i].ID += "-outside"
-		d.clients[i].Script = strings.Replace(lookUpForever, "in db ", "in ", 1)
+		d.clients[i].Script = lookUpForever("")
 	}
 	d.Run(t, d.clients...)
-	d.Server.Run(t, block(t, removingPage, "sh", "-purge"))
+	d.Server.Run(t, inWorkFolder+block(t, removingPage, "sh", "-purge"))
 	for _, node := range d.Nodes {
 		node.Run(t, block(t, removingPage, "sh", "rm -f"))
 		rig.Eventually(t, func() error {

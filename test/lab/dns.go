@@ -19,10 +19,10 @@ func (l *Lab) RunDNS(t rig.T, variables ...string) {
 }
 
 // SubmitDNS applies the shipped policy and submits the shipped job, with the
-// lab's upstream and image. Each variable is NAME=VALUE.
+// lab's image. Each variable is NAME=VALUE.
 func (l *Lab) SubmitDNS(t rig.T, variables ...string) {
 	t.Helper()
-	args := []string{"-var", `upstreams=["` + UpstreamIP + `"]`}
+	var args []string
 	if slices.Contains(variables, "driver=docker") {
 		l.BuildDNSImage(t)
 		args = append(args, "-var", "image="+DNSImage)

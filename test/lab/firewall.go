@@ -36,9 +36,11 @@ const systemBus = `<busconfig>
   </policy>
 </busconfig>`
 
-func (m *Machine) startFirewall(t rig.T) {
+// StartFirewall gives a firewall to a node that has none.
+func (m *Machine) StartFirewall(t rig.T, firewall Firewall) {
 	t.Helper()
-	switch m.options.Firewall {
+	m.options.Firewall = firewall
+	switch firewall {
 	case NoFirewall:
 	case UFW:
 		m.install(t, "lab-ufw")

@@ -1,12 +1,16 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 	"runtime"
+	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -41,6 +45,26 @@ func (m *Machine) inNamespace(name string, kind int, do func() error) error {
 // Do runs a function whose sockets belong to the machine. That does not hold for
 // goroutines that it starts, so give it IP addresses and no names.
 func (m *Machine) Do(do func() error) error { return m.inNamespace("net", unix.CLONE_NEWNET, do) }
+
+// Task returns a job's task as a Machine, for Do and Dial alone. Its driver must give it /alloc.
+func (l *Lab) Task(t rig.T, job Job) *Machine {
+	t.Helper()
+	mount, task := l.Alloc(t, job).ID+"/alloc /alloc ", &Machine{Name: job.ID, lab: l}
+	processes, err := filepath.Glob("/proc/[0-9]*")
+	rig.Must(t, err)
+	for _, process := range processes {
+		pid, _ := strconv.Atoi(filepath.Base(process))
+		// The script's own shell lasts, unlike what it runs.
+		mounts, _ := os.ReadFile(process + "/mountinfo")
+		if command, _ := os.ReadFile(process + "/cmdline"); strings.Contains(string(mounts), mount) && strings.HasPrefix(string(command), "/bin/sh\x00-c") {
+			task.pid = min(pid, cmp.Or(task.pid, pid))
+		}
+	}
+	if task.pid == 0 {
+		t.Fatalf("no process belongs to %s", job.ID)
+	}
+	return task
+}
 
 // Dial connects from the machine to IP:PORT.
 func (m *Machine) Dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
@@ -98,4 +122,15 @@ func (m *Machine) Unplug(t rig.T) {
 func (m *Machine) Plug(t rig.T) {
 	t.Helper()
 	m.lab.Gateway.Run(t, `ip link set "$1" up`, m.Name)
+}
+
+// ReadSetting returns a file below /proc/sys, as the machine's network has it.
+func (m *Machine) ReadSetting(t rig.T, path string) string {
+	t.Helper()
+	var value []byte
+	rig.Must(t, m.Do(func() (err error) {
+		value, err = os.ReadFile("/proc/sys/" + path)
+		return err
+	}))
+	return string(value)
 }

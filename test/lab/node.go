@@ -33,7 +33,7 @@ const (
 func (m *Machine) startServices(t rig.T) {
 	t.Helper()
 	m.Run(t, `mkdir -p /opt/cni/bin; mount --bind "$1" /opt/cni/bin`, toolDirectory(t, "cni-plugins"))
-	m.startFirewall(t)
+	m.StartFirewall(t, m.options.Firewall)
 	if m.options.Resolver == SystemdResolved {
 		m.startResolved(t)
 	}
@@ -45,7 +45,7 @@ func (m *Machine) startServices(t rig.T) {
 
 func (m *Machine) startResolved(t rig.T) {
 	t.Helper()
-	m.WriteFile(t, "/etc/systemd/resolved.conf.d/lab.conf", "[Resolve]\nDNS="+UpstreamIP+"\nFallbackDNS=\nLLMNR=no\nMulticastDNS=no\n")
+	m.WriteFile(t, "/etc/systemd/resolved.conf.d/lab.conf", "[Resolve]\nDNS="+UpstreamIP+"\nDomains=lab.example\nFallbackDNS=\nLLMNR=no\nMulticastDNS=no\n")
 	m.Run(t, `id systemd-resolve || useradd --system systemd-resolve
 		mkdir -p /run/systemd
 		systemd-id128 new >/etc/machine-id

@@ -14,29 +14,25 @@ import (
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
-const systemJobPage = "docs/system-job.md"
+const systemJobPage, withoutCapturePage = "docs/system-job.md", "docs/without-capture.md"
 
 // inWorkFolder starts a script in a folder of the machine that looks like a checkout, and may be written to.
 const inWorkFolder = `mkdir -p /run/work; ln -sf "$PWD/bin" "$PWD/deploy" /run/work; cd /run/work; `
 
-// setUpNodes does what the manual says, which is written for the first node.
-func setUpNodes(t *testing.T, l *lab.Lab) {
+// setUpNodes points the nodes at the job as the manual says, which is written for the first node.
+func setUpNodes(t *testing.T, l *lab.Lab, moreLines string) {
 	t.Helper()
 	for i, node := range l.Nodes {
 		forNode := strings.NewReplacer(l.Nodes[0].IP, node.IP, l.Nodes[1].IP, l.Nodes[1-i].IP)
-		node.WriteFile(t, "/etc/resolv.conf", forNode.Replace(block(t, systemJobPage, "txt", "nameserver")))
+		node.WriteFile(t, "/etc/resolv.conf", forNode.Replace(block(t, withoutCapturePage, "txt", "nameserver"))+moreLines)
 	}
-	// The other node keeps the lab's daemon.json, which has no search domain or options to hide those of resolv.conf.
-	first := l.Nodes[0]
-	first.WriteFile(t, "/etc/docker/daemon.json", block(t, systemJobPage, "json", "dns-search"))
-	first.Docker.Stop(t)
-	first.Docker.Start(t)
-	first.WaitForDocker(t)
 }
 
-// lookUpForever prints a line for each look-up of a short name and of an outside one, by glibc.
-const lookUpForever = `trap exit TERM; while :; do for name in db ` + lab.OutsideName + `; do
+// lookUpForever prints a line for each look-up of these names and of an outside one, by glibc.
+func lookUpForever(names string) string {
+	return `trap exit TERM; while :; do for name in ` + names + ` ` + lab.OutsideName + `; do
 	if getent ahostsv4 $name >/dev/null; then echo found; else echo FAILED $name; fi; done; sleep 0.1; done`
+}
 
 // database is the service db on the first node. It passes its check while it has /alloc/index.html.
 func database(l *lab.Lab, namespace string) lab.Job {
@@ -65,14 +61,14 @@ func TestSystemJobAsTheManualSaysIt(t *testing.T) {
 	l := lab.Start(t, lab.Options{})
 	first, second := l.Nodes[0], l.Nodes[1]
 	l.Server.Run(t, inWorkFolder+block(t, systemJobPage, "sh", "cp deploy")+block(t, systemJobPage, "sh", "acl policy apply"))
-	setUpNodes(t, l)
+	setUpNodes(t, l, "")
 
-	const bridge = `network { mode = "bridge" }`
+	script := lookUpForever("db.service.nomad")
 	clients := []lab.Job{
-		{ID: "host", Driver: "raw_exec", Node: first, Script: lookUpForever},
-		{ID: "docker", Node: first, Script: lookUpForever},
-		{ID: "docker-bridge", Node: second, Script: lookUpForever, Group: bridge},
-		{ID: "exec-bridge", Driver: "exec", Node: second, Script: lookUpForever, Group: bridge},
+		{ID: "host", Driver: "raw_exec", Node: first, Script: script},
+		{ID: "docker", Node: first, Script: script},
+		{ID: "docker-bridge", Node: second, Script: script, Group: onBridge},
+		{ID: "exec-bridge", Driver: "exec", Node: second, Script: script, Group: onBridge},
 	}
 	l.Run(t, database(l, "default"))
 	for _, node := range l.Nodes {
@@ -80,9 +76,12 @@ func TestSystemJobAsTheManualSaysIt(t *testing.T) {
 	}
 	l.Run(t, clients...)
 
-	t.Run("no look-up fails while the job goes through every driver", func(t *testing.T) {
+	t.Run("no look-up fails while the job goes through every driver, and each can capture", func(t *testing.T) {
 		for _, driver := range []string{"docker", "raw_exec", "exec"} {
-			l.RunDNS(t, "driver="+driver)
+			l.RunDNS(t, "driver="+driver, "capture=true", "virtual=false", `upstreams=["`+lab.UpstreamIP+`"]`)
+			for _, client := range clients[1:] {
+				rig.Eventually(t, asks(l.Task(t, client), resolver, "db", first.IP))
+			}
 			for _, node := range l.Nodes {
 				if log := l.Log(l.Alloc(t, lab.DNSJob(node)).ID); !strings.Contains(log, "from the state file") {
 					t.Errorf("with %s, %s did not inherit the state:\n%s", driver, node.Name, log)
@@ -103,12 +102,14 @@ func TestSystemJobAsTheManualSaysIt(t *testing.T) {
 	}
 
 	t.Run("a group's dns block gives it its own namespace", func(t *testing.T) {
+		l.RunDNS(t, "capture=false", `upstreams=["`+lab.UpstreamIP+`"]`)
 		shop := database(l, "shop")
 		shop.Node = second
 		app := lab.Job{ID: "app", Namespace: "shop", Node: first, Script: lab.Idle,
-			Group: "network {\nmode = \"bridge\"\n" + block(t, systemJobPage, "hcl", "searches") + "}"}
+			Group: "network {\nmode = \"bridge\"\n" + block(t, withoutCapturePage, "hcl", "searches") + "}"}
 		l.Run(t, shop, app)
-		awaitOutput(t, second.IP, func() (string, error) { return l.Exec(t, app, "getent hosts db") })
+		awaitOutput(t, "nameserver "+first.IP+"\n", func() (string, error) { return l.Exec(t, app, "cat /etc/resolv.conf") })
+		awaitOutput(t, "shop", func() (string, error) { return l.Exec(t, app, "wget -qO- http://db/") })
 	})
 
 	t.Run("a check that fails on one node shows on the other, with the reason", func(t *testing.T) {
@@ -122,16 +123,6 @@ func TestSystemJobAsTheManualSaysIt(t *testing.T) {
 		first.Run(t, `mv "$1.away" "$1"`, page)
 		for _, node := range l.Nodes {
 			node.Await(t, "db.service.nomad", dns.TypeA, first.IP)
-		}
-	})
-
-	t.Run("systemd-resolved", func(t *testing.T) {
-		first.WriteFile(t, "/etc/systemd/resolved.conf.d/nomad.conf", block(t, systemJobPage, "ini", "[Resolve]"))
-		first.WriteFile(t, "/etc/systemd/resolved.conf.d/lab.conf", "[Resolve]\nFallbackDNS=\nLLMNR=no\nMulticastDNS=no\n")
-		first.Run(t, `id systemd-resolve || useradd --system systemd-resolve; mkdir -p /run/systemd; systemd-id128 new >/etc/machine-id`)
-		first.Start(t, "env", "SYSTEMD_LOG_TARGET=console", "/usr/lib/systemd/systemd-resolved")
-		for name, want := range map[string]string{"db.service.nomad": first.IP, lab.OutsideName: lab.OutsideIP} {
-			awaitOutput(t, want, func() (string, error) { return first.Try(`dig @127.0.0.53 +short "$1"`, name) })
 		}
 	})
 

@@ -7,7 +7,7 @@ import "fmt"
 func (n *Nomad) SubmitDNS(t T, port int, variables ...string) {
 	t.Helper()
 	args := []string{"job", "run", "-detach"}
-	for _, variable := range append([]string{"binary=" + RepoPath(t, "bin/coredns"), fmt.Sprint("port=", port), "upstreams=[]", "virtual=false"}, variables...) {
+	for _, variable := range append([]string{"binary=" + RepoPath(t, "bin/coredns"), fmt.Sprint("port=", port), "upstreams=[]", "virtual=false", "capture=false"}, variables...) {
 		args = append(args, "-var", variable)
 	}
 	n.CLI(t, append(args, RepoPath(t, "deploy/system.nomad.hcl"))...)

@@ -1,0 +1,120 @@
+package jobconfig
+
+import (
+	"bytes"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/coredns/caddy/caddyfile"
+	"github.com/miekg/dns"
+
+	"github.com/corednsnomad/coredns-nomad/internal/capture"
+	"github.com/corednsnomad/coredns-nomad/internal/textfile"
+	"github.com/corednsnomad/coredns-nomad/internal/virtual"
+)
+
+// thisNode remembers what costs more than reading a file, since the Corefile is built every few seconds.
+type thisNode struct {
+	// behindStub is where systemd-resolved lists the resolvers that it asks.
+	resolvConf, behindStub string
+
+	runsJob                    map[netip.Addr]bool
+	virtualCheck, captureCheck *error
+}
+
+func newNode() *thisNode {
+	return &thisNode{resolvConf: "/etc/resolv.conf", behindStub: "/run/systemd/resolve/resolv.conf", runsJob: map[netip.Addr]bool{}}
+}
+
+// resolvers never returns systemd-resolved's stub, which may itself ask this server.
+func (n *thisNode) resolvers() (servers []netip.Addr, search []string, err error) {
+	isStub := func(ip netip.Addr) bool { return ip.String() == "127.0.0.53" || ip.String() == "127.0.0.54" }
+	if servers, search, err = readResolvConf(n.resolvConf); slices.ContainsFunc(servers, isStub) {
+		return readResolvConf(n.behindStub)
+	}
+	return servers, search, err
+}
+
+func readResolvConf(path string) (servers []netip.Addr, search []string, err error) {
+	text, err := textfile.Read(path, 64<<10)
+	if err != nil {
+		return nil, nil, err
+	}
+	parsed, err := dns.ClientConfigFromReader(bytes.NewReader(text))
+	if err != nil {
+		return nil, nil, fmt.Errorf("%s: %w", path, err)
+	}
+	for _, server := range parsed.Servers {
+		// The forward plugin takes no address with a zone.
+		if ip, err := netip.ParseAddr(server); err == nil && ip.Zone() == "" && !ip.IsUnspecified() {
+			servers = append(servers, ip.Unmap())
+		}
+	}
+	if len(servers) == 0 {
+		return nil, nil, fmt.Errorf("%s has no usable nameserver", path)
+	}
+	return distinct(servers), parsed.Search, nil
+}
+
+func (*thisNode) lastUpstreams() (upstreams []string) {
+	path := os.Getenv("COREDNS_LAST_GOOD")
+	text, _ := textfile.Read(path, maxFile)
+	blocks, _ := caddyfile.Parse(path, bytes.NewReader(text), nil)
+	for _, block := range blocks {
+		forward := caddyfile.NewDispenserTokens(path, block.Tokens["forward"])
+		if strings.HasPrefix(words(block.Keys), ".:") && forward.Next() && forward.NextArg() {
+			return forward.RemainingArgs()
+		}
+	}
+	return nil
+}
+
+func isInNomad(domain string) bool { return dns.IsSubDomain("nomad.", dns.CanonicalName(domain)) }
+
+// runsThisJob asks for the zone's name server, which only this plugin gives as the address that
+// was asked. A resolver that passes the zone on to a node gives that node's.
+func (n *thisNode) runsThisJob(ip netip.Addr) (runs, certain bool) {
+	if runs, certain = n.runsJob[ip]; certain {
+		return runs, true
+	}
+	client := dns.Client{Timeout: 500 * time.Millisecond}
+	reply, _, err := client.Exchange(new(dns.Msg).SetQuestion("ns.addr.nomad.", dns.TypeA), netip.AddrPortFrom(ip, 53).String())
+	if err != nil || reply.Rcode == dns.RcodeServerFailure {
+		return false, false
+	}
+	n.runsJob[ip] = slices.ContainsFunc(reply.Answer, func(record dns.RR) bool { return dns.Field(record, 1) == ip.String() })
+	return n.runsJob[ip], true
+}
+
+func (*thisNode) addresses() (own []netip.Addr) {
+	networks, _ := net.InterfaceAddrs()
+	return slices.DeleteFunc(addressesIn(networks), func(ip netip.Addr) bool { return !ip.Is4() || !ip.IsGlobalUnicast() })
+}
+
+func addressesIn(networks []net.Addr) (all []netip.Addr) {
+	for _, network := range networks {
+		if prefix, err := netip.ParsePrefix(network.String()); err == nil {
+			all = append(all, prefix.Addr())
+		}
+	}
+	return all
+}
+
+func (n *thisNode) checkVirtual(prefix netip.Prefix) error {
+	if n.virtualCheck == nil {
+		n.virtualCheck = new(virtual.Check(prefix))
+	}
+	return *n.virtualCheck
+}
+
+func (n *thisNode) checkCapture(options capture.Options) error {
+	if n.captureCheck == nil {
+		n.captureCheck = new(capture.Check(options))
+	}
+	return *n.captureCheck
+}
