@@ -1,6 +1,8 @@
 package nomad
 
 import (
+	"iter"
+	"maps"
 	"net/netip"
 	"strings"
 	"testing"
@@ -9,6 +11,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/view"
 )
 
 func (h *harness) askFrom(client, name string, qtype uint16) *dns.Msg {
@@ -97,16 +100,25 @@ func TestKeywordsExistOnlyWithTheirOption(t *testing.T) {
 // addressByNamespace gives the services of a namespace one address. The service "ports" has no name.
 type addressByNamespace map[string]string
 
-func (a addressByNamespace) Address(key registry.Key) (ip netip.Addr, problem string, nameless bool) {
-	if key.Service == "ports" {
+// As a Router does, it has no address for a service that was never registered.
+func (a addressByNamespace) Address(name view.VirtualName) (ip netip.Addr, problem string, nameless bool) {
+	if name.Service == "ports" {
 		return ip, "it has several ports", true
 	}
-	ip, _ = netip.ParseAddr(a[key.Namespace])
+	if name.Service == "web" || name.Service == "db" && name.Namespace != "default" {
+		ip, _ = netip.ParseAddr(a[name.Namespace])
+	}
 	return ip, "the range is full", false
 }
 
-func (addressByNamespace) Explain(key registry.Key) []string {
-	return []string{"rule of " + key.Namespace}
+func (a addressByNamespace) Namespaces() iter.Seq[string] { return maps.Keys(a) }
+
+func (addressByNamespace) NameIn(netip.Prefix) (first view.VirtualName, known bool) {
+	return first, true
+}
+
+func (addressByNamespace) Explain(name view.VirtualName) []string {
+	return []string{"rule of " + name.Namespace}
 }
 
 func TestVirtualNames(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/metrics"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 	"github.com/corednsnomad/coredns-nomad/internal/virtual"
@@ -51,10 +52,13 @@ func buildRouter(g *Generation) error {
 		return nil
 	}
 	b := g.blocks[first]
+	account := memory.Open(memory.Virtual, shareOf(memory.Virtual), Log)
+	g.parts = append(g.parts, part{start: func() {}, stop: account.Close})
 	router, err := virtual.New(virtual.Options{
 		Range:        b.Virtual,
 		Node:         b.LocalNode.ID,
-		Networks:     b.home().client,
+		Memory:       account,
+		HoldersFile:  holdersFile(b),
 		Live:         b.Live,
 		ObserveWrite: metrics.ObserveVirtualWrite,
 		Log:          Log,
@@ -67,7 +71,16 @@ func buildRouter(g *Generation) error {
 		b.Status.Router = router
 	}
 	routers.add(g, struct{}{}, router)
+	g.readiness = append(g.readiness, router.Ready)
 	return nil
+}
+
+// holdersFile lies beside the state file. The blocks that have one come first.
+func holdersFile(b *Block) string {
+	if b.StateFile == "" {
+		return ""
+	}
+	return b.StateFile + ".virtual"
 }
 
 func removeUnwantedRules() {

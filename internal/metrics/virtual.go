@@ -12,7 +12,7 @@ import (
 
 var (
 	virtualServicesGauge = newGauge(summed, "virtual_services", "Services, by what their virtual name does on this node.", "state")
-	virtualUnreadGauge   = newGauge(summed, "virtual_unread_allocations", "Allocations on this node whose port mapping has not been read.")
+	virtualUnreadGauge   = newGauge(summed, "virtual_unread_allocations", "Instances on this node whose port mapping has not been read.")
 	virtualFailingGauge  = newGauge(highest, "virtual_rules_failing", "1 while the rules of virtual addresses cannot be written.")
 
 	virtualWrites = promauto.NewHistogramVec(prometheus.HistogramOpts{
@@ -38,7 +38,7 @@ func (r readings) addVirtual(name string, stats *virtual.Stats) {
 	for state, count := range stats.Services {
 		r.add(virtualServicesGauge, name, virtual.State(state).String(), float64(count))
 	}
-	r.add(virtualUnreadGauge, name, "", float64(stats.UnreadAllocations))
+	r.add(virtualUnreadGauge, name, "", float64(stats.Unread))
 	r.add(virtualFailingGauge, name, "", 0)
 	if stats.Failing {
 		r.add(virtualFailingGauge, name, "", 1)

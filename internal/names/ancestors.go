@@ -62,7 +62,7 @@ func (s *selectors) addVirtualScopes(z *Zone, labels string) {
 
 // addVirtual adds the virtual names of a namespace, which like allocation names ignore health.
 func (s *selectors) addVirtual(namespace Selector) {
-	namespace.Group = ByAlloc
+	namespace.Group, namespace.VirtualNames = ByAlloc, true
 	s.add(namespace, true)
 }
 

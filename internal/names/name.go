@@ -19,7 +19,7 @@ const (
 	HexAddress
 	// Node is a node's address, given by a Selector of the group ByNode.
 	Node
-	// Virtual is the virtual address of the Selector's service.
+	// Virtual is the virtual address of the Selector's service, or of one of its tags.
 	Virtual
 	// Pointer is an address, or a prefix of addresses, in a reverse zone.
 	Pointer
@@ -54,7 +54,9 @@ type Selector struct {
 	// TagEnds makes Tag, or a node's ID, stand for the longer ones that end in its labels.
 	TagEnds bool
 	Merged  bool
-	Group   Group
+	// VirtualNames is set for the virtual names below an ancestor, which outlive their instances.
+	VirtualNames bool
+	Group        Group
 }
 
 // Name is a name as the grammar reads it.

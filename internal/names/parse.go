@@ -39,6 +39,7 @@ const (
 //	[<service>.]<alloc>.alloc.<namespace>[.<where>]
 //	<service>.virtual[.<namespace>]
 //	<node>.node[.<where>]
+//	<tag>.<service>.virtual[.<namespace>]
 //	<service>.<namespace>
 //
 // A Consul zone has the first of these, and then rules of its own.
@@ -163,6 +164,7 @@ func (n *Name) readWithoutService(z *Zone, labels string) {
 	case n.setInstances(grouped(labels, allocLabel, ByAlloc)):
 	case n.readVirtual(z, service, namespace):
 	case n.readNode(z, labels):
+	case n.readTaggedVirtual(z, labels):
 	default:
 		n.setInstances(Selector{Service: service, Namespace: namespace}, IsLabel(service) && IsLabel(namespace))
 	}
@@ -181,6 +183,16 @@ func (n *Name) readVirtual(z *Zone, service, labels string) bool {
 		return false
 	}
 	n.Kind, n.Service, n.Namespace = Virtual, service, namespace
+	return true
+}
+
+func (n *Name) readTaggedVirtual(z *Zone, labels string) bool {
+	tag, rest := cutFirst(labels)
+	service, rest := cutFirst(rest)
+	if !IsLabel(tag) || !n.readVirtual(z, service, rest) {
+		return false
+	}
+	n.Tag = tag
 	return true
 }
 

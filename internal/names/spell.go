@@ -60,3 +60,17 @@ func (zones Zones) MainForm(selector Selector) string {
 	}
 	return ""
 }
+
+// VirtualForm is MainForm for the virtual name of a service or tag.
+func (zones Zones) VirtualForm(selector Selector) string {
+	for i := range zones {
+		zone, labels := &zones[i], []string{selector.Tag, selector.Service, virtualLabel, selector.Namespace}
+		if zone.Style == Consul {
+			labels = append(labels, namespaceLabel)
+		}
+		if name := zone.join(labels); Fits(name) && zone.Contains(name) && zone.Parse(name) == (Name{Kind: Virtual, Selector: selector}) {
+			return name
+		}
+	}
+	return ""
+}

@@ -121,7 +121,7 @@ func (zones Zones) Forward() Zones {
 	forward := slices.DeleteFunc(slices.Clone(zones), func(zone Zone) bool { return zone.Style == Reverse })
 	if len(forward) == 0 {
 		zone := NewZone(DefaultZone, zones[0].DefaultNamespace)
-		zone.Nodes = zones[0].Nodes
+		zone.Nodes, zone.Virtual = zones[0].Nodes, zones[0].Virtual
 		return Zones{zone}
 	}
 	hidden := func(zone Zone) int { return strings.Count(zone.Name, ".") - strings.Count(zone.suffix[1:], ".") }

@@ -6,8 +6,16 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/hashicorp/nomad/api"
+
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
+
+// allocation has the addresses and ports that an allocation was given.
+type allocation struct {
+	AllocatedResources *api.AllocatedResources
+	NetworkStatus      *api.AllocNetworkStatus
+}
 
 // request returns what Nomad's agent would ask for the check, or nil if we cannot be sure of that.
 func (c *jobCheck) request(service *jobService, placed *allocation) *registry.CheckRequest {

@@ -18,7 +18,7 @@ func (v *View) findDescendant(result *Result, zone *names.Zone, name string) {
 		// Any label can be read as a namespace, so a name that has a reading of its
 		// own is not unknown for each unreadable namespace that it resembles.
 		exists, reason := v.exists(&below[i], result.Name.Kind == names.Nothing)
-		if exists {
+		if exists || below[i].VirtualNames && len(v.virtualNamespaces(below[i].Namespace)) > 0 {
 			result.Presence, result.Reason, result.Name.Kind = Present, reason, names.Nothing
 			return
 		}

@@ -73,18 +73,6 @@ func describe(name *names.Name) string {
 	}[name.Kind]
 }
 
-func (v *View) explainVirtual(result *Result) (lines []string) {
-	key, _ := v.findVirtualService(result)
-	addresses := v.virtual.Load()
-	if key.Service == "" || addresses == nil {
-		return v.nearMisses(&result.Name)
-	}
-	for _, line := range (*addresses).Explain(key) {
-		lines = append(lines, PlainText(line, 500))
-	}
-	return lines
-}
-
 func (v *View) explainNodes(name string) (lines []string) {
 	for i, cluster := range v.Clusters {
 		for node := range cluster.NodesNamed(name, catalog.Place{}) {

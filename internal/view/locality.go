@@ -22,6 +22,12 @@ func (v *View) route(where string) route {
 	return route{v.options.Localities[Home], where}
 }
 
+func (r route) includes(cluster int) bool {
+	return slices.ContainsFunc(r.Tiers, func(tier []Member) bool {
+		return slices.ContainsFunc(tier, func(member Member) bool { return member.Cluster == cluster })
+	})
+}
+
 func (r route) place(member Member) catalog.Place {
 	return catalog.Place{Datacenter: cmp.Or(r.datacenter, member.Datacenter), Node: member.Node}
 }

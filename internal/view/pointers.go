@@ -32,6 +32,11 @@ func (v *View) findPointers(result *Result, fallsThrough bool) {
 		}
 		nodes, services = append(nodes, ownNodes...), append(services, ownServices...)
 	}
+	if virtual, known := v.virtualPointers(prefix); len(virtual) > 0 {
+		exists, services = true, append(services, virtual...)
+	} else if !known {
+		unknown = cmp.Or(unknown, virtualNotReady)
+	}
 	slices.Sort(nodes)
 	slices.Sort(services)
 	result.Pointers = slices.DeleteFunc(slices.Compact(append(nodes, services...)), func(name string) bool { return name == "" })

@@ -2,14 +2,15 @@ package view
 
 import (
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
-	"github.com/corednsnomad/coredns-nomad/internal/names"
-	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-// Service is what all clusters have for one service.
+// Service is what all clusters have for one service, or one of its tags.
 type Service struct {
+	Name VirtualName
 	// Instances has every registration, whatever its state.
 	Instances []*catalog.Instance
+	// Reachable has those in the clusters of the default locality.
+	Reachable []*catalog.Instance
 	// Served is what the plain name gives, through the default locality.
 	Served []catalog.Member
 	// ServedFrom lists the clusters of those.
@@ -20,11 +21,11 @@ type Service struct {
 	Ageing bool
 }
 
-// Service looks up a lower-case key.
-func (v *View) Service(key registry.Key) Service {
-	var found Service
+// Service looks up what a virtual name stands for.
+func (v *View) Service(name VirtualName) Service {
+	found := Service{Name: name}
 	var plain Result
-	plain.Name.Selector = names.Selector{Namespace: key.Namespace, Service: key.Service}
+	plain.Name.Selector = name.selector()
 	v.findInstances(&plain)
 	if plain.Set != nil {
 		found.Served = plain.Set.Members
@@ -35,10 +36,13 @@ func (v *View) Service(key registry.Key) Service {
 	}
 	unknown := plain.Presence == Unknown || plain.UnknownTier != nil
 	for i, cluster := range v.Clusters {
-		listing, serves := v.List(i, plain.Name.Selector), false
+		listing, serves, first := v.List(i, plain.Name.Selector), false, len(found.Instances)
 		for _, instance := range listing.Instances {
 			found.Instances = append(found.Instances, instance)
 			serves = serves || served[instance]
+		}
+		if v.route("").includes(i) {
+			found.Reachable = append(found.Reachable, found.Instances[first:]...)
 		}
 		if serves {
 			found.ServedFrom = append(found.ServedFrom, i)

@@ -2,6 +2,8 @@ package view
 
 import (
 	"cmp"
+	"iter"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -10,36 +12,51 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-// VirtualAddresses knows the virtual address of each service, by its lower-case key.
+// VirtualName is a service, or its instances that have a tag. It is in lower case.
+type VirtualName struct {
+	registry.Key
+	Tag string
+}
+
+func (n VirtualName) selector() names.Selector {
+	return names.Selector{Namespace: n.Namespace, Service: n.Service, Tag: n.Tag}
+}
+
+// VirtualAddresses knows the address of each virtual name, also for a while after its
+// last instance has gone. No method takes a lock.
 type VirtualAddresses interface {
-	// Address takes no lock. Without an address, the problem says why, in words fit for any
-	// DNS client, and nameless that the service is to have no virtual name at all.
-	Address(key registry.Key) (ip netip.Addr, problem string, nameless bool)
+	// Address says why there is none in words fit for any DNS client, and with
+	// nameless that there is to be no such name at all.
+	Address(VirtualName) (ip netip.Addr, problem string, nameless bool)
+	// Namespaces yields those that have names.
+	Namespaces() iter.Seq[string]
+	// NameIn returns the first name with an address in the prefix, or the zero one.
+	NameIn(netip.Prefix) (first VirtualName, known bool)
 	// Explain returns lines for a _why answer.
-	Explain(key registry.Key) []string
+	Explain(VirtualName) []string
 }
 
 // SetVirtual says where all views get their virtual addresses.
 func (l *Live) SetVirtual(addresses VirtualAddresses) { l.virtual.Store(&addresses) }
 
-// VirtualInstances returns a service's registrations, whatever their state, in the
-// clusters that a virtual address can lead to. The key is in lower case.
-func (v *View) VirtualInstances(key registry.Key) (instances []*catalog.Instance) {
-	members := slices.Concat(v.route("").Tiers...)
+// VirtualTags returns, sorted, the tags of a service that form virtual names.
+func (v *View) VirtualTags(key registry.Key) []string {
+	tags := map[string]bool{}
 	for i := range v.Clusters {
-		if !slices.ContainsFunc(members, func(member Member) bool { return member.Cluster == i }) {
-			continue
-		}
-		for _, instance := range v.Clusters[i].Instances(names.Selector{Namespace: key.Namespace, Service: key.Service}) {
-			instances = append(instances, instance)
+		for _, instance := range v.Clusters[i].Instances(VirtualName{Key: key}.selector()) {
+			for _, tag := range instance.Tags() {
+				if names.IsLabel(tag) {
+					tags[tag] = true
+				}
+			}
 		}
 	}
-	return instances
+	return slices.Sorted(maps.Keys(tags))
 }
 
-// findVirtual gives an address to each service that has any registration, in whatever state.
+// findVirtual gives an address to each name that has any registration, in whatever state, or lately had.
 func (v *View) findVirtual(result *Result) {
-	key, found := v.findVirtualService(result)
+	name, found := v.findVirtualName(result)
 	if !found {
 		return
 	}
@@ -48,49 +65,112 @@ func (v *View) findVirtual(result *Result) {
 		result.unavailable(virtualNotReady)
 		return
 	}
-	switch ip, problem, nameless := (*addresses).Address(key); {
+	switch ip, problem, nameless := (*addresses).Address(name); {
 	case ip.IsValid():
 		result.Address = ip
-	case nameless:
-		result.Presence, result.Reason = Absent, &Reason{Other, problem}
-	default:
+	case !nameless:
 		result.unavailable(&Reason{Other, problem})
+	case name.Tag == "" && slices.ContainsFunc(v.VirtualTags(name.Key), func(tag string) bool { return v.hasVirtualAddress(VirtualName{name.Key, tag}) }):
+		result.Name.Kind, result.Reason = names.Nothing, &Reason{Other, problem}
+	default:
+		result.Presence, result.Reason = Absent, &Reason{Other, problem}
 	}
 }
 
-// findVirtualService returns the one service that a virtual name stands for. An address
+// findVirtualName returns the one service or tag that a name stands for. An address
 // leads to one, so a name that merges namespaces must not choose among them.
-func (v *View) findVirtualService(result *Result) (key registry.Key, found bool) {
+func (v *View) findVirtualName(result *Result) (name VirtualName, found bool) {
 	selector := &result.Name.Selector
 	for i := range v.Clusters {
 		cluster := &v.Clusters[i]
 		if cluster.Unusable != nil {
 			continue
 		}
-		for _, narrowed := range cluster.narrow(selector) {
-			switch other := (registry.Key{Namespace: narrowed.Namespace, Service: narrowed.Service}); {
-			case !cluster.HasService(other):
-			case found && other != key:
+		for _, namespace := range cluster.appendNamespaces(make([]string, 0, 4), selector) {
+			switch other := virtualNameIn(namespace, selector); {
+			case !cluster.hasVirtualName(other):
+			case found && other != name:
 				result.unavailable(ambiguousVirtual)
-				return key, false
+				return name, false
 			default:
-				key, found, result.Reason = other, true, cmp.Or(result.Reason, cluster.Stale)
+				name, found, result.Reason = other, true, cmp.Or(result.Reason, cluster.Stale)
 			}
 		}
 	}
 	if !found {
-		result.Reason = v.Home().Stale
-		result.miss(v.virtualUnknown(selector))
-		return key, false
+		return v.findLingering(result)
 	}
 	var plain Result
-	plain.Name.Namespace, plain.Name.Service = key.Namespace, key.Service
+	plain.Name.Selector = name.selector()
 	v.findInstances(&plain)
 	result.Reason = cmp.Or(plain.Reason, result.Reason)
 	if plain.Presence == Unknown {
 		result.unavailable(plain.Reason)
 	}
-	return key, plain.Presence != Unknown
+	return name, plain.Presence != Unknown
+}
+
+func virtualNameIn(namespace string, selector *names.Selector) VirtualName {
+	return VirtualName{registry.Key{Namespace: namespace, Service: selector.Service}, selector.Tag}
+}
+
+func (c *Cluster) hasVirtualName(name VirtualName) bool {
+	if name.Tag == "" {
+		return c.HasService(name.Key)
+	}
+	selector := name.selector()
+	return c.HasInAnyHealth(selector, catalog.Place{}) || c.MayHide(&selector)
+}
+
+// findLingering is findVirtualName for a name without registrations.
+func (v *View) findLingering(result *Result) (name VirtualName, found bool) {
+	selector := &result.Name.Selector
+	result.Reason = v.Home().Stale
+	if unknown := v.virtualUnknown(selector); unknown != nil {
+		result.miss(unknown)
+		return name, false
+	}
+	namespaces := []string{selector.Namespace}
+	if selector.Merged {
+		namespaces = v.virtualNamespaces(selector.Namespace)
+	}
+	for _, namespace := range namespaces {
+		switch other := virtualNameIn(namespace, selector); {
+		case !v.hasVirtualAddress(other):
+		case found:
+			result.unavailable(ambiguousVirtual)
+			return name, false
+		default:
+			name, found = other, true
+		}
+	}
+	if !found {
+		result.miss(nil)
+	}
+	return name, found
+}
+
+func (v *View) hasVirtualAddress(name VirtualName) bool {
+	addresses := v.virtual.Load()
+	if addresses == nil {
+		return false
+	}
+	ip, _, _ := (*addresses).Address(name)
+	return ip.IsValid()
+}
+
+// virtualNamespaces returns those of a selector's namespaces that have virtual names.
+func (v *View) virtualNamespaces(among string) (found []string) {
+	addresses := v.virtual.Load()
+	if addresses == nil {
+		return nil
+	}
+	for namespace := range (*addresses).Namespaces() {
+		if names.Namespaces(among).Includes(namespace) {
+			found = append(found, namespace)
+		}
+	}
+	return found
 }
 
 // virtualUnknown asks only the clusters that a virtual address can lead to. With a search
@@ -104,4 +184,31 @@ func (v *View) virtualUnknown(selector *names.Selector) (unknown *Reason) {
 		}
 	}
 	return unknown
+}
+
+// virtualPointers is servicePointers for virtual addresses.
+func (v *View) virtualPointers(prefix netip.Prefix) (pointers []string, known bool) {
+	addresses := v.virtual.Load()
+	if addresses == nil {
+		return nil, true
+	}
+	switch name, known := (*addresses).NameIn(prefix); {
+	case name.Service == "":
+		return nil, known
+	case prefix.IsSingleIP():
+		return []string{v.options.Forward.VirtualForm(name.selector())}, true
+	}
+	return []string{""}, true
+}
+
+func (v *View) explainVirtual(result *Result) (lines []string) {
+	name, _ := v.findVirtualName(result)
+	addresses := v.virtual.Load()
+	if name.Service == "" || addresses == nil {
+		return v.nearMisses(&result.Name)
+	}
+	for _, line := range (*addresses).Explain(name) {
+		lines = append(lines, PlainText(line, 500))
+	}
+	return lines
 }

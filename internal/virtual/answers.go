@@ -1,14 +1,15 @@
 package virtual
 
 import (
-	"cmp"
 	"fmt"
+	"iter"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/tidwall/btree"
 
-	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/view"
 )
 
 // State is what has become of a service. The names are metric labels.
@@ -36,102 +37,135 @@ const (
 	problemNotYet    = "the rule for this virtual address is not written yet"
 	problemFailing   = "the rules for virtual addresses cannot be written"
 	problemNoAddress = "the range of virtual addresses is too full to give this service one of its own"
+	problemNoMemory  = "the memory for virtual addresses is full"
 	problemAmbiguous = "an allocation registers this service on several ports, and none has the tag dns.port"
 )
 
-// answer is a service as the kernel has it.
-type answer struct {
-	key     registry.Key
-	address netip.Addr
-	plan    *plan
-}
-
-func (a answer) state() State {
-	switch {
-	case a.plan.ambiguous:
-		return Ambiguous
-	case !a.address.IsValid():
-		return NoAddress
-	case len(a.plan.routes) == 0:
-		return Refused
-	}
-	return Routed
-}
-
-// answers is never modified once stored. A clone shares what it does not change.
+// answers is what the kernel has. It is never modified once stored.
 type answers struct {
-	tree   *btree.BTreeG[answer]
-	counts [states]int
+	rules rules
+	// complete is set once the rules have followed a view.
+	complete    bool
+	unaddressed *btree.Set[name]
+	namespaces  lasting
+	// short has the namespaces that are short of memory.
+	short map[string]int
 }
 
-func newAnswers() *answers {
-	less := func(a, b answer) bool {
-		return cmp.Or(cmp.Compare(a.key.Service, b.key.Service), cmp.Compare(a.key.Namespace, b.key.Namespace)) < 0
-	}
-	return &answers{tree: btree.NewBTreeGOptions(less, btree.Options{NoLocks: true})}
-}
+func newAnswers() *answers { return &answers{rules: newRules(), unaddressed: &btree.Set[name]{}} }
 
 func inheritedAnswers(prefix netip.Prefix, inherited rules) *answers {
-	all := newAnswers()
-	for _, rule := range inherited {
-		// The second last: a service takes it only when it has had to leave the first.
-		for _, address := range candidates(prefix, rule.holder) {
-			if own := inherited[address]; own.holder == rule.holder && own.reservedUntil.IsZero() {
-				all.set(answer{rule.holder, address, &plan{routes: own.routes}})
-			}
-		}
+	all := &answers{rules: newRules(), unaddressed: &btree.Set[name]{}, namespaces: lasting{}}
+	for r := range inherited.Scan {
+		// A name takes its second candidate only when it has had to leave the first.
+		own := r.holder.candidates(prefix)
+		second := inherited.get(own[1])
+		r.answered = r.address == own[1] || r.address == own[0] && (second.holder != r.holder || r.held() && !second.held())
+		all.rules.Load(r)
+		all.namespaces.note(r)
 	}
 	return all
 }
 
-func (a *answers) clone() *answers { return &answers{tree: a.tree.Copy(), counts: a.counts} }
-
-func (a *answers) get(key registry.Key) (answer, bool) { return a.tree.Get(answer{key: key}) }
-
-func (a *answers) set(next answer) {
-	if old, replaced := a.tree.Set(next); replaced {
-		a.counts[old.state()]--
+// find takes the text of a name, so that a query needs no allocation.
+func (a *answers) find(prefix netip.Prefix, text []byte) (rule, bool) {
+	for _, at := range candidates(prefix, text) {
+		if r := a.rules.get(at); r.answered && string(r.holder) == string(text) && r.current() {
+			return r, true
+		}
 	}
-	a.counts[next.state()]++
+	return rule{}, false
 }
 
-func (a *answers) delete(key registry.Key) {
-	if old, deleted := a.tree.Delete(answer{key: key}); deleted {
-		a.counts[old.state()]--
+func (a *answers) countServices() (counts [states]int) {
+	for r := range a.rules.Scan {
+		switch {
+		case !r.held() || !r.answered || r.holder.isTag():
+		case r.plan.ambiguous:
+			counts[Ambiguous]++
+		case len(r.plan.routes) == 0:
+			counts[Refused]++
+		default:
+			counts[Routed]++
+		}
 	}
+	for n := range a.unaddressed.Scan {
+		if !n.isTag() {
+			counts[NoAddress]++
+		}
+	}
+	return counts
 }
 
-// Address returns the address of a service that exists, or why there is none. The key is
-// in lower case. A nameless service has no virtual name; the others have one that cannot
-// be answered now. It takes no lock.
-func (r *Router) Address(key registry.Key) (ip netip.Addr, problem string, nameless bool) {
-	found, written := r.answers.Load().get(key)
+// Address implements view.VirtualAddresses.
+func (r *Router) Address(parts view.VirtualName) (ip netip.Addr, problem string, nameless bool) {
+	given := r.answers.Load()
+	found, written := given.find(r.options.Range, appendName(make([]byte, 0, maxName), parts))
+	_, short := given.short[parts.Namespace]
 	switch {
-	case !written && r.failure.Load() != nil:
-		return ip, problemFailing, false
-	case !written:
-		return ip, problemNotYet, false
-	case found.state() == Ambiguous:
+	case found.held() && found.plan.ambiguous:
 		return ip, problemAmbiguous, true
-	case found.state() == NoAddress:
+	case written:
+		return found.address.ip(), "", false
+	case given.unaddressed.Len() > 0 && given.unaddressed.Contains(nameOf(parts)):
 		return ip, problemNoAddress, false
+	case r.failure.Load() != nil:
+		return ip, problemFailing, false
+	case short:
+		return ip, problemNoMemory, false
 	}
-	return found.address, "", false
+	return ip, problemNotYet, false
 }
 
-// Explain says where a service's address leads on this node, or why it has none.
-func (r *Router) Explain(key registry.Key) []string {
+// Namespaces implements view.VirtualAddresses.
+func (r *Router) Namespaces() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for namespace, until := range r.answers.Load().namespaces {
+			if time.Now().Before(until) && !yield(namespace) {
+				return
+			}
+		}
+	}
+}
+
+// NameIn implements view.VirtualAddresses.
+func (r *Router) NameIn(prefix netip.Prefix) (first view.VirtualName, known bool) {
+	if !prefix.Overlaps(r.options.Range) {
+		return first, true
+	}
+	given := r.answers.Load()
+	given.rules.Ascend(rule{address: addressOf(prefix.Addr())}, func(next rule) bool {
+		inside := prefix.Contains(next.address.ip())
+		if inside && next.current() && (next.plan == nil || !next.plan.ambiguous) {
+			first = next.holder.parts()
+		}
+		return inside && first.Service == ""
+	})
+	return first, given.complete && r.failure.Load() == nil
+}
+
+// Explain implements view.VirtualAddresses.
+func (r *Router) Explain(parts view.VirtualName) []string {
+	n := nameOf(parts)
+	found, _ := r.answers.Load().find(r.options.Range, []byte(n))
+	_, left := r.planner().plan(r.options.Live.Current().Service(parts), found.routes(), widest)
 	var lines []string
-	switch found, written := r.answers.Load().get(key); {
-	case !written:
-		lines = []string{"this node has no rule for the service"}
-	case found.state() == Ambiguous:
-		lines = slices.Concat([]string{problemAmbiguous}, found.plan.notes)
-	case found.state() == NoAddress:
-		own := candidates(r.options.Range, key)
-		lines = []string{problemNoAddress, fmt.Sprintf("its candidates %s and %s are also those of other services, or reserved", own[0], own[1])}
+	switch ip, problem, _ := r.Address(parts); {
+	case problem == problemAmbiguous:
+		lines = slices.Concat([]string{problem}, left)
+	case problem == problemNoAddress:
+		own := n.candidates(r.options.Range)
+		lines = []string{problem, fmt.Sprintf("its candidates %s and %s are also those of other names, or reserved", own[0], own[1])}
+	case found.held():
+		lines = slices.Concat([]string{"virtual address " + ip.String()}, found.plan.describe(), left)
+	case !found.free():
+		remaining := time.Until(found.lingersUntil()).Round(time.Second)
+		lines = []string{"virtual address " + ip.String(), fmt.Sprintf("connections are refused: the last instance has gone, and the name goes in %s", remaining)}
 	default:
-		lines = slices.Concat([]string{"virtual address " + found.address.String()}, found.plan.describe())
+		lines = []string{"this node has no rule for the name"}
+	}
+	if _, short := r.answers.Load().short[parts.Namespace]; short {
+		lines = append(lines, problemNoMemory+" for this namespace, so names, instances or weights are left out")
 	}
 	if failure := r.failure.Load(); failure != nil {
 		lines = append(lines, fmt.Sprintf("%s: %v", problemFailing, *failure))

@@ -1,250 +1,279 @@
 package virtual
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
-	"maps"
+	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
-	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/tidwall/btree"
 )
 
-// reserveFor is how long an address leads nowhere before another service may have it.
-// It is far above any TTL, since many clients resolve a name only when they start.
-const reserveFor = 24 * time.Hour
-
-// candidates returns the two addresses that a service may have. Nodes of different
-// releases must agree on them, so the hash can never change.
-func candidates(prefix netip.Prefix, key registry.Key) [2]netip.Addr {
-	sum := sha256.Sum256([]byte(key.Namespace + "/" + key.Service))
-	size := uint64(1) << (32 - prefix.Bits())
-	first := binary.BigEndian.Uint64(sum[0:]) % size
-	second := (first + 1 + binary.BigEndian.Uint64(sum[8:])%(size-1)) % size
-	return [2]netip.Addr{nthAddress(prefix, first), nthAddress(prefix, second)}
-}
-
-func nthAddress(prefix netip.Prefix, n uint64) netip.Addr {
-	ip := prefix.Addr().As4()
-	binary.BigEndian.PutUint32(ip[:], binary.BigEndian.Uint32(ip[:])+uint32(n))
-	return netip.AddrFrom4(ip)
-}
-
-// assigner gives services their addresses. Nodes do so without a word between them,
+// assigner gives names their addresses. Nodes do so without a word between them,
 // and a client may get its answer from one node and its rule from another, so:
 //
-//   - A service takes a candidate only while no other service has it as a candidate.
-//   - An address that it has taken leads to it for as long as it exists, unless an
-//     older service turns up that shares it.
-//   - After that the address is reserved, for the sake of clients that remember it.
+//   - A name takes a candidate only while no rival has it as a candidate.
+//   - The address then leads to that name for as long as it exists, and when it comes
+//     back, unless another node may be answering a rival with it.
+//   - In between the address is reserved, for the sake of clients that remember it.
 type assigner struct {
-	prefix    netip.Prefix
-	services  map[registry.Key]claimant
-	addresses map[netip.Addr]*claims
-	// expiries is in order of time. An entry is void if its address was taken back.
-	expiries []expiry
-	// touched has the addresses whose claims changed since settle.
-	touched map[netip.Addr]bool
+	prefix netip.Prefix
+	budget *budget
+
+	claimants *btree.BTreeG[*claimant]
+	claims    *btree.BTreeG[claim]
+	rules     rules
+	// unaddressed has the claimants that get no answer.
+	unaddressed *btree.Set[name]
+	expiries    btree.Set[expiry]
+	lingering   lasting
+
+	// touched has the addresses whose claims have changed since settle, some of them twice.
+	touched []address
 }
 
+// claimant is a name that exists.
 type claimant struct {
-	candidates [2]netip.Addr
-	// since is the Raft index of the oldest registration when the service was first
+	name name
+	// since is the Raft index of the oldest registration when the name was first
 	// seen, and newest that of the newest now. Both are 0 for one known only from inherited rules.
 	since, newest uint64
+	plan          *plan
 }
 
-// claims is the state of one address.
-type claims struct {
-	// candidateOf has the existing services that have the address as a candidate.
-	candidateOf   []registry.Key
-	holder        registry.Key
-	reservedUntil time.Time
+// claim says that an address is a candidate of a claimant.
+type claim struct {
+	address  address
+	claimant *claimant
 }
 
-func (c *claims) held() bool { return c.holder != registry.Key{} && c.reservedUntil.IsZero() }
-
-func (c *claims) heldBy(key registry.Key) bool { return c.held() && c.holder == key }
-
-func (c *claims) openTo(key registry.Key) bool {
-	return len(c.candidateOf) == 1 && (c.holder == key || c.holder == registry.Key{})
-}
-
-type expiry struct {
-	address netip.Addr
-	at      time.Time
-}
+// nobody holds an address that is reserved for a name which this node does not know.
+const nobody name = "/"
 
 // newAssigner starts from the holders in the rules of an earlier process.
-func newAssigner(prefix netip.Prefix, inherited rules, now time.Time) *assigner {
+func newAssigner(prefix netip.Prefix, inherited rules, b *budget, now time.Time) *assigner {
+	options := btree.Options{NoLocks: true}
 	a := &assigner{
-		prefix:    prefix,
-		services:  map[registry.Key]claimant{},
-		addresses: map[netip.Addr]*claims{},
-		touched:   map[netip.Addr]bool{},
+		prefix: prefix, budget: b, rules: inherited.clone(), unaddressed: &btree.Set[name]{}, lingering: lasting{},
+		claimants: btree.NewBTreeGOptions(func(x, y *claimant) bool { return x.name < y.name }, options),
+		claims: btree.NewBTreeGOptions(func(x, y claim) bool {
+			return x.address < y.address || x.address == y.address && x.claimant.name < y.claimant.name
+		}, options),
 	}
-	for address, rule := range inherited {
-		if !prefix.Contains(address) {
-			continue
-		}
-		a.touch(address).holder = rule.holder
-		own := candidates(prefix, rule.holder)
+	for r := range inherited.Scan {
+		a.touched = append(a.touched, r.address)
 		switch {
-		case !rule.reservedUntil.IsZero():
-			a.reserve(address, registry.Earlier(rule.reservedUntil, now.Add(reserveFor)))
-		case !slices.Contains(own[:], address): // The range has changed.
-			a.reserve(address, now.Add(reserveFor))
-		case !a.has(rule.holder):
-			a.enter(rule.holder)
+		case !prefix.Contains(r.address.ip()):
+			a.rules.Delete(r)
+		case !r.held() || !a.isCandidate(r): // If it is held, the range has changed.
+			latest := unixTimeOf(now.Add(reserveFor))
+			a.reserve(r, min(cmp.Or(r.reservedUntil, latest), latest))
+		case a.claimant(r.holder) == nil:
+			a.enter(r.holder, r.plan)
 		}
 	}
-	slices.SortFunc(a.expiries, func(x, y expiry) int { return x.at.Compare(y.at) })
 	return a
 }
 
-func (a *assigner) has(key registry.Key) bool {
-	_, found := a.services[key]
+func (a *assigner) isCandidate(r rule) bool {
+	own := r.holder.candidates(a.prefix)
+	return slices.Contains(own[:], r.address)
+}
+
+// claimant returns nil for a name that does not exist.
+func (a *assigner) claimant(n name) *claimant {
+	found, _ := a.claimants.Get(&claimant{name: n})
 	return found
 }
 
-func (a *assigner) touch(address netip.Addr) *claims {
-	if a.addresses[address] == nil {
-		a.addresses[address] = &claims{}
-	}
-	a.touched[address] = true
-	return a.addresses[address]
-}
-
-func (a *assigner) reserve(address netip.Addr, until time.Time) {
-	a.touch(address).reservedUntil = until
-	a.expiries = append(a.expiries, expiry{address, until})
-}
-
-func (a *assigner) enter(key registry.Key) {
-	a.services[key] = claimant{candidates: candidates(a.prefix, key)}
-	for _, address := range a.services[key].candidates {
-		claims := a.touch(address)
-		claims.candidateOf = append(claims.candidateOf, key)
-	}
-}
-
-// add notes that a service exists, with the Raft indexes of its oldest and newest registration.
-func (a *assigner) add(key registry.Key, oldest, newest uint64, now time.Time) {
-	if seen := a.services[key].newest; seen != 0 && oldest > seen {
-		a.remove(key, now) // No registration has lasted, so other nodes may have seen it gone.
-	}
-	if !a.has(key) {
-		a.enter(key)
-	}
-	service := a.services[key]
-	if service.since == 0 {
-		service.since = oldest
-		for _, address := range service.candidates {
-			a.touch(address)
+// namesUnder returns the names that begin with a text.
+func (a *assigner) namesUnder(start name) (found []name) {
+	a.claimants.Ascend(&claimant{name: start}, func(c *claimant) bool {
+		under := strings.HasPrefix(string(c.name), string(start))
+		if under {
+			found = append(found, c.name)
 		}
-	}
-	service.newest = newest
-	a.services[key] = service
+		return under
+	})
+	return found
 }
 
-// remove notes that a service is gone. It is safe to repeat.
-func (a *assigner) remove(key registry.Key, now time.Time) {
-	if !a.has(key) {
+var firstClaimant = &claimant{}
+
+func (a *assigner) claimantsOf(at address) (found []*claimant) {
+	a.claims.Ascend(claim{at, firstClaimant}, func(next claim) bool {
+		if next.address == at {
+			found = append(found, next.claimant)
+		}
+		return next.address == at
+	})
+	return found
+}
+
+func (a *assigner) enter(n name, p *plan) *claimant {
+	c := &claimant{name: n, plan: p}
+	a.claimants.Set(c)
+	a.budget.charge(n, cost(n, p.routes))
+	for _, at := range n.candidates(a.prefix) {
+		a.claims.Set(claim{at, c})
+	}
+	return c
+}
+
+// set notes that a name exists, with the Raft indexes of its oldest and newest registration.
+func (a *assigner) set(n name, p *plan, oldest, newest uint64) {
+	c := a.claimant(n)
+	if c == nil {
+		c = a.enter(n, p)
+	}
+	before := *c
+	// If no registration has lasted, other nodes may have seen the name gone.
+	if c.since == 0 || oldest > c.newest {
+		c.since = oldest
+	}
+	if !p.equal(c.plan) {
+		a.budget.charge(n, cost(n, p.routes)-cost(n, c.plan.routes))
+		c.plan = p
+	}
+	if *c != before || before.since == 0 {
+		own := n.candidates(a.prefix)
+		a.touched = append(a.touched, own[:]...)
+	}
+	c.newest = newest
+}
+
+// remove notes that a name is gone. It is safe to repeat.
+func (a *assigner) remove(n name, now time.Time) {
+	c, existed := a.claimants.Delete(&claimant{name: n})
+	if !existed {
 		return
 	}
-	for _, address := range a.services[key].candidates {
-		claims := a.touch(address)
-		claims.candidateOf = slices.DeleteFunc(claims.candidateOf, func(other registry.Key) bool { return other == key })
-		if claims.heldBy(key) {
-			a.reserve(address, now.Add(reserveFor))
+	a.budget.charge(n, -cost(n, c.plan.routes))
+	a.unaddressed.Delete(n)
+	for _, at := range n.candidates(a.prefix) {
+		a.claims.Delete(claim{at, c})
+		a.touched = append(a.touched, at)
+		switch r := a.rules.get(at); {
+		case r.held() && r.holder == n:
+			a.reserve(r, unixTimeOf(now.Add(reserveFor)))
+		case r.free() && slices.ContainsFunc(a.claimantsOf(at), func(rival *claimant) bool { return a.wouldMoveTo(rival, at, c) }):
+			// It has been shared since this node started, and on others it may be the leaver's.
+			a.reserve(rule{address: at, holder: nobody}, unixTimeOf(now.Add(reserveFor)))
 		}
 	}
-	delete(a.services, key)
 }
 
-// settle gives out addresses, once all that happened together has been noted. It
-// returns the addresses whose holder, and the services whose address, may have changed.
-func (a *assigner) settle(now time.Time) (addresses []netip.Addr, services []registry.Key) {
+// wouldMoveTo reports whether a name holds its second candidate, and the leaver kept it from its first.
+func (a *assigner) wouldMoveTo(c *claimant, at address, leaver *claimant) bool {
+	own := c.name.candidates(a.prefix)
+	return c.yieldsTo(leaver) && own[0] == at && a.rules.get(own[1]).holder == c.name
+}
+
+// settle gives out addresses, once all that happened together has been noted. It returns
+// the addresses whose rule may have changed, and the names that are newly without one.
+func (a *assigner) settle(now time.Time) (changed []address, unaddressed []name) {
 	a.expire(now)
-	affected := map[registry.Key]bool{}
-	for address := range a.touched {
-		if a.contested(a.addresses[address]) {
-			a.reserve(address, now.Add(reserveFor))
-		}
-		for _, key := range a.addresses[address].candidateOf {
-			affected[key] = true
-		}
-	}
-	for key := range affected {
-		if address := a.addressOf(key); address.IsValid() {
-			claims := a.touch(address)
-			claims.holder, claims.reservedUntil = key, time.Time{}
+	// A claim also decides whether its rivals are cornered, and so about their other candidates.
+	a.touchOtherCandidates()
+	for _, at := range a.touched {
+		r := a.rules.get(at)
+		if r.held() && a.contested(a.claimant(r.holder), at) {
+			a.reserve(r, unixTimeOf(now.Add(reserveFor)))
 		}
 	}
-	for address := range a.touched {
-		addresses = append(addresses, address)
-		if claims := a.addresses[address]; len(claims.candidateOf) == 0 && claims.holder == (registry.Key{}) {
-			delete(a.addresses, address)
+	for _, at := range a.touched {
+		claimants := a.claimantsOf(at)
+		for _, c := range claimants {
+			if a.assign(c) {
+				a.unaddressed.Delete(c.name)
+			} else if !a.unaddressed.Contains(c.name) {
+				a.unaddressed.Insert(c.name)
+				unaddressed = append(unaddressed, c.name)
+			}
+		}
+		// A node that never knew the name may answer a claimant with the address.
+		if r := a.rules.get(at); r.reservedUntil != 0 {
+			r.answered = len(claimants) == 0 && a.isCandidate(r)
+			a.rules.Set(r)
+			a.lingering.note(r)
 		}
 	}
-	a.touched = map[netip.Addr]bool{} // A cleared map would take as long to walk as a full one.
-	return addresses, slices.Collect(maps.Keys(affected))
+	a.touchOtherCandidates()
+	changed, a.touched = a.touched, nil
+	return changed, unaddressed
 }
 
-// contested reports whether another node may have given the address to another service.
-func (a *assigner) contested(c *claims) bool {
-	return c.held() && slices.ContainsFunc(c.candidateOf, func(rival registry.Key) bool {
-		since := a.services[rival].since
-		return rival != c.holder && since != 0 && since <= a.services[c.holder].since
-	})
-}
-
-func (a *assigner) expire(now time.Time) {
-	for ; len(a.expiries) > 0 && !a.expiries[0].at.After(now); a.expiries = a.expiries[1:] {
-		due := a.expiries[0]
-		if claims := a.addresses[due.address]; claims != nil && claims.reservedUntil.Equal(due.at) {
-			a.touch(due.address)
-			claims.holder, claims.reservedUntil = registry.Key{}, time.Time{}
+func (a *assigner) touchOtherCandidates() {
+	slices.Sort(a.touched)
+	a.touched = slices.Compact(a.touched)
+	var others []address
+	for _, at := range a.touched {
+		for _, c := range a.claimantsOf(at) {
+			for _, other := range c.name.candidates(a.prefix) {
+				if _, found := slices.BinarySearch(a.touched, other); !found {
+					others = append(others, other)
+				}
+			}
 		}
 	}
+	a.touched = append(a.touched, others...)
+	slices.Sort(a.touched)
+	a.touched = slices.Compact(a.touched)
 }
 
-// addressOf returns the address to answer with, if there is one. An unshared candidate
-// comes before one that is only held, since a node that starts now would choose it too.
-func (a *assigner) addressOf(key registry.Key) netip.Addr {
-	if !a.has(key) {
-		return netip.Addr{}
-	}
-	for _, address := range a.services[key].candidates {
-		if a.addresses[address].openTo(key) {
-			return address
+// assign brings the rules of a name's candidates up to date, and reports whether it has an answer.
+func (a *assigner) assign(c *claimant) bool {
+	answer, found := a.answerFor(c)
+	for _, at := range c.name.candidates(a.prefix) {
+		old, next := a.rules.get(at), rule{address: at, holder: c.name, plan: c.plan, answered: found && at == answer}
+		if old != next && (next.answered || old.holder == c.name && !a.contested(c, at)) {
+			a.release(old)
+			a.rules.Set(next)
 		}
 	}
-	if held := a.heldBy(key); len(held) > 0 {
-		return held[0]
-	}
-	return netip.Addr{}
+	return found
 }
 
-// heldBy returns the addresses that lead to a service.
-func (a *assigner) heldBy(key registry.Key) (held []netip.Addr) {
-	for _, address := range a.services[key].candidates {
-		if claims := a.addresses[address]; claims != nil && claims.heldBy(key) {
-			held = append(held, address)
+// answerFor prefers an unshared candidate to one that is only held, since a node that
+// starts now would choose it too.
+func (a *assigner) answerFor(c *claimant) (address, bool) {
+	own := c.name.candidates(a.prefix)
+	for _, at := range own {
+		if r := a.rules.get(at); (r.free() || r.holder == c.name) && !a.hasRival(c, at, always) {
+			return at, true
 		}
 	}
-	return held
+	for _, at := range own {
+		if a.rules.get(at).holder == c.name && a.cornered(c) && !a.hasRival(c, at, c.isJuniorTo) {
+			return at, true
+		}
+	}
+	return 0, false
 }
 
-// ruleFor returns the rule of an address, given the routes of each service.
-func (a *assigner) ruleFor(address netip.Addr, routesOf func(registry.Key) routes) rule {
-	claims := a.addresses[address]
-	switch {
-	case claims == nil:
-		return rule{}
-	case claims.held():
-		return rule{holder: claims.holder, routes: routesOf(claims.holder)}
-	}
-	return rule{holder: claims.holder, reservedUntil: claims.reservedUntil}
+func always(*claimant) bool { return true }
+
+// yieldsTo reports whether the other is a rival for a common candidate. No tag is a service's.
+func (c *claimant) yieldsTo(other *claimant) bool {
+	return other != c && (c.name.isTag() || !other.name.isTag())
+}
+
+func (c *claimant) isJuniorTo(rival *claimant) bool {
+	return c.name.isTag() && !rival.name.isTag() || rival.since != 0 && rival.since <= c.since
+}
+
+func (a *assigner) hasRival(c *claimant, at address, counts func(*claimant) bool) bool {
+	return slices.ContainsFunc(a.claimantsOf(at), func(other *claimant) bool { return c.yieldsTo(other) && counts(other) })
+}
+
+// cornered reports whether a name shares both its candidates.
+func (a *assigner) cornered(c *claimant) bool {
+	own := c.name.candidates(a.prefix)
+	return a.hasRival(c, own[0], always) && a.hasRival(c, own[1], always)
+}
+
+// contested reports whether another node may answer a rival with the address.
+func (a *assigner) contested(c *claimant, at address) bool {
+	return a.hasRival(c, at, func(rival *claimant) bool { return !rival.yieldsTo(c) || c.isJuniorTo(rival) && a.cornered(rival) })
 }

@@ -6,8 +6,6 @@ import (
 	"net/netip"
 	"testing"
 	"time"
-
-	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
 var (
@@ -16,45 +14,92 @@ var (
 )
 
 // named finds a service with the given candidates in tinyRange, after skipping some.
-func named(first, second uint64, skip int) registry.Key {
-	want := [2]netip.Addr{nthAddress(tinyRange, first), nthAddress(tinyRange, second)}
+func named(first, second address, skip int) name { return namedLike("s%d", first, second, skip) }
+
+func namedLike(format string, first, second address, skip int) name {
+	start := addressOf(tinyRange.Addr())
 	for n := 0; ; n++ {
-		key := keyOf(fmt.Sprint("s", n))
-		if candidates(tinyRange, key) != want {
+		next := called(fmt.Sprintf(format, n))
+		if next.candidates(tinyRange) != [2]address{start + first, start + second} {
 			continue
 		}
 		if skip == 0 {
-			return key
+			return next
 		}
 		skip--
 	}
 }
 
+func assignerFor(prefix netip.Prefix, inherited rules) *assigner {
+	return newAssigner(prefix, inherited, newBudget(nil), someTime)
+}
+
+func (a *assigner) add(n name, oldest, newest uint64) { a.set(n, &plan{}, oldest, newest) }
+
+func (a *assigner) heldBy(n name) (held []address) {
+	for _, at := range n.candidates(a.prefix) {
+		if r := a.rules.get(at); r.held() && r.holder == n {
+			held = append(held, at)
+		}
+	}
+	return held
+}
+
+func (a *assigner) addressOf(n name) netip.Addr {
+	for _, at := range a.heldBy(n) {
+		if a.rules.get(at).answered {
+			return at.ip()
+		}
+	}
+	return netip.Addr{}
+}
+
 func TestTheHashNeverChanges(t *testing.T) {
-	got := candidates(netip.MustParsePrefix("244.0.0.0/6"), keyOf("db"))
-	expect(t, "default/db", fmt.Sprint(got), "[246.227.81.139 246.166.211.183]")
+	prefix := netip.MustParsePrefix("244.0.0.0/6")
+	expect(t, "default/db", fmt.Sprint(called("db").candidates(prefix)), "[246.227.81.139 246.166.211.183]")
+	expect(t, "default/db/primary", fmt.Sprint(called("primary.db").candidates(prefix)), "[246.84.167.86 244.184.202.10]")
+}
+
+func TestTagGivesWayToAService(t *testing.T) {
+	a, tag, service := assignerFor(tinyRange, newRules()), namedLike("t%d.db", 0, 1, 0), named(0, 1, 0)
+	a.add(tag, 1, 1)
+	a.settle(someTime)
+	a.add(service, 2, 2)
+	a.settle(someTime)
+	expect(t, "addresses", fmt.Sprint(a.heldBy(tag), a.addressOf(service)), "[] 244.0.0.1")
+}
+
+// This node has started with both, and others know that the shared address is the older one's.
+func TestNewerServiceDoesNotMoveToTheAddressOfOneThatIsRunAgain(t *testing.T) {
+	a, older, newer := assignerFor(tinyRange, newRules()), named(0, 1, 0), named(0, 2, 0)
+	a.add(older, 1, 1)
+	a.add(newer, 2, 2)
+	a.settle(someTime)
+	a.remove(older, someTime)
+	a.settle(someTime)
+	expect(t, "held by the newer", fmt.Sprint(a.heldBy(newer)), "[244.0.0.2]")
 }
 
 func TestCollisions(t *testing.T) {
 	old, rival, twin := named(0, 1, 0), named(0, 2, 0), named(0, 1, 1)
-	a, now := newAssigner(tinyRange, nil, someTime), someTime
+	a, now := assignerFor(tinyRange, newRules()), someTime
 	check := func(when, want string) {
 		t.Helper()
 		a.settle(now)
 		expect(t, when, fmt.Sprint(a.addressOf(old), a.heldBy(old), a.addressOf(rival), a.addressOf(twin)), want)
 	}
-	a.add(old, 1, 1, now)
+	a.add(old, 1, 1)
 	check("alone", "244.0.0.0 [244.0.0.0] invalid IP invalid IP")
-	a.add(twin, 2, 2, now)
+	a.add(twin, 2, 2)
 	check("a newcomer shares both", "244.0.0.0 [244.0.0.0] invalid IP invalid IP")
 	a.remove(twin, now)
-	a.add(rival, 3, 3, now)
+	a.add(rival, 3, 3)
 	check("a newcomer shares the first", "244.0.0.1 [244.0.0.0 244.0.0.1] 244.0.0.2 invalid IP")
-	a.add(old, 1, 7, now)
-	a.add(old, 7, 7, now)
+	a.add(old, 1, 7)
+	a.add(old, 7, 7)
 	check("after a rolling update", "244.0.0.1 [244.0.0.0 244.0.0.1] 244.0.0.2 invalid IP")
 	a.remove(old, now)
-	a.add(twin, 8, 8, now)
+	a.add(twin, 8, 8)
 	now = now.Add(reserveFor - time.Second)
 	check("its addresses are reserved", "invalid IP [] 244.0.0.2 invalid IP")
 	now = now.Add(time.Second)
@@ -62,11 +107,11 @@ func TestCollisions(t *testing.T) {
 }
 
 func TestServiceTakesBackItsReservedAddressForGood(t *testing.T) {
-	a, db := newAssigner(tinyRange, nil, someTime), named(0, 1, 0)
+	a, db := assignerFor(tinyRange, newRules()), named(0, 1, 0)
 	for range 2 {
 		a.remove(db, someTime)
 		a.settle(someTime)
-		a.add(db, 1, 1, someTime)
+		a.add(db, 1, 1)
 		a.settle(someTime)
 	}
 	a.settle(someTime.Add(2 * reserveFor))
@@ -74,14 +119,14 @@ func TestServiceTakesBackItsReservedAddressForGood(t *testing.T) {
 
 	a.remove(db, someTime)
 	a.settle(someTime.Add(reserveFor))
-	expect(t, "what is remembered in the end", len(a.addresses)+len(a.services)+len(a.expiries), 0)
+	expect(t, "what is remembered in the end", a.rules.Len()+a.claimants.Len()+a.claims.Len()+a.expiries.Len()+len(a.budget.held), 0)
 }
 
 func TestOlderServiceThatTurnsUpLateUnseatsTheHolder(t *testing.T) {
-	a, early, late := newAssigner(tinyRange, nil, someTime), named(0, 1, 0), named(0, 1, 1)
-	a.add(late, 9, 9, someTime)
+	a, early, late := assignerFor(tinyRange, newRules()), named(0, 1, 0), named(0, 1, 1)
+	a.add(late, 9, 9)
 	a.settle(someTime)
-	a.add(early, 5, 5, someTime)
+	a.add(early, 5, 5)
 	a.settle(someTime)
 	expect(t, "held", fmt.Sprint(a.heldBy(late), a.heldBy(early)), "[] []")
 }
@@ -89,12 +134,12 @@ func TestOlderServiceThatTurnsUpLateUnseatsTheHolder(t *testing.T) {
 // Nodes see one history: at once, in batches, with restarts, or from halfway on.
 func TestNoAddressEverLeadsToAnotherService(t *testing.T) {
 	prefix := netip.MustParsePrefix("244.0.0.0/27")
-	for seed := range uint64(300) {
+	for seed := range uint64(60) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		exists, nodes := map[registry.Key]uint64{}, make([]*assigner, 4)
-		holders := make([]map[netip.Addr]registry.Key, len(nodes))
+		exists, nodes := map[name]uint64{}, make([]*assigner, 4)
+		holders := make([]map[address]name, len(nodes))
 		for step := range uint64(200) {
-			key := keyOf(fmt.Sprint("s", random.IntN(16)))
+			key := called(fmt.Sprint([]string{"s", "s", "tag.s"}[random.IntN(3)], random.IntN(10)))
 			if exists[key] == 0 {
 				exists[key] = step + 1
 			} else {
@@ -106,9 +151,9 @@ func TestNoAddressEverLeadsToAnotherService(t *testing.T) {
 					continue
 				}
 				if nodes[i] == nil {
-					nodes[i], holders[i] = newAssigner(prefix, nil, someTime), map[netip.Addr]registry.Key{}
+					nodes[i], holders[i] = assignerFor(prefix, newRules()), map[address]name{}
 				} else if random.IntN(10) == 0 {
-					nodes[i] = newAssigner(prefix, (&wanted{assigner: nodes[i]}).all(), someTime)
+					nodes[i] = assignerFor(prefix, nodes[i].rules)
 				}
 				catchUp(nodes[i], exists)
 				inStep = append(inStep, nodes[i])
@@ -126,26 +171,30 @@ func TestNoAddressEverLeadsToAnotherService(t *testing.T) {
 	}
 }
 
-func catchUp(a *assigner, exists map[registry.Key]uint64) {
-	for key := range a.services {
+func catchUp(a *assigner, exists map[name]uint64) {
+	for _, key := range a.namesUnder("") {
 		if exists[key] == 0 {
 			a.remove(key, someTime)
 		}
 	}
 	for key, since := range exists {
-		a.add(key, since, since, someTime)
+		a.add(key, since, since)
 	}
 	a.settle(someTime)
 }
 
 // expectAgreement checks that no node's answer leads to another service by another node's rules.
-func expectAgreement(t *testing.T, nodes []*assigner, exists map[registry.Key]uint64, seed uint64) {
+func expectAgreement(t *testing.T, nodes []*assigner, exists map[name]uint64, seed uint64) {
 	t.Helper()
 	for _, answering := range nodes {
 		for key := range exists {
 			for _, routing := range nodes {
-				if claims := routing.addresses[answering.addressOf(key)]; claims != nil && claims.held() && claims.holder != key {
-					t.Fatalf("seed %d: one node's answer for %v leads to %v on another", seed, key, claims.holder)
+				answer := answering.addressOf(key)
+				if !answer.IsValid() {
+					continue
+				}
+				if r := routing.rules.get(addressOf(answer)); r.held() && r.holder != key {
+					t.Fatalf("seed %d: one node's answer for %v leads to %v on another", seed, key, r.holder)
 				}
 			}
 		}

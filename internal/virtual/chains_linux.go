@@ -1,183 +1,189 @@
 package virtual
 
 import (
-	"encoding/binary"
 	"fmt"
-	"net"
 	"net/netip"
-	"slices"
+	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
+
+	"github.com/corednsnomad/coredns-nomad/internal/nft"
 )
 
-// The chains, as nft would write them. They name no service: those are in the maps.
-//
-//	prerouting, output (nat)   ip daddr RANGE goto translate
-//	translate                  ip daddr . th dport vmap @ports
-//	                           ip daddr vmap @services
-//	services-N, ports-N        meta priority set numgen random mod N
-//	                           dnat to ip daddr [. th dport] . meta priority map @...-slots
-//	postrouting (nat)          ct status dnat ct original daddr RANGE meta priority set none masquerade
-//	refuse-forward, -output    ip daddr RANGE goto refuse
-//	guard-loopback (input)     ip daddr 127.0.0.0/8 iif != lo ct status dnat ct original daddr RANGE drop
+// The chains name no service: those are in the maps. test/lab/testdata/virtual.nft has
+// them as nft writes them.
 const (
 	translateChain = "translate"
 	refuseChain    = "refuse"
 
 	// Ours come just before those of iptables, where Docker and CNI put their rules.
 	dnatPriority   = -110
-	refusePriority = -10
+	filterPriority = -10
 	snatPriority   = 90
 
-	// first is the register that expressions use. A concatenation goes on in the
-	// registers of 32 bits that follow it.
-	first  = unix.NFT_REG_1
-	second = unix.NFT_REG32_01
-
-	// statusDNAT is IPS_DST_NAT.
-	statusDNAT = 1 << 5
 	// loopbackIndex is that of lo, in every network namespace.
 	loopbackIndex = 1
+	// portUnreachable is the ICMP code that makes a socket report "connection refused".
+	portUnreachable = 3
 )
 
-func (t *table) addChain(name string, rules ...[]expr.Any) {
-	t.addRules(&nftables.Chain{Table: t.table, Name: name}, rules)
-}
-
-func (t *table) addHook(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority nftables.ChainPriority, rules ...[]expr.Any) {
-	t.addRules(&nftables.Chain{Table: t.table, Name: name, Type: kind, Hooknum: hook, Priority: &priority}, rules)
-}
-
-func (t *table) addRules(chain *nftables.Chain, rules [][]expr.Any) {
-	t.conn.AddChain(chain)
-	for _, exprs := range rules {
-		t.conn.AddRule(&nftables.Rule{Table: t.table, Chain: chain, Exprs: exprs})
+func (t *table) fixedChains() []nft.Chain {
+	const nat, filter = nftables.ChainTypeNAT, nftables.ChainTypeFilter
+	toRange := nft.Join(nft.DestinationAddress(nft.First), nft.Network(t.prefix), nft.InSet(t.lease))
+	fromTask := nft.Join(nft.Meta(expr.MetaKeyIIFNAME, nft.First), nft.Rule{&expr.Lookup{SourceRegister: nft.First, SetName: t.uplinks.Name, SetID: t.uplinks.ID, Invert: true}})
+	refuse := nft.Join(toRange, nft.Goto(refuseChain))
+	var translate []nft.Rule
+	for _, maps := range t.routes {
+		translate = append(translate, maps.goToPickChain())
+	}
+	return []nft.Chain{
+		{Name: "prerouting", Type: nat, Hook: nftables.ChainHookPrerouting, Priority: dnatPriority, Rules: []nft.Rule{nft.Join(toRange, fromTask, nft.Goto(translateChain))}},
+		{Name: "output", Type: nat, Hook: nftables.ChainHookOutput, Priority: dnatPriority, Rules: []nft.Rule{nft.Join(toRange, nft.Goto(translateChain))}},
+		{Name: "postrouting", Type: nat, Hook: nftables.ChainHookPostrouting, Priority: snatPriority, Rules: []nft.Rule{t.masquerade()}},
+		{Name: "filter-forward", Type: filter, Hook: nftables.ChainHookForward, Priority: filterPriority, Rules: []nft.Rule{refuse, t.noteReached()}},
+		{Name: "filter-output", Type: filter, Hook: nftables.ChainHookOutput, Priority: filterPriority, Rules: []nft.Rule{
+			refuse, t.noteReached(), t.dropStrayReset(), t.noteProbe(), nft.Join(isProbe(), nft.Drop()),
+		}},
+		{Name: "filter-input", Type: filter, Hook: nftables.ChainHookInput, Priority: filterPriority, Rules: []nft.Rule{
+			t.guardLoopback(), t.noteReached(), t.dropStrayReset(),
+		}},
+		{Name: translateChain, Rules: translate},
+		// What is still addressed to the range has no instance, or is a stray packet of an
+		// open connection, which a reset would end.
+		{Name: refuseChain, Rules: []nft.Rule{
+			nft.Join(nft.IsInvalid(), nft.Drop()),
+			append(nft.IsProtocol(tcp), &expr.Reject{Type: unix.NFT_REJECT_TCP_RST}),
+			{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: portUnreachable}},
+		}},
 	}
 }
 
-func (t *table) addFixedChains() {
-	t.addChain(translateChain, t.ports.goToPickChain(), t.services.goToPickChain())
-	t.addHook("prerouting", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, dnatPriority, t.toRange(translateChain))
-	t.addHook("output", nftables.ChainTypeNAT, nftables.ChainHookOutput, dnatPriority, t.toRange(translateChain))
-
-	// The client chose its source address for a route that the packet no longer takes,
-	// and a reply from the same bridge must come back through the node to be translated.
-	masquerade := append(t.wasTranslated(), &expr.Immediate{Register: first, Data: make([]byte, 4)}, setPriority(), &expr.Masq{})
-	t.addHook("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, snatPriority, masquerade)
-
-	// What is still addressed to the range has no instance, or is a stray packet of an
-	// open connection, which a reset would end.
-	t.addChain(refuseChain,
-		append(hasBit(expr.CtKeySTATE, expr.CtStateBitINVALID), &expr.Verdict{Kind: expr.VerdictDrop}),
-		append(isProtocol(unix.IPPROTO_TCP), &expr.Reject{Type: unix.NFT_REJECT_TCP_RST}),
-		[]expr.Any{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: portUnreachable}})
-	t.addHook("refuse-forward", nftables.ChainTypeFilter, nftables.ChainHookForward, refusePriority, t.toRange(refuseChain))
-	t.addHook("refuse-output", nftables.ChainTypeFilter, nftables.ChainHookOutput, refusePriority, t.toRange(refuseChain))
-
-	// CNI lets its bridge route to 127.0.0.0/8, so a job could otherwise reach whatever
-	// listens on the node's loopback, by registering that address. A reset from there would not arrive.
-	t.addHook("guard-loopback", nftables.ChainTypeFilter, nftables.ChainHookInput, refusePriority,
-		slices.Concat(toLoopbackFromOutside(), t.wasTranslated(), []expr.Any{&expr.Verdict{Kind: expr.VerdictDrop}}))
+// masquerade is needed because the client chose its source address for a route that the packet no
+// longer takes, and a reply from the same bridge must come back through the node to be translated.
+// Unless the port is random, connections that start together may be given the same one.
+func (t *table) masquerade() nft.Rule {
+	return append(nft.WasSentTo(t.prefix), &expr.Immediate{Register: nft.First, Data: nft.Number(0)}, setPriority(), &expr.Masq{FullyRandom: true})
 }
 
-func (t *table) wasTranslated() []expr.Any {
-	return slices.Concat(hasBit(expr.CtKeySTATUS, statusDNAT), []expr.Any{&expr.Ct{Register: first, Key: expr.CtKeyDST}}, inPrefix(t.prefix))
+// guardLoopback is needed because CNI lets its bridge route to 127.0.0.0/8.
+func (t *table) guardLoopback() nft.Rule {
+	return nft.Join(nft.DestinationAddress(nft.First), nft.InPrefix(netip.MustParsePrefix("127.0.0.0/8")),
+		nft.Meta(expr.MetaKeyIIF, nft.First), nft.Differs(nft.Number(loopbackIndex)), nft.WasSentTo(t.prefix), nft.Drop())
 }
 
-func toLoopbackFromOutside() []expr.Any {
-	return slices.Concat([]expr.Any{loadDestination()}, inPrefix(netip.MustParsePrefix("127.0.0.0/8")), []expr.Any{
-		&expr.Meta{Key: expr.MetaKeyIIF, Register: first},
-		&expr.Cmp{Op: expr.CmpOpNeq, Register: first, Data: binary.NativeEndian.AppendUint32(nil, loopbackIndex)},
+func destination() nft.Rule {
+	return nft.Join(nft.DestinationAddress(nft.First), nft.DestinationPort(nft.Second))
+}
+
+func addTo(set *nftables.Set) nft.Rule {
+	return nft.Rule{&expr.Dynset{SrcRegKey: nft.First, SetName: set.Name, SetID: set.ID, Operation: unix.NFT_DYNSET_OP_UPDATE}}
+}
+
+func (t *table) noteReached() nft.Rule {
+	fromClient := nft.Join(nft.Rule{&expr.Ct{Register: nft.First, Key: expr.CtKeyDIRECTION}}, nft.Equals([]byte{0}))
+	return nft.Join(nft.WasSentTo(t.prefix), fromClient, nft.IsProtocol(tcp), destination(), addTo(t.reached))
+}
+
+// dropStrayReset saves a connection one of whose replies was out of window. The kernel does not
+// translate such a segment, so it arrives where no socket is, and is answered with a reset.
+func (t *table) dropStrayReset() nft.Rule {
+	const flagsOffset, reset = 13, 4
+	isReset := nft.Join(nft.Rule{&expr.Payload{DestRegister: nft.First, Base: expr.PayloadBaseTransportHeader, Offset: flagsOffset, Len: 1}},
+		nft.Mask([]byte{reset}), nft.Differs([]byte{0}))
+	return nft.Join(nft.IsInvalid(), nft.IsProtocol(tcp), isReset, destination(), nft.InSet(t.reached), nft.Drop())
+}
+
+func isProbe() nft.Rule {
+	return nft.Join(nft.Meta(expr.MetaKeyPRIORITY, nft.First), nft.Equals(nft.Number(probePriority)))
+}
+
+func (t *table) noteProbe() nft.Rule {
+	return nft.Join(isProbe(), nft.Meta(expr.MetaKeyL4PROTO, nft.First), nft.SourcePort(nft.Second),
+		nft.DestinationAddress(nft.Third), nft.DestinationPort(nft.Fourth), addTo(t.probes))
+}
+
+// addTimeouts keeps a connection of which one side has finished sending. The kernel forgets
+// it after a quiet minute, and would then not translate the other side's reply.
+func (t *table) addTimeouts(conn *nftables.Conn) error {
+	const name = "half-closed"
+	conn.AddObj(&nftables.NamedObj{Table: t.Table.Table, Name: name, Type: nftables.ObjTypeCtTimeout, Obj: &expr.CtTimeout{
+		L3Proto: unix.NFPROTO_IPV4, L4Proto: tcp,
+		Policy: expr.CtStatePolicyTimeout{
+			expr.CtStateTCPCLOSEWAIT: uint32(time.Hour.Seconds()),
+			// The kernel's own, which the library would lower.
+			expr.CtStateTCPESTABLISHED: uint32(5 * 24 * time.Hour.Seconds()),
+		},
+	}})
+	conn.InsertRule(&nftables.Rule{
+		Table: t.Table.Table, Chain: &nftables.Chain{Name: translateChain},
+		Exprs: []expr.Any{&expr.Objref{Type: int(nftables.ObjTypeCtTimeout), Name: name}},
 	})
+	return nil
 }
-
-// portUnreachable is the ICMP code that makes a socket report "connection refused".
-const portUnreachable = 3
 
 // pickChain is the chain that serves all routes with one number of slots.
 type pickChain struct {
 	maps  routeMaps
 	slots int
+	// loopback is set for routes that only the node itself can take.
+	loopback bool
 }
 
-func (c pickChain) name() string { return fmt.Sprintf("%s-%d", c.maps.sizes.Name, c.slots) }
-
-// addPickChain adds a second try, of the first slot, for a packet that picks a slot
-// in the instant in which a transaction removes it.
-func (t *table) addPickChain(c pickChain) {
-	t.addChain(c.name(),
-		c.maps.pick(unix.IPPROTO_TCP, c.slots), c.maps.pick(unix.IPPROTO_UDP, c.slots),
-		c.maps.pick(unix.IPPROTO_TCP, 1), c.maps.pick(unix.IPPROTO_UDP, 1))
+func pickChainOf(maps routeMaps, slots []target) pickChain {
+	return pickChain{maps, len(slots), len(slots) > 0 && slots[0].isLoopback()}
 }
 
-func (m routeMaps) loadKey() []expr.Any {
-	if !m.byPort {
-		return []expr.Any{loadDestination()}
+func (c pickChain) name() string {
+	if c.loopback {
+		return fmt.Sprintf("%s-%d-loopback", c.maps.sizes.Name, c.slots)
 	}
-	return []expr.Any{
-		loadDestination(),
-		&expr.Payload{DestRegister: second, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2},
-	}
+	return fmt.Sprintf("%s-%d", c.maps.sizes.Name, c.slots)
 }
 
-func (m routeMaps) goToPickChain() []expr.Any {
-	return append(m.loadKey(), lookUp(m.sizes, unix.NFT_REG_VERDICT))
+// chain has a second try, of the first slot, for a packet that picks a slot in the
+// instant in which a transaction removes it.
+func (c pickChain) chain() nft.Chain {
+	chain := nft.Chain{Name: c.name()}
+	if c.loopback { // What came in is left as it is, and so refused.
+		chain.Rules = append(chain.Rules, nft.Join(nft.Meta(expr.MetaKeyIIF, nft.First), nft.Differs(nft.Number(0)), nft.Accept()))
+	}
+	for _, slots := range []int{c.slots, 1} {
+		for _, protocol := range []uint8{tcp, udp} {
+			if c.maps.protocol == 0 || c.maps.protocol == protocol {
+				chain.Rules = append(chain.Rules, c.maps.pick(protocol, slots))
+			}
+		}
+	}
+	return chain
+}
+
+func (m routeMaps) loadKey() nft.Rule {
+	if m.byPort {
+		return destination()
+	}
+	return nft.DestinationAddress(nft.First)
+}
+
+func (m routeMaps) goToPickChain() nft.Rule {
+	lookUp := nft.Join(m.loadKey(), nft.LookUp(m.sizes, unix.NFT_REG_VERDICT))
+	if m.protocol != 0 {
+		return nft.Join(nft.IsProtocol(m.protocol), lookUp)
+	}
+	return lookUp
 }
 
 // pick passes the slot's number through the packet's priority, which postrouting clears.
 // The kernel would take it straight from numgen, but nft could not load its own listing
 // of that rule, and a firewall that was saved with our table in it would fail as a whole.
-func (m routeMaps) pick(protocol byte, slots int) []expr.Any {
-	draw := []expr.Any{&expr.Numgen{Register: first, Type: unix.NFT_NG_RANDOM, Modulus: uint32(slots)}, setPriority()}
+func (m routeMaps) pick(protocol byte, slots int) nft.Rule {
+	draw := nft.Rule{&expr.Numgen{Register: nft.First, Type: unix.NFT_NG_RANDOM, Modulus: uint32(slots)}, setPriority()}
 	key := m.loadKey()
-	return slices.Concat(isProtocol(protocol), draw, key, []expr.Any{
-		&expr.Meta{Key: expr.MetaKeyPRIORITY, Register: unix.NFT_REG32_00 + uint32(len(key))},
-		lookUp(m.slots, first),
-		&expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: first, RegProtoMin: second},
-	})
-}
-
-func lookUp(set *nftables.Set, into uint32) expr.Any {
-	return &expr.Lookup{SourceRegister: first, IsDestRegSet: true, DestRegister: into, SetName: set.Name, SetID: set.ID}
+	return nft.Join(nft.IsProtocol(protocol), draw, key, nft.Meta(expr.MetaKeyPRIORITY, unix.NFT_REG32_00+uint32(len(key))),
+		nft.LookUp(m.slots, nft.First), nft.DNAT())
 }
 
 func setPriority() expr.Any {
-	return &expr.Meta{Key: expr.MetaKeyPRIORITY, SourceRegister: true, Register: first}
-}
-
-func (t *table) toRange(chain string) []expr.Any {
-	match := append([]expr.Any{loadDestination()}, inPrefix(t.prefix)...)
-	return append(match, &expr.Verdict{Kind: expr.VerdictGoto, Chain: chain})
-}
-
-func loadDestination() expr.Any {
-	return &expr.Payload{DestRegister: first, Base: expr.PayloadBaseNetworkHeader, Offset: 16, Len: 4}
-}
-
-func inPrefix(prefix netip.Prefix) []expr.Any {
-	return []expr.Any{
-		mask(net.CIDRMask(prefix.Bits(), 32)),
-		&expr.Cmp{Op: expr.CmpOpEq, Register: first, Data: prefix.Addr().AsSlice()},
-	}
-}
-
-func isProtocol(protocol byte) []expr.Any {
-	return []expr.Any{
-		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: first},
-		&expr.Cmp{Op: expr.CmpOpEq, Register: first, Data: []byte{protocol}},
-	}
-}
-
-func hasBit(key expr.CtKey, bit uint32) []expr.Any {
-	return []expr.Any{
-		&expr.Ct{Register: first, Key: key},
-		mask(binary.NativeEndian.AppendUint32(nil, bit)),
-		&expr.Cmp{Op: expr.CmpOpNeq, Register: first, Data: make([]byte, 4)},
-	}
-}
-
-func mask(bits []byte) expr.Any {
-	return &expr.Bitwise{SourceRegister: first, DestRegister: first, Len: 4, Mask: bits, Xor: make([]byte, 4)}
+	return &expr.Meta{Key: expr.MetaKeyPRIORITY, SourceRegister: true, Register: nft.First}
 }

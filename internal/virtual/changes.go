@@ -22,21 +22,11 @@ func newChangeTracker() *changeTracker {
 	return &changeTracker{wake: wait.NewSignal(), keys: map[registry.Key]bool{}}
 }
 
-func (t *changeTracker) add(keys []registry.Key) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.addLocked(keys)
-}
-
-func (t *changeTracker) addView(v *view.View, changed []registry.Key) {
+func (t *changeTracker) add(v *view.View, changed []registry.Key) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.view = v
-	t.addLocked(changed)
-}
-
-func (t *changeTracker) addLocked(keys []registry.Key) {
-	for _, key := range keys {
+	for _, key := range changed {
 		t.keys[key] = true
 	}
 	t.wake.Send()

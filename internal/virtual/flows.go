@@ -2,12 +2,10 @@ package virtual
 
 import (
 	"context"
-	"maps"
-	"net/netip"
-	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/nft"
 	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
@@ -18,90 +16,60 @@ const (
 	sweepPauseRate = 9
 )
 
-// flow is a UDP exchange that the kernel tracks.
-type flow struct {
-	asked, reached netip.AddrPort
-}
-
 // sweeper makes the kernel forget the flows to instances that have left. The kernel
-// applies rules to a flow's first packet alone, and a client that keeps sending from
-// one port would never get another instance.
+// applies rules to a flow's first packet alone, so a UDP client that keeps its port, or a
+// TCP client that repeats its SYN, would never get another instance. An open TCP
+// connection ends by itself when its instance does, and may go on until then.
 type sweeper struct {
-	kernel kernel
-	log    registry.Logger
-	wake   wait.Signal
-
-	mu sync.Mutex
-	// due has the present rules of the addresses to sweep.
-	due rules
-	// whole is set if due is the whole table, so that any other address has no rule.
-	whole bool
+	*Router
+	wake wait.Signal
+	// tables has the rules as they were last written, and as they are being written.
+	tables atomic.Pointer[[2]rules]
+	// untranslated is set after a time without rules.
+	untranslated atomic.Bool
 }
 
-// replaced is called after the whole table was written. While there was none, flows
-// may have begun that were not translated at all.
-func (s *sweeper) replaced(all rules) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.due, s.whole = maps.Clone(all), true
-	s.wake.Send()
+func newSweeper(r *Router) *sweeper {
+	s := &sweeper{Router: r, wake: wait.NewSignal()}
+	s.written(newRules(), false)
+	return s
 }
 
-// updated is called after some rules were changed.
-func (s *sweeper) updated(before, after rules) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for address, rule := range after {
-		_, due := s.due[address]
-		if due || s.whole || rule.routes.dropsAnyOf(before[address].routes) {
-			s.due[address] = rule
-			s.wake.Send()
-		}
+func (s *sweeper) writing(next rules) { s.tables.Store(&[2]rules{s.tables.Load()[0], next}) }
+
+func (s *sweeper) written(all rules, whole bool) {
+	s.tables.Store(&[2]rules{all, all})
+	if whole {
+		s.untranslated.Store(true)
+		s.wake.Send()
 	}
-}
-
-func (s *sweeper) take() (due rules, whole bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	due, whole = s.due, s.whole
-	s.due, s.whole = rules{}, false
-	return due, whole
-}
-
-// putBack asks for a sweep again, with whatever has been written since.
-func (s *sweeper) putBack(due rules, whole bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.whole {
-		maps.Copy(due, s.due)
-		s.due, s.whole = due, whole
-	}
-	s.wake.Send()
 }
 
 func (s *sweeper) run(ctx context.Context) {
 	failing := false
 	for s.wake.Wait(ctx) {
-		began := time.Now()
-		due, whole := s.take()
-		err := s.sweep(due, whole)
+		began, untranslated := time.Now(), s.untranslated.Swap(false)
+		err := s.kernel.forgetFlows(untranslated, s.isStale)
 		if err != nil {
-			s.putBack(due, whole)
+			s.untranslated.CompareAndSwap(false, untranslated)
+			s.wake.Send()
 		}
 		if err != nil && !failing {
-			s.log.Warningf("UDP flows to virtual addresses may stay with instances that have left: %v", err)
+			s.options.Log.Warningf("Flows to virtual addresses may stay with instances that have left: %v", err)
 		}
 		failing = err != nil
 		wait.Sleep(ctx, max(sweepPause, sweepPauseRate*time.Since(began)))
 	}
 }
 
-func (s *sweeper) sweep(due rules, whole bool) error {
-	if len(due) == 0 && !whole {
-		return nil
+func (s *sweeper) isStale(flow nft.Flow) bool {
+	if !s.options.Range.Contains(flow.Asked.Addr()) || flow.Answered && flow.Protocol != udp {
+		return false
 	}
-	return s.kernel.forgetFlows(whole, func(f flow) bool {
-		rule, found := due[f.asked.Addr()]
-		return (found || whole) && !rule.routes.leadsTo(f.asked.Port(), f.reached)
-	})
+	for _, table := range s.tables.Load() {
+		if table.get(addressOf(flow.Asked.Addr())).routes().leadsTo(port{flow.Asked.Port(), flow.Protocol}, targetOf(flow.Reached)) {
+			return false
+		}
+	}
+	return true
 }

@@ -1,42 +1,33 @@
 package virtual
 
 import (
-	"errors"
+	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"strings"
-	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/corednsnomad/coredns-nomad/internal/nft"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
 func openKernel(prefix netip.Prefix) (kernel, error) {
-	if !mayAdministerNetwork() {
-		return nil, errors.New("virtual needs the capability CAP_NET_ADMIN, to write nftables rules")
+	if err := nft.Check(); err != nil {
+		return nil, fmt.Errorf("virtual needs %w", err)
 	}
-	return newTable(prefix), nil
-}
-
-func mayAdministerNetwork() bool {
-	var capabilities [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0])
-	return err == nil && capabilities[0].Effective&(1<<unix.CAP_NET_ADMIN) != 0
+	return newTable(prefix), checkUnused(prefix)
 }
 
 // RemoveRules deletes the rules that an earlier Router left on this node, unless one is
 // running. Where there are none, or no right to look, it does and says nothing.
 func RemoveRules(log registry.Logger) {
-	if !mayAdministerNetwork() {
+	if !nft.Permitted() {
 		return
 	}
-	t := newTable(netip.Prefix{})
-	defer t.close()
-	switch removed, err := t.remove(); {
-	case removed && err != nil:
+	switch tried, err := nft.NewTable(tableName).Remove(); {
+	case err != nil:
 		log.Warningf("Cannot remove the rules of virtual addresses: %v. To fix: nft delete table ip %s", err, tableName)
-	case removed:
+	case tried:
 		log.Infof("Removed the nftables table %q, since the option virtual is not set", tableName)
 	}
 }
@@ -47,11 +38,17 @@ func bootID() string {
 	return strings.TrimSpace(string(id))
 }
 
-// bootTime is when the node last started.
-func bootTime() time.Time {
-	var uptime unix.Timespec
-	if err := unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime); err != nil {
-		return time.Time{}
+// checkUnused refuses a range whose rules would cut the node off from a network of its own.
+func checkUnused(prefix netip.Prefix) error {
+	own, err := net.InterfaceAddrs()
+	if err != nil {
+		return fmt.Errorf("virtual: listing this node's addresses: %w", err)
 	}
-	return time.Now().Add(-time.Duration(uptime.Nano()))
+	for _, address := range own {
+		network, err := netip.ParsePrefix(address.String())
+		if err == nil && network.Overlaps(prefix) {
+			return fmt.Errorf("virtual: the range %s overlaps this node's network %s: expected a range that nothing else uses", prefix, network)
+		}
+	}
+	return nil
 }

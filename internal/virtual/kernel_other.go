@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net/netip"
 	"runtime"
-	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
@@ -17,11 +16,3 @@ func openKernel(netip.Prefix) (kernel, error) {
 
 // RemoveRules does nothing: only Linux has rules.
 func RemoveRules(registry.Logger) {}
-
-func bootTime() time.Time { return time.Time{} }
-
-// Check returns why this node cannot have virtual addresses.
-func Check(prefix netip.Prefix) error {
-	_, err := openKernel(prefix)
-	return err
-}

@@ -2,56 +2,77 @@ package virtual
 
 import (
 	"fmt"
-	"maps"
+	"math"
 	"net/netip"
 	"slices"
-	"strconv"
 
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
-	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 )
 
-const (
-	// maxPorts is the most dns.port tags of one instance, each of which costs a route.
-	maxPorts = 64
-	// maxNotes bounds what is kept to explain one service.
-	maxNotes = 5
-)
-
-// plan says where the connections to a service go. It is never modified.
+// plan says where the connections to a name go. It is never modified.
 type plan struct {
 	routes routes
-	// ambiguous is set if the service needs dns.port and has none.
+	// clusters has a bit for each that the routes may lead to.
+	clusters uint32
+	// ambiguous is set if the name needs dns.port and has none.
 	ambiguous bool
-	// notes say why instances are left out.
-	notes []string
-	// clusters are those that the routes lead to. They are not known if the plan is inherited.
-	clusters  []int
-	inherited bool
+}
+
+func clusterBit(cluster int) uint32 { return 1 << (cluster % 32) }
+
+// inheritedPlan may lead to any cluster.
+func inheritedPlan() *plan { return &plan{clusters: math.MaxUint32} }
+
+func (p *plan) equal(other *plan) bool {
+	return p.clusters == other.clusters && p.ambiguous == other.ambiguous && p.routes.equal(other.routes)
 }
 
 // outlasts reports whether the plan must stay as it is, because a cluster to which it
 // may lead cannot say what has become of the service.
 func (p *plan) outlasts(s view.Service) bool {
-	return slices.ContainsFunc(s.UnknownIn, func(cluster int) bool {
-		return p.inherited || slices.Contains(p.clusters, cluster)
-	})
+	return slices.ContainsFunc(s.UnknownIn, func(cluster int) bool { return p.clusters&clusterBit(cluster) != 0 })
 }
 
-func (p *plan) leaveOut(instance *catalog.Instance, why string) {
-	if len(p.notes) < maxNotes {
-		p.notes = append(p.notes, fmt.Sprintf("alloc %.8s is left out: %s", instance.Registration.Alloc, why))
+// describe returns a line for each of the first ports.
+func (p *plan) describe() (lines []string) {
+	for _, route := range p.routes[:min(len(p.routes), maxPorts)] {
+		lines = append(lines, fmt.Sprintf("%s leads to %s", route.port, describeSlots(route.slots)))
+	}
+	if len(lines) == 0 {
+		return []string{"connections are refused: no instance can take them"}
+	}
+	return lines
+}
+
+// notes say why the first few instances are left out.
+type notes []string
+
+func (n *notes) add(instance *catalog.Instance, why string) {
+	const maxNotes = 5
+	if len(*n) < maxNotes {
+		*n = append(*n, fmt.Sprintf("alloc %.8s is left out: %s", instance.Registration.Alloc, why))
 	}
 }
+
+// limits bound the plan of one name. Its routes get equal parts of the slots.
+type limits struct {
+	routes, slots int
+	// weightSlots is about how many more may be spent on weights, which are rounded to fit.
+	weightSlots int
+}
+
+// widest also bounds a transaction, since an address changes in one.
+var widest = limits{routes: 1024, slots: 8192, weightSlots: 256}
 
 // planner turns services into plans.
 type planner struct {
 	prefix netip.Prefix
 	// node is the ID of this node.
-	node string
-	// mapped returns where an instance on this node really listens, if that is known.
-	mapped func(localInstance) (netip.AddrPort, bool)
+	node        string
+	isBroadcast func(address) bool
+	// locate returns where an instance on this node really listens.
+	locate func(registered target) target
 }
 
 // choice is a target, before it has been given slots.
@@ -59,106 +80,77 @@ type choice struct {
 	target
 	priority uint16
 	weight   int
-	// unmapped is set for an instance on this node whose port mapping is not known.
-	unmapped bool
 }
 
 // plan keeps targets in the slots that they have in previous, where it can.
-func (p planner) plan(s view.Service, previous routes) *plan {
-	made := &plan{clusters: s.ServedFrom}
-	ports, tied := portsOf(s.Instances, made)
-	if !tied && spansPorts(s.Instances) {
-		made.ambiguous = true
-		return made
+func (p planner) plan(s view.Service, previous routes, most limits) (*plan, notes) {
+	var left notes
+	table := readPorts(s.Name.Service, s.Reachable, previous.slotsOf(anyPort) != nil, &left)
+	made := &plan{ambiguous: table.ambiguous}
+	for _, cluster := range s.ServedFrom {
+		made.clusters |= clusterBit(cluster)
 	}
-	choices := map[uint16][]choice{}
-	for _, member := range s.Served {
-		own := ports[endpointOf(member.Instance)]
-		if tied {
-			own = slices.DeleteFunc(slices.Clone(own), func(port uint16) bool { return port == anyPort })
+	ports := table.routePorts()
+	if len(ports) > most.routes {
+		ports, left = ports[:most.routes], append(left, fmt.Sprintf("only the first %d of %d ports have a route", most.routes, len(ports)))
+	}
+	choices := p.choose(s.Served, table, ports, most.slots/max(len(ports), 1), &left)
+	made.routes = make(routes, 0, len(ports))
+	for _, port := range ports {
+		if list := choices[port]; len(list) > 0 {
+			slots := fillSlots(preferRoutable(list), most.weightSlots/len(ports))
+			made.routes = append(made.routes, route{port, keepPlaces(slots, previous.slotsOf(port))})
 		}
-		found, why := p.choicesOf(member)
-		switch {
-		case why != "":
-			made.leaveOut(member.Instance, why)
-		case len(own) == 0 && tied:
-			made.leaveOut(member.Instance, "others have the tag dns.port and it has none")
-		default:
-			for _, port := range own {
-				choices[port] = append(choices[port], found...)
+	}
+	return made, left
+}
+
+// choose returns, for each port, up to so many choices of the lowest priority.
+func (p planner) choose(members []catalog.Member, table portTable, ports []port, most int, left *notes) map[port][]choice {
+	choices := make(map[port][]choice, len(ports))
+	offer := func(to port, offered []choice) {
+		_, routed := slices.BinarySearchFunc(ports, to, port.compare)
+		for _, c := range offered {
+			switch list := choices[to]; {
+			case !routed:
+			case len(list) == 0 || c.priority < list[0].priority:
+				choices[to] = append(list[:0], c)
+			case c.priority == list[0].priority && len(list) < most:
+				choices[to] = append(list, c)
 			}
 		}
 	}
-	made.routes = make(routes, len(choices))
-	for port, all := range choices {
-		made.routes[port] = keepPlaces(fillSlots(preferred(all)), previous[port])
+	for _, member := range members {
+		found, why := p.choicesOf(member)
+		if why != "" {
+			left.add(member.Instance, why)
+		}
+		at := endpointOf(member.Instance)
+		if table.open[at] {
+			offer(anyPort, found)
+		}
+		for _, to := range withEachProtocol(table.tied[at]) {
+			offer(to, found)
+		}
 	}
-	return made
+	for _, to := range ports {
+		if to != anyPort {
+			offer(to, choices[anyPort])
+		}
+	}
+	return choices
 }
 
-// endpoint is what the registrations behind one member of a set have in common.
-type endpoint struct {
-	target string
-	port   uint16
-}
-
-func endpointOf(instance *catalog.Instance) endpoint { return endpoint{instance.Target, instance.Port} }
-
-// portsOf returns the ports of the virtual address that each endpoint asks for, and
-// whether any is tied to one. Failing instances count, or the untagged ones would get
-// their traffic.
-func portsOf(instances []*catalog.Instance, notes *plan) (ports map[endpoint][]uint16, tied bool) {
-	ports = make(map[endpoint][]uint16, len(instances))
-	for _, instance := range instances {
-		tagged, why := taggedPorts(instance.Registration)
-		switch {
-		case why != "":
-			notes.leaveOut(instance, why)
-			continue
-		case len(tagged) == 0:
-			tagged = []uint16{anyPort}
-		default:
-			tied = true
+// withEachProtocol returns, each once, the ports of all routes that can serve the given ones.
+func withEachProtocol(ports []port) []port {
+	all := slices.Clone(ports)
+	for _, p := range ports {
+		if p.protocol == 0 {
+			all = append(all, port{p.number, tcp}, port{p.number, udp})
 		}
-		at := endpointOf(instance)
-		ports[at] = append(ports[at], tagged...)
-		slices.Sort(ports[at])
-		ports[at] = slices.Compact(ports[at])
 	}
-	return ports, tied
-}
-
-func taggedPorts(registration *registry.Registration) (ports []uint16, problem string) {
-	for name, value := range registration.TagOptions() {
-		if name != "dns.port" {
-			continue
-		}
-		port, err := strconv.ParseUint(value, 10, 16)
-		if err != nil || port == 0 {
-			return nil, fmt.Sprintf("its tag dns.port has the value %.20q, expected 1 to 65535", value)
-		}
-		ports = append(ports, uint16(port))
-	}
-	if len(ports) > maxPorts {
-		return nil, fmt.Sprintf("it has %d dns.port tags, expected at most %d", len(ports), maxPorts)
-	}
-	return ports, ""
-}
-
-// spansPorts reports whether one allocation registers the service on several ports.
-func spansPorts(instances []*catalog.Instance) bool {
-	portOf := make(map[string]uint16, len(instances))
-	for _, instance := range instances {
-		if instance.Port == 0 {
-			continue
-		}
-		alloc := instance.Registration.Alloc
-		if other, seen := portOf[alloc]; seen && other != instance.Port {
-			return true
-		}
-		portOf[alloc] = instance.Port
-	}
-	return false
+	slices.SortFunc(all, port.compare)
+	return slices.Compact(all)
 }
 
 // choicesOf returns a choice for each usable address of a member, or why there is none.
@@ -173,15 +165,22 @@ func (p planner) choicesOf(member catalog.Member) (choices []choice, problem str
 		addresses = host.Addrs
 	}
 	problem = "it has no IPv4 address"
-	for _, address := range addresses {
-		switch address = address.Unmap(); {
-		case !address.Is4():
-		case p.prefix.Contains(address):
+	local := member.Registration.Node == p.node
+	for _, ip := range addresses {
+		switch ip = ip.Unmap(); {
+		case !ip.Is4():
+		case p.prefix.Contains(ip):
 			problem = "its address is itself a virtual one"
-		case address.IsLoopback() && member.Registration.Node != p.node:
+		case ip.IsLoopback() && !local:
 			problem = "its address is the loopback of another node"
+		case !ip.IsLoopback() && !ip.IsGlobalUnicast(), ip.As4()[0] == 0, p.isBroadcast(addressOf(ip)):
+			problem = "its address is link-local, or not that of one host"
 		default:
-			choices = append(choices, p.choose(member, netip.AddrPortFrom(address, member.Port)))
+			to := target{addressOf(ip), member.Port}
+			if local {
+				to = p.locate(to)
+			}
+			choices = append(choices, choice{to, member.Priority, int(member.Weight)})
 		}
 	}
 	if len(choices) == 0 {
@@ -190,47 +189,10 @@ func (p planner) choicesOf(member catalog.Member) (choices []choice, problem str
 	return choices, ""
 }
 
-func (p planner) choose(member catalog.Member, registered netip.AddrPort) choice {
-	chosen := choice{target: target{endpoint: registered}, priority: member.Priority, weight: int(member.Weight)}
-	if member.Registration.Node != p.node {
-		return chosen
-	}
-	// A packet gets one destination NAT, so ours must do the work of CNI's as well.
-	local := localInstance{member.Registration.Alloc, registered}
-	if inside, known := p.mapped(local); known {
-		chosen.target = target{inside, local}
-	} else {
-		chosen.unmapped = true
-	}
-	return chosen
-}
-
-// preferred keeps the lowest priority. Within it, an instance whose mapping is not
-// known may refuse connections, so it is used only if there is no other.
-func preferred(choices []choice) []choice {
-	lowest := choices[0].priority
-	for _, c := range choices {
-		lowest = min(lowest, c.priority)
-	}
-	choices = slices.DeleteFunc(choices, func(c choice) bool { return c.priority != lowest })
-	if slices.ContainsFunc(choices, func(c choice) bool { return !c.unmapped }) {
-		return slices.DeleteFunc(choices, func(c choice) bool { return c.unmapped })
+// preferRoutable keeps the node's loopback, which tasks on a bridge cannot reach, only if there is nothing else.
+func preferRoutable(choices []choice) []choice {
+	if slices.ContainsFunc(choices, func(c choice) bool { return !c.isLoopback() }) {
+		return slices.DeleteFunc(choices, choice.isLoopback)
 	}
 	return choices
-}
-
-// describe returns a line for each port, and the notes.
-func (p *plan) describe() []string {
-	var lines []string
-	for _, port := range slices.Sorted(maps.Keys(p.routes)) {
-		from := "any port"
-		if port != anyPort {
-			from = fmt.Sprint("port ", port)
-		}
-		lines = append(lines, from+" leads to "+describeSlots(p.routes[port]))
-	}
-	if len(lines) == 0 {
-		lines = append(lines, "connections are refused: no instance can take them")
-	}
-	return append(lines, p.notes...)
 }

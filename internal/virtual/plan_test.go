@@ -11,19 +11,28 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 )
 
-func testPlanner() planner {
-	return planner{prefix: testRange, node: thisNode, mapped: func(local localInstance) (netip.AddrPort, bool) {
-		if local.alloc == "bridged" {
-			return netip.MustParseAddrPort("172.26.64.2:5432"), true
-		}
-		return local.registered, local.alloc != "unread"
-	}}
+func planOf(service view.Service, previous routes) (*plan, notes) {
+	return planner{
+		prefix: testRange, node: thisNode,
+		isBroadcast: func(at address) bool { return at.String() == "10.0.0.255" },
+		locate: func(registered target) target {
+			if registered.port == 31000 {
+				return targetAt("172.26.64.2:5432")
+			}
+			return registered
+		},
+	}.plan(service, previous, widest)
+}
+
+func routesOf(service view.Service, previous routes) routes {
+	made, _ := planOf(service, previous)
+	return made.routes
 }
 
 func viewOf(t *testing.T, instances ...string) view.Service {
 	w := newWorld(t, "")
 	w.register(serviceOf("db", instances...))
-	return w.live.Current().Service(keyOf("db"))
+	return w.live.Current().Service(partsOf("db"))
 }
 
 func TestPlans(t *testing.T) {
@@ -43,33 +52,46 @@ func TestPlans(t *testing.T) {
 		"two ports for one":    {"10.0.0.1:1 dns.port=80 dns.port=81 dns.port=80", "80: 10.0.0.1:1*1; 81: 10.0.0.1:1*1", ""},
 		"registered twice":     {"10.0.0.1:1 dns.port=80, 10.0.0.1:1 dns.port=81, 10.0.0.1:1", "80: 10.0.0.1:1*1; 81: 10.0.0.1:1*1", ""},
 		"priority by port":     {"10.0.0.1:1 dns.port=80, 10.0.0.2:2 dns.port=81 dns.priority=9", "80: 10.0.0.1:1*1; 81: 10.0.0.2:2*1", ""},
-		"untagged are out":     {"10.0.0.1:1 dns.port=80, 10.0.0.2:2", "80: 10.0.0.1:1*1", "it has none"},
+		"untagged are out":     {"10.0.0.1:1 alloc=a dns.port=80, 10.0.0.1:2 alloc=a", "80: 10.0.0.1:1*1", "it has none"},
 		"bad tag hurts itself": {"10.0.0.1:1 dns.port=http, 10.0.0.2:2", "0: 10.0.0.2:2*1", `value "http"`},
 		"port zero":            {"10.0.0.1:1 dns.port=0", "", "expected 1 to 65535"},
 		"too many ports":       {"10.0.0.1:1" + strings.Repeat(" dns.port=1", maxPorts+1), "", "at most 64"},
-		"several ports":        {"10.0.0.1:1 alloc=a, 10.0.0.1:2 alloc=a, 10.0.0.2:3", "ambiguous", ""},
+		"several ports":        {"10.0.0.1:1 alloc=a, 10.0.0.1:2 alloc=a", "ambiguous", "several ports"},
 
-		"mapped here":         {"10.0.0.1:1 local alloc=bridged", "0: 172.26.64.2:5432*1", ""},
-		"mapped elsewhere":    {"10.0.0.2:1 alloc=bridged", "0: 10.0.0.2:1*1", ""},
-		"unread with others":  {"10.0.0.1:1 local alloc=unread, 10.0.0.2:2", "0: 10.0.0.2:2*1", ""},
-		"unread beats backup": {"10.0.0.1:1 local alloc=unread, 10.0.0.2:2 dns.priority=2", "0: 10.0.0.1:1*1", ""},
+		"a port for each protocol": {"10.0.0.1:1 alloc=a dns.port=514/udp, 10.0.0.1:2 alloc=a dns.port=514/TCP", "514/tcp: 10.0.0.1:2*1; 514/udp: 10.0.0.1:1*1", ""},
+		"one protocol and both":    {"10.0.0.1:1 dns.port=53/udp, 10.0.0.2:2 dns.port=53", "53/tcp: 10.0.0.2:2*1; 53/udp: 10.0.0.1:1*1 10.0.0.2:2*1", ""},
+		"unknown protocol":         {"10.0.0.1:1 dns.port=53/sctp", "", "/tcp or /udp"},
+
+		"a canary brings a tag":         {"10.0.0.1:1 alloc=1 label=main, 10.0.0.2:2 alloc=2 label=main dns.port=80", "0: 10.0.0.1:1*1; 80: 10.0.0.1:1*1 10.0.0.2:2*1", ""},
+		"a canary brings a second port": {"10.0.0.1:1 alloc=a, 10.0.0.2:2 alloc=b, 10.0.0.2:3 alloc=b", "0: 10.0.0.1:1*1", "several ports"},
+		"a canary brings both": {
+			"10.0.0.1:1 alloc=1 label=main, 10.0.0.2:2 alloc=2 label=main dns.port=80, 10.0.0.2:3 alloc=2 label=admin dns.port=81",
+			"0: 10.0.0.1:1*1; 80: 10.0.0.1:1*1 10.0.0.2:2*1; 81: 10.0.0.1:1*1 10.0.0.2:3*1", "",
+		},
+		"a side port that is left last": {
+			"10.0.0.1:1 alloc=1 label=admin, 10.0.0.2:2 alloc=2 label=main dns.port=80, 10.0.0.2:3 alloc=2 label=admin", "80: 10.0.0.2:2*1", "it has none",
+		},
+
+		"not one host":     {"169.254.1.1:1, 224.0.0.1:1, 255.255.255.255:1, 10.0.0.255:1, 0.1.2.3:1, 10.0.0.2:2", "0: 10.0.0.2:2*1", "not that of one host"},
+		"mapped here":      {"10.0.0.1:31000 local", "0: 172.26.64.2:5432*1", ""},
+		"mapped elsewhere": {"10.0.0.2:31000", "0: 10.0.0.2:31000*1", ""},
 	} {
-		made := testPlanner().plan(viewOf(t, strings.Split(row.instances, ", ")...), nil)
+		made, left := planOf(viewOf(t, strings.Split(row.instances, ", ")...), nil)
 		got := shares(made.routes)
 		if made.ambiguous {
 			got += "ambiguous"
 		}
 		expect(t, name, got, row.routes)
-		if notes := strings.Join(made.notes, "\n"); !strings.Contains(notes, row.note) || (notes == "") != (row.note == "") {
+		if notes := strings.Join(left, "\n"); !strings.Contains(notes, row.note) || (notes == "") != (row.note == "") {
 			t.Errorf("%s: the notes are %q, want %q", name, notes, row.note)
 		}
 	}
 }
 
 func TestUntaggedInstanceNeverStandsInForAFailingTaggedOne(t *testing.T) {
-	service := viewOf(t, "10.0.0.1:1 dns.port=80", "10.0.0.2:2")
-	service.Served = viewOf(t, "10.0.0.2:2").Served
-	expect(t, "routes", shares(testPlanner().plan(service, nil).routes), "")
+	service := viewOf(t, "10.0.0.2:1 alloc=a dns.port=80", "10.0.0.2:2 alloc=a")
+	service.Served = viewOf(t, "10.0.0.2:2 alloc=a").Served
+	expect(t, "routes", shares(routesOf(service, nil)), "")
 }
 
 func TestHostnameLeadsToItsIPv4Addresses(t *testing.T) {
@@ -79,7 +101,7 @@ func TestHostnameLeadsToItsIPv4Addresses(t *testing.T) {
 		netip.MustParseAddr("10.0.0.1"), netip.MustParseAddr("::ffff:10.0.0.2"), netip.MustParseAddr("fd00::1"),
 	}}}
 	service.Served = []catalog.Member{{Instance: &resolved, Weight: 1}}
-	expect(t, "routes", shares(testPlanner().plan(service, nil).routes), "0: 10.0.0.1:5*1 10.0.0.2:5*1")
+	expect(t, "routes", shares(routesOf(service, nil)), "0: 10.0.0.1:5*1 10.0.0.2:5*1")
 }
 
 func TestOneInstanceOfManyChangesFewSlots(t *testing.T) {
@@ -87,15 +109,15 @@ func TestOneInstanceOfManyChangesFewSlots(t *testing.T) {
 	for port := range 500 {
 		all = append(all, fmt.Sprint("10.0.0.1:", port+1))
 	}
-	previous := testPlanner().plan(viewOf(t, all...), nil).routes
+	previous := routesOf(viewOf(t, all...), nil)
 	for _, next := range [][]string{all[1:], append([]string{"10.0.0.2:1"}, all[1:]...), all} {
-		made, moved := testPlanner().plan(viewOf(t, next...), previous).routes, 0
-		for i, slot := range made[anyPort] {
-			if i >= len(previous[anyPort]) || previous[anyPort][i] != slot {
+		made, moved := routesOf(viewOf(t, next...), previous), 0
+		for i, slot := range made[0].slots {
+			if i >= len(previous[0].slots) || previous[0].slots[i] != slot {
 				moved++
 			}
 		}
-		if moved > 1 || shares(made) != shares(testPlanner().plan(viewOf(t, next...), nil).routes) {
+		if moved > 1 || shares(made) != shares(routesOf(viewOf(t, next...), nil)) {
 			t.Errorf("%d of %d slots moved, or some were lost", moved, len(next))
 		}
 		previous = made

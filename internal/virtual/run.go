@@ -13,58 +13,70 @@ const (
 	// checkInterval is how often the kernel is asked whether it still has the table.
 	// Subscribing to its events would bring one for each element that anybody writes.
 	checkInterval = time.Second
-	// writeRetry spaces the attempts after a failure, each of which is the whole table.
-	writeRetry = 3 * time.Second
-	// lockRetry is short since, in a reload, the rules follow nothing between two Routers.
-	lockRetry = 20 * time.Millisecond
-	// lockPatience is longer than a reload takes.
+	// lockPatience is longer than another process takes to end.
 	lockPatience = 30 * time.Second
 )
 
-// Run keeps the rules current until ctx ends, and then leaves them in place.
+// Run keeps the rules current until ctx ends. They then stay in force until their lease ends.
 func (r *Router) Run(ctx context.Context) {
 	defer r.kernel.close()
 	if !r.awaitLock(ctx) {
 		return
 	}
-	inherited, err := r.kernel.read()
-	if err != nil {
-		r.options.Log.Warningf("Cannot read the rules of virtual addresses, so they will be written anew: %v", err)
-	}
-	r.answers.Store(inheritedAnswers(r.options.Range, inherited))
-
-	pending := newChangeTracker()
-	mappings := newMappings(r.options.Networks, inherited, pending.add, r.options.Log)
-	r.mappings.Store(mappings)
-	defer mappings.readers.Wait()
-	w := newWriter(r, newWanted(r.options, inherited, mappings))
+	w, live := r.takeOver()
+	pending, mappings := newChangeTracker(), w.wanted.mappings
 
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	workers.Go(func() { w.sweeper.run(ctx) })
+	workers.Go(func() { r.saveHolders(ctx, w.holdersChanged) })
+	workers.Go(func() { r.kernel.watchLinks(ctx, mappings.linksChanged.Send) })
 	workers.Go(func() {
 		for v, changed := range r.options.Live.Changes(ctx) {
-			pending.addView(v, changed)
+			pending.add(v, changed)
 		}
 	})
 
 	checks := time.NewTicker(checkInterval)
 	defer checks.Stop()
 	for started := false; ; {
+		var mappingsDue <-chan time.Time
+		if w.inStep {
+			mappingsDue = time.After(time.Until(mappings.due))
+		}
 		select {
 		case <-pending.wake:
+		case <-mappingsDue:
+		case <-mappings.linksChanged:
+			mappings.hurry()
 		case <-checks.C:
-			w.check()
+			w.maintain()
 		case <-ctx.Done():
 			return
 		}
 		v, keys := pending.take()
-		started = started || v != nil && mayStart(v.Home(), len(inherited) > 0)
-		if started {
-			w.wanted.follow(ctx, v, keys)
-			w.write()
+		started = started || v != nil && mayStart(v.Home(), live)
+		if !started {
+			v = nil
 		}
+		w.step(v, keys)
 	}
+}
+
+// takeOver reports whether the rules that it has found were in force.
+func (r *Router) takeOver() (w *writer, live bool) {
+	inherited, live, err := r.inherit()
+	if err != nil {
+		r.options.Log.Warningf("Cannot read the rules of virtual addresses, so they will be written anew: %v", err)
+	}
+	if saved := r.loadHolders(live); saved.Len() > 0 {
+		inherited = saved
+	}
+	w = newWriter(r, inherited)
+	if live {
+		w.adopt()
+	}
+	return w, live
 }
 
 // mayStart reports whether there is data to write. A state file may be older than the
@@ -75,8 +87,7 @@ func mayStart(home *view.Cluster, inherited bool) bool {
 
 // awaitLock returns false if ctx ends first.
 func (r *Router) awaitLock(ctx context.Context) bool {
-	began, pause := time.Now(), lockRetry
-	for {
+	for began := time.Now(); ; {
 		err := r.kernel.lock()
 		if err == nil {
 			return true
@@ -84,21 +95,22 @@ func (r *Router) awaitLock(ctx context.Context) bool {
 		if time.Since(began) > lockPatience {
 			r.answers.Store(newAnswers()) // We do not learn what the other does with the addresses.
 			r.fail(err)
-			pause = checkInterval
 		}
-		if !wait.Sleep(ctx, pause) {
+		if !wait.Sleep(ctx, checkInterval) {
 			return false
 		}
 	}
 }
 
 func (r *Router) fail(err error) {
+	r.inForce.Store(false)
 	if r.failure.Swap(&err) == nil {
 		r.options.Log.Errorf("Cannot write the rules of virtual addresses, so they do not follow Nomad. Other names are not affected: %v", err)
 	}
 }
 
 func (r *Router) succeed() {
+	r.inForce.Store(true)
 	if r.failure.Swap(nil) != nil {
 		r.options.Log.Infof("The rules of virtual addresses follow Nomad again")
 	}

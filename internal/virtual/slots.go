@@ -8,22 +8,18 @@ import (
 	"strings"
 )
 
-// weightSlots is about how many slots a route may spend on weights, beyond one for
-// each target. Weights that need more are rounded.
-const weightSlots = 256
-
-// fillSlots repeats each target in proportion to its weight.
-func fillSlots(choices []choice) []target {
+// fillSlots repeats each target in proportion to its weight, with about so many spare slots.
+func fillSlots(choices []choice, spare int) []target {
 	divisor, sum := 0, 0
 	for _, c := range choices {
 		divisor = gcd(divisor, c.weight)
 		sum += c.weight
 	}
-	size := min(sum/divisor, len(choices)+weightSlots)
+	size := min(sum/divisor, len(choices)+spare)
 	slots := make([]target, 0, size)
 	for _, c := range choices {
 		share := (c.weight*size + sum/2) / sum
-		for range max(share, 1) {
+		for range min(max(share, 1), 1+spare) {
 			slots = append(slots, c.target)
 		}
 	}
@@ -70,7 +66,7 @@ func describeSlots(slots []target) string {
 	const listed = 5
 	counts := map[netip.AddrPort]int{}
 	for _, slot := range slots {
-		counts[slot.endpoint]++
+		counts[slot.endpoint()]++
 	}
 	var parts []string
 	for _, endpoint := range slices.SortedFunc(maps.Keys(counts), netip.AddrPort.Compare) {

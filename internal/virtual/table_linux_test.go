@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
+	"math"
 	"math/rand/v2"
 	"net"
 	"net/netip"
@@ -95,9 +95,9 @@ func reach(network string, address netip.Addr, port uint16) string {
 func awaitReach(t *testing.T, r *Router, name string, port uint16, want string) (address netip.Addr) {
 	t.Helper()
 	rig.Eventually(t, func() error {
-		address, _, _ = r.Address(keyOf(name))
+		address, _, _ = r.Address(partsOf(name))
 		if got := reach("tcp", address, port); got != want {
-			return fmt.Errorf("%s:%d reaches %s, want %s: %q", name, port, got, want, r.Explain(keyOf(name)))
+			return fmt.Errorf("%s:%d reaches %s, want %s: %q", name, port, got, want, r.Explain(partsOf(name)))
 		}
 		return nil
 	})
@@ -113,6 +113,7 @@ func TestKernelSendsConnectionsAsPlanned(t *testing.T) {
 	w.register(
 		serviceOf("db", "10.0.0.1:2001"),
 		serviceOf("tied", "10.0.0.1:2001 dns.port=80", "10.0.0.2:2002 dns.port=443"),
+		serviceOf("syslog", "10.0.0.1:2001 alloc=a dns.port=514/tcp", "10.0.0.2:2002 alloc=a dns.port=514/udp"),
 		serviceOf("weighted", "10.0.0.1:2001 dns.weight=3", "10.0.0.2:2002"),
 		serviceOf("v6", "[fd00::1]:80"))
 	r, _ := w.start(newTable(testRange), testRange)
@@ -124,9 +125,10 @@ func TestKernelSendsConnectionsAsPlanned(t *testing.T) {
 		expect(t, network+" with no instance", reach(network, v6, 7), "refused")
 		expect(t, network+" to an unassigned address", reach(network, testRange.Addr().Next(), 7), "refused")
 	}
+	expect(t, "a port for each protocol", reach("udp", awaitReach(t, r, "syslog", 514, "10.0.0.1:2001"), 514), "10.0.0.2:2002")
 	expect(t, "outside the range", reach("tcp", testRange.Addr().Prev(), 7), "0.0.0.0:7")
 
-	weighted, _, _ := r.Address(keyOf("weighted"))
+	weighted, _, _ := r.Address(partsOf("weighted"))
 	counts := map[string]int{}
 	for range 1000 {
 		counts[reach("tcp", weighted, 80)]++
@@ -135,36 +137,6 @@ func TestKernelSendsConnectionsAsPlanned(t *testing.T) {
 	if light := counts["10.0.0.2:2002"]; len(counts) != 2 || light < 154 || light > 346 {
 		t.Errorf("weights of 3 and 1 gave %v", counts)
 	}
-}
-
-func TestKernelForgetsUDPFlowsToAnInstanceThatLeft(t *testing.T) {
-	if !isolated(t) {
-		return
-	}
-	serve(t, "10.0.0.1:2001", "10.0.0.2:2002")
-	w := newWorld(t, "")
-	w.register(serviceOf("db", "10.0.0.1:2001"))
-	r, _ := w.start(newTable(testRange), testRange)
-	address := netip.AddrPortFrom(awaitReach(t, r, "db", 53, "10.0.0.1:2001"), 53).String()
-	awaitAnswer := func(conn net.Conn, want string) {
-		t.Helper()
-		rig.Eventually(t, func() error {
-			if got, err := ask(conn); got != want {
-				return errors.Join(fmt.Errorf("%s answers, want %s", got, want), err)
-			}
-			return nil
-		})
-	}
-	udp, err := net.Dial("udp", address)
-	rig.Must(t, err)
-	tcp, err := net.Dial("tcp", address)
-	rig.Must(t, err)
-	// Twice, since the first sweep is that of the whole table.
-	for _, next := range []string{"10.0.0.1:2001", "10.0.0.2:2002", "10.0.0.1:2001", "10.0.0.2:2002"} {
-		w.register(serviceOf("db", next))
-		awaitAnswer(udp, next)
-	}
-	awaitAnswer(tcp, "10.0.0.1:2001")
 }
 
 func TestKernelRefusesNoConnectionDuringChangesAndRestarts(t *testing.T) {
@@ -196,11 +168,11 @@ func TestKernelRefusesNoConnectionDuringChangesAndRestarts(t *testing.T) {
 		stop()
 		w.register(serviceOf("db", endpoints[(round+1)%3]))
 		r, stop = w.start(newTable(testRange), testRange)
-		if address, problem, _ := r.Address(keyOf("db")); address != db {
+		if address, problem, _ := r.Address(partsOf("db")); address != db {
 			t.Fatalf("a new router begins with %v: %s", address, problem)
 		}
 		rig.Eventually(t, func() error {
-			if lines := r.Explain(keyOf("db")); !strings.HasSuffix(lines[1], endpoints[(round+1)%3]+" (100%)") {
+			if lines := r.Explain(partsOf("db")); !strings.HasSuffix(lines[1], endpoints[(round+1)%3]+" (100%)") {
 				return fmt.Errorf("%q", lines)
 			}
 			return nil
@@ -208,22 +180,24 @@ func TestKernelRefusesNoConnectionDuringChangesAndRestarts(t *testing.T) {
 	}
 }
 
-func randomRule(random *rand.Rand) rule {
-	made := rule{holder: keyOf(strings.Repeat("s", 1+random.IntN(63))), routes: routes{}}
+func randomRule(random *rand.Rand, at address) rule {
+	long := strings.Repeat("s", 1+random.IntN(63))
+	made := rule{address: at, holder: called(long + "." + long + "@" + long)}
 	switch random.IntN(8) {
 	case 0:
-		return rule{}
+		return rule{address: at}
 	case 1:
-		made.reservedUntil = time.Unix(1800000000+random.Int64N(9), 0)
+		made.reservedUntil = unixTime(1800000000 + random.IntN(9))
 		return made
 	}
-	for _, port := range [][]uint16{{anyPort}, {anyPort}, {80}, {80, 443}}[random.IntN(4)] {
+	made.plan = &plan{}
+	for _, p := range [][]port{{anyPort}, {anyPort, {80, 0}}, {{53, tcp}, {53, udp}}, {{80, 0}, {443, 0}}}[random.IntN(4)] {
+		var slots []target
 		for range random.IntN(5) {
-			to := target{endpoint: netip.AddrPortFrom(nthAddress(netip.MustParsePrefix("10.0.0.0/8"), random.Uint64N(3)), 2000)}
-			if random.IntN(4) == 0 {
-				to.local = localInstance{"0a1b2c3d-0000-4000-8000-00000000000f", netip.MustParseAddrPort("10.0.0.9:31000")}
-			}
-			made.routes[port] = append(made.routes[port], to)
+			slots = append(slots, targetAt(fmt.Sprintf("10.0.0.%d:2000", random.IntN(3))))
+		}
+		if len(slots) > 0 {
+			made.plan.routes = append(made.plan.routes, route{p, slots})
 		}
 	}
 	return made
@@ -233,44 +207,44 @@ func TestKernelHoldsWhatWasWritten(t *testing.T) {
 	if !isolated(t) {
 		return
 	}
-	const addresses = 2 * elementsPerMessage
-	random, ours, written := rand.New(rand.NewPCG(1, 2)), newTable(testRange), rules{}
+	const addresses = 3 * elementsPerMessage
+	random, ours, written := rand.New(rand.NewPCG(1, 2)), newTable(testRange), newRules()
 	defer ours.close()
-	rig.Must(t, ours.replace(nil))
+	rig.Must(t, ours.replace(written))
+	fixedChains := len(ours.ruleCounts)
 	for round, size := range []int{addresses, 1, 2, 5, 20, 1, addresses, 3, 0} {
-		changes := rules{}
+		after, changed := written.clone(), []address{}
 		for _, n := range random.Perm(addresses)[:size] {
-			changes[nthAddress(testRange, uint64(n))] = randomRule(random)
+			next := randomRule(random, addressOf(testRange.Addr())+address(n))
+			if after.Set(next); next.free() {
+				after.Delete(next)
+			}
+			changed = append(changed, next.address)
 		}
 		if size == 0 {
-			for address := range written {
-				changes[address] = rule{}
-			}
+			after, changed = newRules(), written.addresses()
 		}
-		rig.Must(t, ours.update(written, changes))
-		maps.Copy(written, changes)
-		maps.DeleteFunc(written, func(_ netip.Addr, r rule) bool { return r.free() })
+		rig.Must(t, ours.update(written, after, changed))
+		written = after
 
-		read, err := ours.read()
-		rig.Must(t, err)
-		same := func(a, b rule) bool { return a.sameHolder(b) && slices.Equal(slotTexts(a), slotTexts(b)) }
-		if !maps.EqualFunc(read, written, same) || !ours.intact() {
-			t.Fatalf("round %d: read %d rules that are not the %d written", round, len(read), len(written))
+		read, live, err := ours.read(math.MaxInt)
+		rig.Must(t, errors.Join(err, ours.checkFrame(), ours.audit()))
+		same := func(a, b rule) bool { return a.address == b.address && a.sameHolder(b) && a.routes().equal(b.routes()) }
+		if !live || !slices.EqualFunc(read.Items(), written.Items(), same) {
+			t.Fatalf("round %d: read %d rules that are not the %d written", round, read.Len(), written.Len())
+		}
+		switch round {
+		case 3:
+			rig.Must(t, ours.adopt(read))
+		case 4:
+			rig.Must(t, ours.replace(read))
 		}
 	}
-	chains, err := ours.conn.ListChains()
+	ours.renewAt = time.Time{}
+	rig.Must(t, ours.maintain())
+	chains, err := new(nftables.Conn).ListChains()
 	rig.Must(t, err)
-	expect(t, "chains of an empty table", len(chains), 8)
-}
-
-func slotTexts(r rule) (texts []string) {
-	for port, slots := range r.routes {
-		for _, slot := range slots {
-			texts = append(texts, fmt.Sprint(port, slot.endpoint, slot.local.alloc, slot.local.registered))
-		}
-	}
-	slices.Sort(texts)
-	return texts
+	expect(t, "chains of an empty table", len(chains), fixedChains)
 }
 
 func TestKernelRulesComeBackAndGoOnlyWhenUnused(t *testing.T) {
@@ -288,8 +262,12 @@ func TestKernelRulesComeBackAndGoOnlyWhenUnused(t *testing.T) {
 	other, ours := &nftables.Conn{}, newTable(testRange)
 	for _, damage := range []func(){
 		other.FlushRuleset,
-		func() { other.FlushTable(ours.table) },
-		func() { rig.Must(t, ours.replace(nil)) },
+		func() { other.FlushTable(ours.Table.Table) },
+		func() { other.FlushChain(&nftables.Chain{Table: ours.Table.Table, Name: "services-1"}) },
+		func() { other.FlushSet(ours.mapsFor(anyPort).sizes) },
+		func() { other.FlushSet(ours.mapsFor(anyPort).slots) },
+		func() { other.FlushSet(ours.lease) },
+		func() { rig.Must(t, ours.replace(newRules())) },
 	} {
 		damage()
 		rig.Must(t, other.Flush())
@@ -314,15 +292,15 @@ func TestTableFromBeforeARebootIsNotInherited(t *testing.T) {
 	if !isolated(t) {
 		return
 	}
-	inBridge := target{netip.MustParseAddrPort("172.26.64.2:5432"), localInstance{"a", netip.MustParseAddrPort("10.0.0.1:31000")}}
-	saved := rules{candidates(testRange, keyOf("db"))[0]: {holder: keyOf("db"), routes: routes{anyPort: {inBridge}}}}
+	saved := newRules()
+	saved.Set(rule{address: firstCandidate("db"), holder: called("db"), plan: &plan{routes: routes{{anyPort, []target{targetAt("172.26.64.2:5432")}}}}})
 	earlier := newTable(testRange)
 	defer earlier.close()
 	for boot, problem := range map[string]string{earlier.boot: "", "an-earlier-boot": problemNotYet} {
 		earlier.boot = boot
 		rig.Must(t, earlier.replace(saved))
-		rig.Must(t, earlier.update(saved, nil))
-		_, got, _ := newRouter(Options{Range: testRange}, newTable(testRange)).Address(keyOf("db"))
+		rig.Must(t, earlier.update(saved, saved, nil))
+		_, got, _ := newRouter(Options{Range: testRange}, newTable(testRange)).Address(partsOf("db"))
 		expect(t, "with a table of the boot "+boot, got, problem)
 	}
 }

@@ -1,10 +1,9 @@
 package virtual
 
 import (
-	"context"
+	"cmp"
 	"maps"
 	"math"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -13,64 +12,57 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 )
 
-// wanted is what the table should hold. It follows the view one service at a time, and
-// remembers what has changed until that is written.
+const (
+	// smallPlan is the cost up to which a service is planned ahead of the others that changed with it.
+	smallPlan = 2048
+	// roomRetry spaces the attempts to fit in what did not fit.
+	roomRetry = 30 * time.Second
+)
+
+// wanted is what the table should hold. It follows the view one service at a time.
 type wanted struct {
+	*assigner
 	planner  planner
-	assigner *assigner
 	mappings *mappings
+	warn     func(n name, problem, fix string)
 
-	last  *view.View
-	plans map[registry.Key]*plan
+	view *view.View
 	// ageing has the services that time alone may change.
-	ageing map[registry.Key]bool
-
-	changedAddresses map[netip.Addr]bool
-	changedServices  map[registry.Key]bool
-}
-
-func newWanted(options Options, inherited rules, m *mappings) *wanted {
-	w := &wanted{
-		planner:  planner{prefix: options.Range, node: options.Node, mapped: m.mapped},
-		assigner: newAssigner(options.Range, inherited, time.Now()),
-		mappings: m,
-		plans:    map[registry.Key]*plan{},
-		ageing:   map[registry.Key]bool{},
-	}
-	w.written()
-	for key := range w.assigner.services {
-		w.plans[key] = &plan{routes: inherited[w.assigner.heldBy(key)[0]].routes, inherited: true}
-	}
-	return w
-}
-
-// written forgets the changes.
-func (w *wanted) written() {
-	w.changedAddresses, w.changedServices = map[netip.Addr]bool{}, map[registry.Key]bool{}
+	ageing  map[registry.Key]bool
+	retryAt time.Time
 }
 
 // follow takes in a view, and the services that have changed since the last.
-func (w *wanted) follow(ctx context.Context, v *view.View, keys map[registry.Key]bool) {
+func (w *wanted) follow(v *view.View, keys map[registry.Key]bool, now time.Time) {
+	previous := w.view
+	w.view = v
 	switch {
-	case w.last == nil || !slices.EqualFunc(w.last.Clusters, v.Clusters, sameStanding):
-		w.addAllKeys(v, keys)
-	case w.last != v:
+	case previous == nil || !slices.EqualFunc(previous.Clusters, v.Clusters, sameStanding):
+		w.addKeys("", keys)
+	case previous != v:
 		maps.Copy(keys, w.ageing)
 	}
-	w.last = v
-
-	now := time.Now()
-	for key := range keys {
-		if names.IsLabel(key.Namespace) && names.IsLabel(key.Service) {
-			w.replan(ctx, v, key, now)
+	if now.After(w.retryAt) {
+		w.retryAt = now.Add(roomRetry)
+		w.shed(now)
+		for _, namespace := range w.budget.relieved() {
+			w.addKeys(namespace, keys)
 		}
 	}
-	addresses, services := w.assigner.settle(now)
-	for _, address := range addresses {
-		w.changedAddresses[address] = true
+
+	// Where memory is short, what takes little of it comes first, and tags come last.
+	ordered := smallNamespacesFirst(keys)
+	var large []registry.Key
+	for _, key := range ordered {
+		if !w.replan(view.VirtualName{Key: key}, smallPlan, now) {
+			large = append(large, key)
+		}
 	}
-	for _, key := range services {
-		w.changedServices[key] = true
+	for _, key := range large {
+		w.replan(view.VirtualName{Key: key}, math.MaxInt, now)
+	}
+	for _, key := range ordered {
+		w.replanTags(key, now)
 	}
 }
 
@@ -79,52 +71,112 @@ func sameStanding(a, b view.Cluster) bool {
 	return (a.Unusable == nil) == (b.Unusable == nil) && a.Demoted == b.Demoted && a.Status.Scope.Equal(&b.Status.Scope)
 }
 
-func (w *wanted) addAllKeys(v *view.View, keys map[registry.Key]bool) {
-	for key := range w.plans {
-		keys[key] = true
-	}
-	for cluster := range v.Clusters {
-		for key := range v.List(cluster, names.Selector{}).Instances {
+// addKeys adds the services of a namespace, or of all for "".
+func (w *wanted) addKeys(namespace string, keys map[registry.Key]bool) {
+	add := func(key registry.Key) {
+		if namespace == "" || key.Namespace == namespace {
 			keys[key] = true
 		}
 	}
-}
-
-func (w *wanted) replan(ctx context.Context, v *view.View, key registry.Key, now time.Time) {
-	service := v.Service(key)
-	delete(w.ageing, key)
-	if service.Ageing {
-		w.ageing[key] = true
+	for c := range w.claimants.Scan {
+		add(c.name.parts().Key)
 	}
-	if previous := w.plans[key]; previous != nil && previous.outlasts(service) {
-		return
-	}
-	w.changedServices[key] = true
-	w.mappings.track(ctx, key, allocationsOn(w.planner.node, service))
-	if len(service.Instances) == 0 {
-		w.assigner.remove(key, now)
-		delete(w.plans, key)
-		return
-	}
-	oldest, newest := indexRange(service)
-	w.assigner.add(key, oldest, newest, now)
-	// A namesake in a cluster that gets no traffic has no say in the ports.
-	service.Instances = v.VirtualInstances(key)
-	w.plans[key] = w.planner.plan(service, w.routesOf(key))
-	for _, address := range w.assigner.heldBy(key) {
-		w.changedAddresses[address] = true
-	}
-}
-
-func allocationsOn(node string, service view.Service) []string {
-	var ids []string
-	for _, instance := range service.Instances {
-		if instance.Registration.Node == node && instance.Port != 0 {
-			ids = append(ids, instance.Registration.Alloc)
+	for _, cluster := range w.view.Clusters {
+		for key := range cluster.Services {
+			add(key)
 		}
 	}
-	slices.Sort(ids)
-	return slices.Compact(ids)
+}
+
+func smallNamespacesFirst(keys map[registry.Key]bool) []registry.Key {
+	ordered, sizes := make([]registry.Key, 0, len(keys)), map[string]int{}
+	for key := range keys {
+		if names.IsLabel(key.Namespace) && names.IsLabel(key.Service) {
+			ordered = append(ordered, key)
+			sizes[key.Namespace]++
+		}
+	}
+	slices.SortFunc(ordered, func(a, b registry.Key) int {
+		if a.Namespace == b.Namespace {
+			return cmp.Compare(a.Service, b.Service)
+		}
+		return cmp.Or(cmp.Compare(sizes[a.Namespace], sizes[b.Namespace]), cmp.Compare(a.Namespace, b.Namespace))
+	})
+	return ordered
+}
+
+// replanTags plans the tags that have a name, and then as many more as there is room for.
+func (w *wanted) replanTags(key registry.Key, now time.Time) {
+	service := nameOf(view.VirtualName{Key: key})
+	known := w.namesUnder(service + "/")
+	for _, n := range known {
+		w.replan(n.parts(), math.MaxInt, now)
+	}
+	if w.claimant(service) == nil {
+		return
+	}
+	for _, tag := range w.view.VirtualTags(key) {
+		parts := view.VirtualName{Key: key, Tag: tag}
+		if _, isKnown := slices.BinarySearch(known, nameOf(parts)); isKnown {
+			continue
+		}
+		w.replan(parts, math.MaxInt, now)
+		if w.claimant(nameOf(parts)) == nil {
+			return
+		}
+	}
+}
+
+// replan returns false, and leaves the name as it is, if that would grow by more than so many bytes.
+func (w *wanted) replan(parts view.VirtualName, maxGrowth int, now time.Time) bool {
+	n, service := nameOf(parts), w.view.Service(parts)
+	if parts.Tag == "" {
+		delete(w.ageing, parts.Key)
+		if service.Ageing {
+			w.ageing[parts.Key] = true
+		}
+	}
+	previous, paid := &plan{}, 0
+	if c := w.claimant(n); c != nil {
+		n, previous, paid = c.name, c.plan, cost(n, c.plan.routes)
+	}
+	if previous.outlasts(service) {
+		return true
+	}
+	made := w.plan(n, service, previous, widest)
+	room := w.budget.roomFor(n)
+	switch growth := cost(n, made.routes) - paid; {
+	case len(service.Instances) == 0:
+		w.remove(n, now)
+		return true
+	case growth > maxGrowth:
+		return false
+	case growth <= room:
+	case paid == 0:
+		w.mappings.track(n)
+		w.budget.refuse(n, "gets no virtual address")
+		return true
+	default:
+		more := room / (routeBytes + slotBytes)
+		made = w.plan(n, service, previous, limits{
+			routes: max(len(previous.routes), 1) + more,
+			slots:  min(max(previous.routes.countSlots(), 1)+more, widest.slots),
+		})
+		w.budget.refuse(n, "has a virtual address that leaves out instances, ports or weights")
+	}
+	if made.ambiguous && !previous.ambiguous && parts.Tag == "" {
+		w.warn(n, problemAmbiguous, "tag each with the port that its clients use, such as dns.port=5432")
+	}
+	oldest, newest := indexRange(service)
+	w.set(n, made, oldest, newest)
+	return true
+}
+
+func (w *wanted) plan(n name, service view.Service, previous *plan, most limits) *plan {
+	planner := w.planner
+	planner.locate = w.mappings.track(n)
+	made, _ := planner.plan(service, previous.routes, most)
+	return made
 }
 
 func indexRange(service view.Service) (oldest, newest uint64) {
@@ -134,33 +186,4 @@ func indexRange(service view.Service) (oldest, newest uint64) {
 		newest = max(newest, instance.Registration.Created)
 	}
 	return oldest, newest
-}
-
-func (w *wanted) routesOf(key registry.Key) routes {
-	if plan := w.plans[key]; plan != nil {
-		return plan.routes
-	}
-	return nil
-}
-
-// changesTo returns the rules that differ from those written. A freed address has the zero rule.
-func (w *wanted) changesTo(written rules) rules {
-	changes := rules{}
-	for address := range w.changedAddresses {
-		if rule := w.assigner.ruleFor(address, w.routesOf); !rule.equal(written[address]) {
-			changes[address] = rule
-		}
-	}
-	return changes
-}
-
-// all returns the whole table.
-func (w *wanted) all() rules {
-	all := make(rules, len(w.plans))
-	for address := range w.assigner.addresses {
-		if rule := w.assigner.ruleFor(address, w.routesOf); !rule.free() {
-			all[address] = rule
-		}
-	}
-	return all
 }

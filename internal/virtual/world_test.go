@@ -1,8 +1,8 @@
 package virtual
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
@@ -17,7 +17,8 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
-	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
+	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 )
@@ -26,9 +27,23 @@ const thisNode = "node-1"
 
 var testRange = netip.MustParsePrefix("10.64.0.0/10")
 
-func keyOf(name string) registry.Key { return registry.Key{Namespace: "default", Service: name} }
+// partsOf reads "[TAG.]SERVICE[@NAMESPACE]".
+func partsOf(text string) view.VirtualName {
+	text, namespace, _ := strings.Cut(text, "@")
+	tag, service, tagged := strings.Cut(text, ".")
+	if !tagged {
+		tag, service = "", tag
+	}
+	return view.VirtualName{Key: registry.Key{Namespace: cmp.Or(namespace, "default"), Service: service}, Tag: tag}
+}
 
-// instance reads "ADDRESS:PORT [TAG...]". The words local and alloc=ID are not tags.
+func called(text string) name { return nameOf(partsOf(text)) }
+
+func firstCandidate(text string) address { return called(text).candidates(testRange)[0] }
+
+func targetAt(endpoint string) target { return targetOf(netip.MustParseAddrPort(endpoint)) }
+
+// instance reads "ADDRESS:PORT [TAG...]". The words local, alloc=ID and label=PORT-LABEL are not tags.
 func instance(text string) registry.Registration {
 	words := strings.Fields(text)
 	r := registry.Registration{ID: text, Alloc: words[0], Node: "node-2", Created: 1}
@@ -39,6 +54,8 @@ func instance(text string) registry.Registration {
 		switch alloc, isAlloc := strings.CutPrefix(word, "alloc="); {
 		case isAlloc:
 			r.Alloc = alloc
+		case strings.HasPrefix(word, "label="):
+			r.ID = fmt.Sprintf("_nomad-task-%s-group-main-db-%s", r.Alloc, word[len("label="):])
 		case word == "local":
 			r.Node = thisNode
 		default:
@@ -49,7 +66,7 @@ func instance(text string) registry.Registration {
 }
 
 func serviceOf(name string, instances ...string) registry.Service {
-	s := registry.Service{Key: keyOf(name)}
+	s := registry.Service{Key: partsOf(name).Key}
 	for _, text := range instances {
 		s.Registrations = append(s.Registrations, instance(text))
 	}
@@ -59,12 +76,12 @@ func serviceOf(name string, instances ...string) registry.Service {
 // shares writes routes as "PORT: ENDPOINT*SLOTS ...; ...".
 func shares(all routes) string {
 	var ports []string
-	for _, port := range slices.Sorted(maps.Keys(all)) {
+	for _, route := range all {
 		counts := map[string]int{}
-		for _, slot := range all[port] {
-			counts[slot.endpoint.String()]++
+		for _, slot := range route.slots {
+			counts[slot.endpoint().String()]++
 		}
-		words := []string{fmt.Sprint(port, ":")}
+		words := []string{fmt.Sprint(route.port.number, map[uint8]string{tcp: "/tcp", udp: "/udp"}[route.port.protocol], ":")}
 		for _, endpoint := range slices.Sorted(maps.Keys(counts)) {
 			words = append(words, fmt.Sprintf("%s*%d", endpoint, counts[endpoint]))
 		}
@@ -73,24 +90,26 @@ func shares(all routes) string {
 	return strings.Join(ports, "; ")
 }
 
-// world is a real store and view, with a Nomad that knows only networks.
+// world is a real store and view.
 type world struct {
-	t      *testing.T
+	t      testing.TB
 	stores []*catalog.Store
 	live   *view.Live
+	zones  names.Zones
+	// These are for the next Router.
+	memory      *memory.Account
+	holdersFile string
 
-	mu       sync.Mutex
-	networks map[string]nomadapi.Network
-	reads    int
-	logged   []string
+	mu     sync.Mutex
+	logged []string
 }
 
-func newWorld(t *testing.T, options string) *world {
-	stanza, err := config.Parse(caddy.NewTestController("dns", "nomad {\n"+options+"\n}"))
+func newWorld(t testing.TB, options string) *world {
+	stanza, err := config.Parse(caddy.NewTestController("dns", "nomad nomad 10.in-addr.arpa {\n"+options+"\n}"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	w := &world{t: t, networks: map[string]nomadapi.Network{}}
+	w := &world{t: t, zones: stanza.Zones}
 	for range stanza.Clusters {
 		w.stores = append(w.stores, catalog.NewStore(catalog.Inputs{Hostnames: hostnames.New(hostnames.Options{}), Log: w}))
 	}
@@ -107,9 +126,10 @@ func (w *world) register(services ...registry.Service) {
 // start runs a Router until stop is called or the test ends.
 func (w *world) start(k kernel, prefix netip.Prefix) (r *Router, stop func()) {
 	r = newRouter(Options{
-		Range: prefix, Node: thisNode, Networks: w, Live: w.live, Log: w,
+		Range: prefix, Node: thisNode, Memory: w.memory, HoldersFile: w.holdersFile, Live: w.live, Log: w,
 		ObserveWrite: func(WriteKind, time.Duration, error) {},
 	}, k)
+	w.live.SetVirtual(r)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { r.Run(ctx) })
@@ -121,28 +141,10 @@ func (w *world) start(k kernel, prefix netip.Prefix) (r *Router, stop func()) {
 	return r, stop
 }
 
-func (w *world) setNetwork(alloc string, network nomadapi.Network) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.networks[alloc] = network
-}
-
-func bridged(outside, inside string) nomadapi.Network {
-	return nomadapi.Network{
-		Ports:   map[netip.AddrPort]netip.AddrPort{netip.MustParseAddrPort(outside): netip.MustParseAddrPort(inside)},
-		Created: time.Now(), Modified: time.Now(),
-	}
-}
-
-func (w *world) Network(_ context.Context, alloc string) (nomadapi.Network, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.reads++
-	network, found := w.networks[alloc]
-	if !found {
-		return network, errors.New("no path to the servers")
-	}
-	return network, nil
+// limit gives the next Router so many bytes.
+func (w *world) limit(bytes int) {
+	w.memory = memory.Open(memory.Virtual, bytes, w)
+	w.t.Cleanup(w.memory.Close)
 }
 
 func (w *world) Infof(format string, args ...any) {

@@ -1,79 +1,151 @@
 package virtual
 
 import (
+	"maps"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/view"
 	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
-// maxWarnings bounds what one write logs about services, all of which a small range can leave out.
-const maxWarnings = 10
+const (
+	// writeRetry spaces the attempts after a failure, each of which is the whole table.
+	writeRetry = 3 * time.Second
+	// maxWarnings bounds what one step logs about services, all of which a small range can leave out.
+	maxWarnings = 10
+)
 
 // writer brings the kernel, and then the Router's answers, to what is wanted.
 type writer struct {
 	*Router
 	wanted  *wanted
 	sweeper *sweeper
-	// written is what the kernel has, or nil if that is not known.
+	// holdersChanged wakes the saver of the holders file.
+	holdersChanged wait.Signal
+
+	// written is what the kernel has, if inStep.
 	written rules
-	// draft is the answers, to be changed and stored as a clone.
-	draft   *answers
+	inStep  bool
 	retryAt time.Time
+
+	warnings   int
+	cannotRead bool
 }
 
-func newWriter(r *Router, w *wanted) *writer {
-	flows := &sweeper{kernel: r.kernel, log: r.options.Log, wake: wait.NewSignal(), due: rules{}}
-	return &writer{Router: r, wanted: w, sweeper: flows, draft: newAnswers()}
+func newWriter(r *Router, inherited rules) *writer {
+	w := &writer{Router: r, sweeper: newSweeper(r), holdersChanged: wait.NewSignal(), written: inherited}
+	w.wanted = &wanted{
+		assigner: newAssigner(r.options.Range, inherited, newBudget(r.options.Memory), time.Now()),
+		planner:  r.planner(), mappings: newMappings(), warn: w.warn, ageing: map[registry.Key]bool{},
+	}
+	return w
 }
 
-func (w *writer) check() {
-	if w.written != nil && !w.kernel.intact() {
-		w.options.Log.Warningf("Something else has changed the nftables table %q, so it is written anew", tableName)
-		w.written = nil
+// adopt takes over a live table. If that fails, the next step writes it anew.
+func (w *writer) adopt() {
+	if w.observe(Whole, func() error { return w.kernel.adopt(w.written) }) == nil {
+		w.inStep = true
+		w.sweeper.written(w.written, true)
+		w.succeed()
 	}
 }
 
-func (w *writer) write() {
-	if w.written != nil {
-		w.writeDifference()
+func (w *writer) maintain() {
+	if !w.inStep {
+		return
 	}
-	if w.written == nil && time.Now().After(w.retryAt) {
-		w.writeWhole()
+	if err := w.kernel.maintain(); err != nil {
+		w.options.Log.Warningf("The nftables table %q is written anew: %v", tableName, err)
+		w.inStep = false
 	}
 }
 
-func (w *writer) writeDifference() {
-	changes := w.wanted.changesTo(w.written)
-	if len(changes) > 0 {
-		if err := w.observe(Difference, func() error { return w.kernel.update(w.written, changes) }); err != nil {
+// step takes in the services that have changed. The view is nil until there is data to write.
+func (w *writer) step(v *view.View, keys map[registry.Key]bool) {
+	now := time.Now()
+	w.warnings = 0
+	w.repair() // The mappings are read through the table.
+	if v != nil {
+		w.wanted.follow(v, keys, now)
+	}
+	for _, n := range w.readMappings() {
+		w.wanted.replan(n.parts(), math.MaxInt, now)
+	}
+	if v == nil {
+		return
+	}
+	changed, unaddressed := w.wanted.settle(now)
+	for _, n := range unaddressed {
+		if !n.isTag() {
+			w.warn(n, problemNoAddress, "give virtual a larger range on every node, or rename the service")
+		}
+	}
+	if w.inStep && (len(changed) > 0 || !maps.Equal(w.wanted.budget.short, w.answers.Load().short)) {
+		w.writeDifference(changed)
+		w.repair()
+	}
+}
+
+func (w *writer) readMappings() (changed []name) {
+	if !w.inStep {
+		return nil
+	}
+	changed, err := w.wanted.mappings.read(w.kernel)
+	if err != nil && !w.cannotRead {
+		w.options.Log.Warningf("Cannot follow this node's interfaces and port mappings, so virtual addresses may not reach its instances from here: %v", err)
+	}
+	unread := len(w.wanted.mappings.unread())
+	w.unread.Store(int64(unread))
+	w.cannotRead = err != nil || unread > 0
+	return changed
+}
+
+func (w *writer) writeDifference(changed []address) {
+	after := w.wanted.rules.clone()
+	var newHolders, dropped bool
+	changed = slices.DeleteFunc(changed, func(at address) bool {
+		old, next := w.written.get(at), after.get(at)
+		newHolders = newHolders || !old.sameHolder(next)
+		dropped = dropped || next.routes().dropsAnyOf(old.routes())
+		return old.sameHolder(next) && old.routes().equal(next.routes())
+	})
+	if len(changed) > 0 {
+		w.sweeper.writing(after)
+		if err := w.observe(Difference, func() error { return w.kernel.update(w.written, after, changed) }); err != nil {
 			w.options.Log.Warningf("Cannot change the nftables table %q, so it is written anew: %v", tableName, err)
-			w.written = nil
+			w.inStep = false
 			return
 		}
-		w.sweeper.updated(w.written, changes)
 	}
-	for address, rule := range changes {
-		w.written[address] = rule
-		if rule.free() {
-			delete(w.written, address)
-		}
+	w.storeAnswers(after)
+	w.sweeper.written(after, false)
+	if dropped {
+		w.sweeper.wake.Send()
 	}
-	if len(w.wanted.changedServices) > 0 || len(changes) > 0 {
-		w.storeAnswers()
+	if newHolders {
+		w.holdersChanged.Send()
 	}
 }
 
-func (w *writer) writeWhole() {
-	all := w.wanted.all()
+// repair writes the whole table, unless it is in step.
+func (w *writer) repair() {
+	if w.inStep || time.Now().Before(w.retryAt) {
+		return
+	}
+	all := w.wanted.rules.clone()
+	w.sweeper.writing(all)
 	if err := w.observe(Whole, func() error { return w.kernel.replace(all) }); err != nil {
 		w.retryAt = time.Now().Add(writeRetry)
 		w.fail(err)
 		return
 	}
-	w.written = all
-	w.sweeper.replaced(all)
-	w.storeAnswers()
+	w.inStep = true
+	w.storeAnswers(all)
+	w.sweeper.written(all, true)
+	w.holdersChanged.Send()
 	w.succeed()
 }
 
@@ -84,30 +156,17 @@ func (w *writer) observe(kind WriteKind, write func() error) error {
 	return err
 }
 
-func (w *writer) storeAnswers() {
-	warnings := 0
-	for key := range w.wanted.changedServices {
-		plan := w.wanted.plans[key]
-		if plan == nil {
-			w.draft.delete(key)
-			continue
-		}
-		next := answer{key, w.wanted.assigner.addressOf(key), plan}
-		old, known := w.draft.get(key)
-		w.draft.set(next)
-		if state := next.state(); (state == NoAddress || state == Ambiguous) && (!known || old.state() != state) && warnings < maxWarnings {
-			w.warn(key, state)
-			warnings++
-		}
-	}
-	w.answers.Store(w.draft.clone())
-	w.wanted.written()
+func (w *writer) storeAnswers(written rules) {
+	w.written = written
+	w.answers.Store(&answers{
+		rules: written, complete: w.wanted.view != nil, unaddressed: w.wanted.unaddressed.Copy(),
+		namespaces: w.wanted.namespaces(), short: maps.Clone(w.wanted.budget.short),
+	})
 }
 
-func (w *writer) warn(key registry.Key, state State) {
-	problem, fix := problemNoAddress, "give virtual a larger range on every node, or rename the service"
-	if state == Ambiguous {
-		problem, fix = problemAmbiguous, "tag each with the port that its clients use, such as dns.port=5432"
+func (w *writer) warn(n name, problem, fix string) {
+	w.warnings++
+	if parts := n.parts(); w.warnings <= maxWarnings {
+		w.options.Log.Warningf("The service %q in the namespace %q has no virtual address: %s. To fix: %s", parts.Service, parts.Namespace, problem, fix)
 	}
-	w.options.Log.Warningf("The service %q in the namespace %q has no virtual address: %s. To fix: %s", key.Service, key.Namespace, problem, fix)
 }

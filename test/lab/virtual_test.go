@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/nomad/api"
+	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/test/lab"
 	"github.com/corednsnomad/coredns-nomad/test/rig"
@@ -27,7 +28,7 @@ type virtualLab struct {
 // The parts share one lab, and the later ones break it.
 func TestVirtualAddresses(t *testing.T) {
 	t.Parallel()
-	l := &virtualLab{Lab: lab.Start(t, lab.Options{NodeHCL: [2]string{`client { bridge_network_hairpin_mode = true }`}})}
+	l := &virtualLab{Lab: lab.Start(t, lab.Options{})}
 	l.RunDNS(t, "virtual=true")
 	l.db, l.shopDB = redisJob("db", "default", l.Nodes[0], "bridge"), redisJob("db", "shop", l.Nodes[1], "host")
 	l.shopDB.Config = `ports = ["main"]`
@@ -40,7 +41,13 @@ func TestVirtualAddresses(t *testing.T) {
 
 	t.Run("every kind of client", l.testEveryClient)
 	t.Run("an instance on the loopback", l.testLoopback)
+	t.Run("a segment out of window", l.testStraySegment)
+	t.Run("the whole ruleset", l.testListing)
+	t.Run("an upgrade", l.testUpgrade)
+	var deployments sync.WaitGroup
+	deployments.Go(func() { t.Run("the manual's recipes", l.testRecipes) })
 	t.Run("rolling update and failing instance", l.testRollingUpdate)
+	deployments.Wait()
 	t.Run("no instance, and a move", l.testMove)
 	t.Run("collisions", l.testCollisions)
 	t.Run("rules that cannot be written", l.testUnwritableRules)
@@ -101,10 +108,7 @@ func (l *virtualLab) testLoopback(t *testing.T) {
 	l.Run(t, private)
 	address := virtualAddress(t, node, "private", "default")
 	awaitReach(t, node, address, "private-default")
-	const killedByTimeout = "status 143"
-	awaitOutput(t, killedByTimeout, func() (string, error) {
-		return l.Exec(t, inBridge, "timeout 3 redis-cli -h "+address+" "+askRedis+" || echo status $?")
-	})
+	awaitOutput(t, refused, func() (string, error) { return l.Exec(t, inBridge, "timeout 3 redis-cli -h "+address+" ping 2>&1 || true") })
 	l.Stop(t, private)
 }
 
@@ -201,7 +205,8 @@ func (l *virtualLab) testMove(t *testing.T) {
 	expectSame()
 	l.Stop(t, l.shopDB)
 	for _, node := range l.Nodes {
-		awaitWhy(t, node, "db.virtual.shop.nomad", "NXDOMAIN")
+		awaitWhy(t, node, "db.virtual.shop.nomad", "the last instance has gone")
+		node.Await(t, "db.virtual.shop.nomad", dns.TypeA, address)
 	}
 	// A packet that went to the gateway would time out instead.
 	l.fromEveryClient(t, "for host in "+address+" 244.0.0.1; do timeout 5 redis-cli -h $host ping 2>&1 | grep -o refused; done", "refused\nrefused")
@@ -234,7 +239,7 @@ func (l *virtualLab) testRestarts(t *testing.T) {
 		t.Helper()
 		node := l.Nodes[0]
 		revision := tableRevision(t, node)
-		node.Run(t, `kill -9 $(ss -Hxap 'src @coredns-nomad/virtual' | grep -o 'pid=[0-9]*' | cut -d = -f 2)`)
+		node.Run(t, `kill -9 $(ss -Hltp 'sport = :53' | grep -o 'pid=[0-9]*' | cut -d = -f 2 | sort -u)`)
 		expectService(when + ", with no DNS")
 		awaitTakeover(t, node, revision)
 		expectService(when + ", with DNS back")
