@@ -169,7 +169,7 @@ func TestWriteOfADeposedWriterFails(t *testing.T) {
 		hang <- false // The read goes through, and the write hangs.
 		hang <- true
 		writer.want("www 10.0.0.1", "late 10.0.0.9")
-		time.Sleep(time.Hour + promptly)
+		time.Sleep(time.Hour + w.promptly)
 		w.expect("late."+origin, publish.A)
 		w.expectStatus(writer, "role=standby")
 	})
@@ -184,7 +184,7 @@ func TestReloadsKeepTheLeaseAndTheCountOfSilence(t *testing.T) {
 			time.Sleep(2 * beat)
 			east = w.start("east", func(m *member, _ *publish.Options) { m.predecessor = east }).want("www 10.0.0.1")
 		}
-		time.Sleep(promptly)
+		time.Sleep(w.promptly)
 		w.expect(www, publish.A, "10.0.0.1")
 		w.expectStatus(east, "role=writer")
 		if standby.logged("as the writer") > 0 {

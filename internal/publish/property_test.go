@@ -65,7 +65,7 @@ func TestThreeOwnersConvergeToTheUnionOfTheLiving(t *testing.T) {
 func converge(w *world, random *rand.Rand, waitADay bool) (conflicts uint64) {
 	shared := []string{"a", "b", "c", "_s._tcp"}
 	foreign := []string{"legacy." + origin + " A 192.0.2.1", "alias." + origin + " CNAME legacy." + origin}
-	w.primary.Add(foreign...)
+	w.add(foreign...)
 	var faulty atomic.Bool
 	faulty.Store(true)
 	clusters := []*cluster{{owner: "east"}, {owner: "west"}, {owner: "north"}}
@@ -93,7 +93,7 @@ func converge(w *world, random *rand.Rand, waitADay bool) (conflicts uint64) {
 		}
 		if round == 40 {
 			foreign = append(foreign, "joined."+origin+" A 192.0.2.2")
-			w.primary.Add(foreign[2])
+			w.add(foreign[2])
 		}
 		time.Sleep([]time.Duration{0, 0, 0, 50 * time.Millisecond, time.Second, beat, expire}[random.IntN(7)])
 	}

@@ -3,6 +3,8 @@ package publish
 import (
 	"context"
 	"errors"
+	"net/netip"
+	"strings"
 )
 
 // Provider reads and writes one zone. One goroutine calls it at a time.
@@ -88,6 +90,17 @@ func (t Type) redirects() bool { return t == NS || t == DNAME }
 type Value struct {
 	Type Type
 	Data string
+}
+
+// NewValue spells data as claims do.
+func NewValue(rrtype Type, data string) Value {
+	if address, err := netip.ParseAddr(data); err == nil && rrtype == AAAA {
+		data = address.String()
+	}
+	if rrtype == CNAME || rrtype == SRV {
+		data = absolute(strings.Join(strings.Fields(data), " "))
+	}
+	return Value{rrtype, data}
 }
 
 func (v Value) String() string { return string(v.Type) + " " + v.Data }

@@ -71,5 +71,5 @@ func (v Value) target() string {
 	if v.Type != SRV {
 		return ""
 	}
-	return strings.ToLower(v.Data[strings.LastIndexByte(v.Data, ' ')+1:])
+	return v.Data[strings.LastIndexByte(v.Data, ' ')+1:]
 }

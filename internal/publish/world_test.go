@@ -25,8 +25,6 @@ const (
 	www    = "www." + origin
 	beat   = time.Minute
 	expire = 10 * time.Minute
-	// promptly is how soon a change must show.
-	promptly = 2 * time.Second
 )
 
 var errDown = errors.New("connection refused")
@@ -35,10 +33,18 @@ var errDown = errors.New("connection refused")
 type world struct {
 	*testing.T
 	primary publishtest.Primary
+	connect func() publish.Provider
+	add     func(lines ...string)
+	// promptly is how soon a change must show.
+	promptly time.Duration
 }
 
 func story(t *testing.T, tell func(w *world)) {
-	synctest.Test(t, func(t *testing.T) { tell(&world{T: t}) })
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{T: t, promptly: 2 * time.Second}
+		w.connect, w.add = func() publish.Provider { return &publishtest.Client{Primary: &w.primary} }, w.primary.Add
+		tell(w)
+	})
 }
 
 // member is one server, and its link to the primary.
@@ -52,7 +58,7 @@ type member struct {
 	pause, stop func()
 
 	down, readOnly, ineligible atomic.Bool
-	latency                    time.Duration
+	promptly, latency          time.Duration
 	// around runs each request, if it is set before the start.
 	around func(request func() error) error
 
@@ -107,7 +113,7 @@ func (m *member) crash() {
 }
 
 func (w *world) start(owner string, edits ...func(*member, *publish.Options)) *member {
-	m := &member{client: &publishtest.Client{Primary: &w.primary}}
+	m := &member{client: w.connect(), promptly: w.promptly}
 	options := publish.Options{
 		Settings: publish.Settings{
 			Zone: origin, Owner: owner, TTL: 30, Heartbeat: beat, Expire: expire,
@@ -188,7 +194,7 @@ func (m *member) want(lines ...string) *member {
 
 func (m *member) tell(update publish.ServiceUpdate) *member {
 	m.Update(update)
-	time.Sleep(promptly)
+	time.Sleep(m.promptly)
 	return m
 }
 
@@ -218,7 +224,7 @@ func (w *world) expectStatus(m *member, want string) {
 func (w *world) expectNoRemovals() {
 	w.Helper()
 	for _, record := range w.primary.Journal() {
-		if record.Removed && record.Type != publish.TXT {
+		if record.Removed && !strings.Contains(record.Name, "._nomad.") {
 			w.Errorf("%s lost %v", record.Name, record.Value)
 		}
 	}

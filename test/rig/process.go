@@ -61,11 +61,11 @@ func NewProcess(t T, args ...string) *Process {
 }
 
 // CleanEnv is this process's environment without the variables that would lead
-// a program to the developer's own cluster.
+// a program to the developer's own cluster or cloud account.
 func CleanEnv() []string {
 	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		product, _, _ := strings.Cut(variable, "_")
-		return product == "NOMAD" || product == "CONSUL" || product == "VAULT"
+		return product == "NOMAD" || product == "CONSUL" || product == "VAULT" || product == "AWS" || product == "CLOUDFLARE"
 	})
 }
 

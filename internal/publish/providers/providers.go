@@ -4,6 +4,7 @@ package providers
 import (
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
 	"github.com/corednsnomad/coredns-nomad/internal/publish/rfc2136"
+	"github.com/corednsnomad/coredns-nomad/internal/publish/route53"
 )
 
 // Kind is one kind of provider.
@@ -22,6 +23,10 @@ var Kinds = map[string]Kind{
 	"rfc2136": {
 		Usage: "HOST:PORT", Parse: rfc2136.ParsePrimary, Key: "a file that tsig-keygen wrote", Limits: rfc2136.Limits,
 		open: func(zone string, c Config) publish.Provider { return rfc2136.New(zone, c.Target, c.KeyFile) },
+	},
+	"route53": {
+		Usage: "ZONE_ID", Parse: route53.ParseZoneID, Limits: route53.Limits,
+		open: func(zone string, c Config) publish.Provider { return route53.New(zone, c.Target, c.KeyFile) },
 	},
 }
 

@@ -41,11 +41,16 @@ func (p *Primary) Add(lines ...string) {
 	}
 }
 
-// Delete deletes a set by hand.
-func (p *Primary) Delete(name string, rrtype publish.Type) {
+// Replace writes a set by hand.
+func (p *Primary) Replace(set publish.RRset) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.replace(publish.RRset{Name: name, Type: rrtype})
+	p.replace(set)
+}
+
+// Delete deletes a set by hand.
+func (p *Primary) Delete(name string, rrtype publish.Type) {
+	p.Replace(publish.RRset{Name: name, Type: rrtype})
 }
 
 // Deny refuses the updates that change a name that matches the pattern, in place of the one denied before.

@@ -94,7 +94,7 @@ func (t *transfer) add(record dns.RR) (last bool) {
 	if header.Rrtype != dns.TypeRRSIG && header.Rrtype != dns.TypeNSEC && header.Rrtype != dns.TypeNSEC3 {
 		// The data follows the name, TTL, class and type.
 		columns := strings.SplitN(record.String(), "\t", 5)
-		value := publish.Value{Type: publish.Type(dns.Type(header.Rrtype).String()), Data: columns[len(columns)-1]}
+		value := publish.NewValue(publish.Type(dns.Type(header.Rrtype).String()), columns[len(columns)-1])
 		t.to.Receive(publish.Record{Name: dns.CanonicalName(header.Name), TTL: header.Ttl, Value: value, Removed: t.removing})
 	}
 	return false
