@@ -10,6 +10,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/corednsnomad/coredns-nomad/internal/publish/providers"
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
@@ -19,12 +20,7 @@ func BenchmarkPublish(b *testing.B) {
 	for _, size := range []int{1000, 10000} {
 		b.Run(fmt.Sprint("names=", size), func(b *testing.B) {
 			nomad, primary := rig.StartNomad(b, rig.NomadOptions{}), rig.StartBINDPrimary(b, publishedZone)
-			bulk := rig.Job{ID: "bulk", Services: rig.Instances("bulk", size/50)}
-			for i := range size {
-				service := &bulk.Services[i/50]
-				service.Name, service.Tags = fmt.Sprint("bulk-", i/50), append(service.Tags, fmt.Sprintf("dns.publish=name-%d.%s", i, publishedZone))
-			}
-			nomad.Run(b, bulk, publishingJob(publishing("www", "10.0.0.1")))
+			nomad.Run(b, bulkJob(size), publishingJob(publishing("www", "10.0.0.1")))
 
 			began := time.Now()
 			writer := rig.Serve(b, nomad, publishBlock(primary, "east", "expire 1m"))
@@ -95,4 +91,59 @@ func benchmarkIdleBeat(b *testing.B, writer *rig.CoreDNS, primary *rig.Primary) 
 	for _, unit := range []string{"requests", "whole-transfers", "bytes-to-4-servers"} {
 		b.ReportMetric((after[unit]-before[unit])/(after["beats"]-before["beats"]), unit+"/beat")
 	}
+}
+
+// BenchmarkPublishHosted has three hubs publish 1,000 names in a provider's fake, whose zone is then nearly as full
+// as it may be. An iteration is an idle minute. Rates are in percent of the provider's limit.
+func BenchmarkPublishHosted(b *testing.B) {
+	for kind, others := range map[string]int{"route53": 7900, "cloudflare": 1400} {
+		b.Run(kind, func(b *testing.B) {
+			nomad, zone := rig.StartNomad(b, rig.NomadOptions{}), startHostedZone(b, kind)
+			for i := range others {
+				zone.fake.Add(fmt.Sprintf("name-%d-other.%s. A 192.0.2.1", i, publishedZone))
+			}
+			nomad.Run(b, bulkJob(1000))
+			hubs := zone.startHubs(b, nomad, 3)
+			rate := func(during func()) (percent float64, took time.Duration) {
+				began := time.Now()
+				before, _ := zone.fake.Requests()
+				during()
+				after, _ := zone.fake.Requests()
+				return 100 * float64(after-before) / time.Since(began).Seconds() / providers.Kinds[kind].Limits.RequestsPerSecond, time.Since(began)
+			}
+			busy, took := rate(func() {
+				for _, hub := range hubs {
+					rig.WriteFile(b, hub.Dir, "publish.key", zone.key)
+				}
+				writer, _ := awaitWriter(b, hubs...)
+				for began := time.Now(); writer.Metric(b, "coredns_nomad_publish_names", "state=published") < 1000; time.Sleep(time.Second) {
+					if time.Since(began) > 5*time.Minute {
+						b.Fatal(publishStatus(b, writer))
+					}
+				}
+			})
+			idle, _ := rate(func() {
+				for b.Loop() {
+					time.Sleep(time.Minute)
+				}
+			})
+			writer, _ := awaitWriter(b, hubs...)
+			_, overLimit := zone.fake.Requests()
+			b.ReportMetric(0, "ns/op") // It would be the minute.
+			b.ReportMetric(took.Seconds(), "publish-s")
+			b.ReportMetric(busy, "busy-%")
+			b.ReportMetric(idle, "idle-%")
+			b.ReportMetric(float64(overLimit), "over-limit")
+			b.ReportMetric(writer.Metric(b, "process_resident_memory_bytes")/(1<<20), "writer-RSS-MiB")
+		})
+	}
+}
+
+func bulkJob(names int) rig.Job {
+	bulk := rig.Job{ID: "bulk", Services: rig.Instances("bulk", names/50)}
+	for i := range names {
+		service := &bulk.Services[i/50]
+		service.Name, service.Tags = fmt.Sprint("bulk-", i/50), append(service.Tags, fmt.Sprintf("dns.publish=name-%d.%s", i, publishedZone))
+	}
+	return bulk
 }

@@ -42,7 +42,7 @@ var publishOptions = withProviders(options[Publish]{
 	}},
 	"key": {usage: "FILE", minArgs: 1, maxArgs: 1, apply: func(p *Publish, l *line) error {
 		// The path is in every message about the key, so it must not be a pasted secret.
-		if path := l.args[0]; strings.HasSuffix(path, "=") || strings.Contains(path, "hmac-") && strings.Contains(path, ":") {
+		if looksSecret(l.args[0]) {
 			return errors.New("got what looks like a secret, expected the path of a file that holds it")
 		}
 		p.Provider.KeyFile = l.args[0]
@@ -82,6 +82,13 @@ var publishOptions = withProviders(options[Publish]{
 		return nil
 	}},
 })
+
+// looksSecret knows a TSIG secret, a key as dig takes it, and an API token.
+func looksSecret(text string) bool {
+	const shortestToken = 40
+	isToken := len(text) >= shortestToken && !strings.ContainsAny(text, `/\.`) && text != strings.ToLower(text)
+	return isToken || strings.HasSuffix(text, "=") || strings.Contains(text, "hmac-") && strings.Contains(text, ":")
+}
 
 func withProviders(all options[Publish]) options[Publish] {
 	for keyword, kind := range providers.Kinds {

@@ -51,3 +51,28 @@ func TestPublishMistakesAreNamed(t *testing.T) {
 		}
 	}
 }
+
+func TestHostedProviders(t *testing.T) {
+	const peers, id, token = "peers dns {\nlisten 127.0.0.1:1\nkey_variable k\n}\n", "0123456789abcdef0123456789abcdef", "Token_for-tests0123456789012345678901234"
+	stanza := func(options, lines string) string {
+		return "nomad {\npublish example.com {\nowner east\nallow * *\n" + lines + "\n}\n" + options + "}"
+	}
+	route53 := mustParse(t, stanza(peers, "route53 /hostedzone/Z123")).Publish[0]
+	expectEqual(t, "Route 53", route53.Provider, providers.Config{Kind: "route53", Target: "Z123"})
+	expectEqual(t, "its TTL", route53.TTL, 30)
+	expectEqual(t, "Cloudflare's TTL", mustParse(t, stanza(peers, "cloudflare "+strings.ToUpper(id)+"\nkey /k")).Publish[0].TTL, 60)
+
+	for text, want := range map[string]string{
+		stanza("", "route53 Z123"):                       `expected "peers" too`,
+		stanza(peers, "route53 example.com"):             "expected the ID of a hosted zone",
+		stanza(peers, "route53 Z123\nheartbeat 5s"):      "at least 30s",
+		stanza(peers, "route53 Z123\nrfc2136 192.0.2.1"): "expected one provider",
+		stanza(peers, "cloudflare "+id):                  "holds an API token",
+		stanza(peers, "cloudflare "+token+"\nkey /k"):    "32 hexadecimal digits",
+		stanza(peers, "cloudflare "+id+"\nkey "+token):   "looks like a secret",
+	} {
+		if _, err := parse(text); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), token) {
+			t.Errorf("%q: got %v, want %q", text, err, want)
+		}
+	}
+}

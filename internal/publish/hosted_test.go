@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
+	"github.com/corednsnomad/coredns-nomad/internal/publish/cloudflare"
+	"github.com/corednsnomad/coredns-nomad/internal/publish/cloudflare/cloudflaretest"
 	"github.com/corednsnomad/coredns-nomad/internal/publish/publishtest"
 	"github.com/corednsnomad/coredns-nomad/internal/publish/route53"
 	"github.com/corednsnomad/coredns-nomad/internal/publish/route53/route53test"
@@ -50,6 +52,16 @@ var hosts = []host{{
 		client.Transport = transport
 		return client
 	},
+}, {
+	name: "cloudflare", id: cloudflaretest.ZoneID, otherID: strings.Repeat("9", 32), key: cloudflaretest.Token, wrongKey: "other",
+	opaque: []string{"proxied"}, room: 1400,
+	serve:     func(zone string, history *publishtest.Primary) service { return cloudflaretest.New(zone, history) },
+	denyWrite: func(s service) { s.(*cloudflaretest.Server).ReadOnly = true },
+	open: func(zone, id, keyFile string, transport http.RoundTripper) publish.Provider {
+		client := cloudflare.New(zone, id, keyFile)
+		client.Transport = transport
+		return client
+	},
 }}
 
 // hostedWorld has its zone in a service, and w.primary repeats what happens there.
@@ -69,6 +81,7 @@ func hostedStory(t *testing.T, tell func(w *hostedWorld)) {
 
 func (h host) story(t *testing.T, tell func(w *hostedWorld)) {
 	route53test.Isolate(t, "http://127.0.0.1:1")
+	t.Setenv("CLOUDFLARE_BASE_URL", "http://127.0.0.1:1"+cloudflaretest.BasePath)
 	story(t, func(plain *world) {
 		w := &hostedWorld{world: plain, host: h, service: h.serve(origin, &plain.primary)}
 		w.promptly, w.connect, w.add = 20*time.Second, w.newClient, func(lines ...string) { w.Add(lines...) }
@@ -196,6 +209,7 @@ func TestHostedStandbyTakesOverFromTheZoneAsItIs(t *testing.T) {
 		writer, standby := w.start("east").want("www 10.0.0.1"), w.start("east").want("www 10.0.0.1", "api 10.0.0.9")
 		writer.want("www 10.0.0.2", "old 10.0.0.3").stop()
 		standby.want("www 10.0.0.1", "api 10.0.0.1 dns.ttl=7")
+		time.Sleep(w.promptly)
 		w.expect(www, publish.A, "10.0.0.1")
 		w.expect("old."+origin, publish.A)
 		if got, want := w.primary.Get("api."+origin, publish.A).TTL, max(7, standby.Limits().MinTTL); got != want {

@@ -13,7 +13,7 @@ func withApex(_ *member, o *publish.Options) {
 	o.Allow = append(o.Allow, publish.Rule{Namespace: "default", Pattern: publish.Apex})
 }
 
-func alias(name, target string) string { return name + " 10.0.0.1 dns.publish.address=" + target }
+func alias(target string) string { return "www 10.0.0.1 dns.publish.address=" + target }
 
 func TestApexIsSharedLikeAnyName(t *testing.T) {
 	story(t, func(w *world) {
@@ -30,14 +30,14 @@ func TestApexIsSharedLikeAnyName(t *testing.T) {
 
 func TestOwnersShareACNAMEOnlyIfTheyAgree(t *testing.T) {
 	story(t, func(w *world) {
-		east, west := w.start("east").want(alias("www", "a.example.org")), w.start("west").want(alias("www", "a.example.org"))
+		east, west := w.start("east").want(alias("a.example.org")), w.start("west").want(alias("a.example.org"))
 		w.expectStatus(west, "published=www")
 
 		t.Log("They move one after the other, and the name is never empty.")
-		east.want(alias("www", "b.example.org"))
+		east.want(alias("b.example.org"))
 		w.expect(www, publish.CNAME, "a.example.org.")
 		w.expectStatus(east, "the owner west has CNAME a.example.org. there")
-		west.want(alias("www", "b.example.org"))
+		west.want(alias("b.example.org"))
 		w.expect(www, publish.CNAME, "b.example.org.")
 		time.Sleep(beat)
 		w.expectStatus(east, "published=www")
@@ -54,10 +54,10 @@ func TestOwnersShareACNAMEOnlyIfTheyAgree(t *testing.T) {
 func TestVersion2IsReadAndWrittenAsReleased(t *testing.T) {
 	story(t, func(w *world) {
 		addFixture(w, "testdata/version2.zone")
-		east := w.start("east", withApex).want("@ 10.0.0.1", alias("www", "lb.example.org"))
+		east := w.start("east", withApex).want("@ 10.0.0.1", alias("lb.example.org"))
 		w.expectStatus(east, "published=2")
 		w.expectNoRemovals()
-		east.want(alias("www", "b.example.org"))
+		east.want(alias("b.example.org"))
 		w.expect(wwwClaims, publish.TXT, `"v=2" "owner=east" "ttl=30" "cname=b.example.org."`)
 		east.want("www 10.0.0.1")
 		w.expect(wwwClaims, publish.TXT, `"v=1" "owner=east" "ttl=30" "a=10.0.0.1"`)

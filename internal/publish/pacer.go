@@ -38,8 +38,9 @@ func NewPacer(limits Limits) Pacer {
 // Do makes a request in its turn, and again if it is throttled for a moment.
 func (p Pacer) Do(ctx context.Context, request func(context.Context) error) error {
 	for try := 1; ; try++ {
-		if err := p.limiter.Wait(ctx); err != nil {
-			return err
+		// Only giving up the lease has a deadline, and that saves others a long wait.
+		if _, isUrgent := ctx.Deadline(); !isUrgent && !wait.Sleep(ctx, p.limiter.Reserve().Delay()) {
+			return ctx.Err()
 		}
 		bounded, cancel := context.WithTimeout(ctx, requestTimeout)
 		err := request(bounded)

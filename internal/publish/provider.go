@@ -53,7 +53,7 @@ type Query struct {
 // Selects reports whether a listing has the records of a name.
 func (q *Query) Selects(name string) bool {
 	_, asked := q.Names[name]
-	return asked || within(name, q.Below)
+	return asked || q.Below != "" && within(name, q.Below)
 }
 
 // Receiver takes a read record by record, since a zone may be larger than our memory.

@@ -62,15 +62,15 @@ func TestListingFollowsTheView(t *testing.T) {
 
 func describe(update publish.ServiceUpdate, keys ...registry.Key) string {
 	when := func(is bool, text string) string { return map[bool]string{true: text}[is] }
-	text := when(update.AllChanged, "all ") + when(update.Stale != "", "stale ")
+	words := []string{when(update.AllChanged, "all"), when(update.Stale != "", "stale")}
 	for _, namespace := range slices.Sorted(maps.Keys(update.Incomplete)) {
-		text += "incomplete=" + namespace + " "
+		words = append(words, "incomplete="+namespace)
 	}
 	for _, key := range keys {
 		service := update.Read(key)
-		text += fmt.Sprintf("%s=%d%s%s ", key.Namespace, len(service.Instances), when(service.Stale, ",stale"), when(service.Incomplete, ",incomplete"))
+		words = append(words, fmt.Sprintf("%s=%d%s%s", key.Namespace, len(service.Instances), when(service.Stale, ",stale"), when(service.Incomplete, ",incomplete")))
 	}
-	return strings.TrimSpace(text)
+	return strings.Join(strings.Fields(strings.Join(words, " ")), " ")
 }
 
 type failingPort int

@@ -3,6 +3,7 @@ package providers
 
 import (
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
+	"github.com/corednsnomad/coredns-nomad/internal/publish/cloudflare"
 	"github.com/corednsnomad/coredns-nomad/internal/publish/rfc2136"
 	"github.com/corednsnomad/coredns-nomad/internal/publish/route53"
 )
@@ -27,6 +28,10 @@ var Kinds = map[string]Kind{
 	"route53": {
 		Usage: "ZONE_ID", Parse: route53.ParseZoneID, Limits: route53.Limits,
 		open: func(zone string, c Config) publish.Provider { return route53.New(zone, c.Target, c.KeyFile) },
+	},
+	"cloudflare": {
+		Usage: "ZONE_ID", Parse: cloudflare.ParseZoneID, Key: "a file that holds an API token", Limits: cloudflare.Limits,
+		open: func(zone string, c Config) publish.Provider { return cloudflare.New(zone, c.Target, c.KeyFile) },
 	},
 }
 

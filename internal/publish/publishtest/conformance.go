@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
@@ -96,10 +97,7 @@ func Conform(t *testing.T, provider publish.Provider, zone string) {
 	beat := func(count int) publish.RRset {
 		return publish.RRset{Name: heartbeat, Type: publish.TXT, TTL: provider.Limits().MinTTL, Data: []string{fmt.Sprintf(`"v=1" "beat=%d"`, count)}}
 	}
-	longClaim := `"v=1" "owner=west"`
-	for i := range 50 {
-		longClaim += fmt.Sprintf(` "a=10.0.0.%d"`, i)
-	}
+	longClaim := `"v=1" "owner=west"` + strings.Repeat(` "a=10.0.0.1"`, 50)
 	m := &mirror{T: t, provider: provider, query: publish.Query{
 		Below: publish.OwnersName(zone), Names: map[string]struct{}{www: {}, wildcard: {}, sip: {}, claims: {}},
 	}}
