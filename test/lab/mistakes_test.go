@@ -181,8 +181,11 @@ func TestMistakesInTheSystemJob(t *testing.T) {
 		})
 		awaitLatestEverywhere(t, l, refused, func() {})
 
+		// The rest is what the manual says.
+		l.SubmitDNS(t, `options=["ttl 8"]`)
+		awaitLatestEverywhere(t, l, refused+1, func() { l.Server.Run(t, "nomad job eval -detach coredns") })
 		rig.Eventually(t, func() error {
-			l.Server.Run(t, "nomad system gc") // as the manual says
+			l.Server.Run(t, "nomad system gc")
 			if last, _, err := l.API.Jobs().LatestDeployment("coredns", nil); err != nil || last != nil && last.JobVersion == refused {
 				return errors.Join(errors.New("the failed deployment is still there"), err)
 			}
