@@ -185,11 +185,8 @@ locals {
     [for line in var.options : "The job sets this itself, so leave it out of options: ${line}" if contains(local.fixed, lower(regex_replace(line, "(?s)^\\s*(\\S*).*", "$1")))],
   ])) : file(mistake)]
 
-  # The program builds its Corefile from these.
-  for_program = [
-    "port", "allow", "upstreams", "forward", "hosts", "health", "agent", "agent_options", "consul_domain",
-    "consul_agent", "virtual", "virtual_range", "publish", "options", "log_queries", "corefile", "driver", "capture", "host_namespace",
-  ]
+  # The program builds its Corefile from all the other variables.
+  for_nomad = ["binary", "artifact", "checksum", "image", "memory", "max_parallel", "host_network", "bind"]
 
   # Nomad stops a node's DNS before it tries the next program. If that cannot run, the last good one serves on.
   launcher = <<-SH
@@ -217,6 +214,13 @@ job "coredns" {
     value     = "linux"
   }
 
+  # Otherwise an update that fits no node would stop them all: each stop frees memory, so Nomad tries the next.
+  constraint {
+    attribute = "${attr.memory.totalbytes}"
+    operator  = ">"
+    value     = var.memory * 1024 * 1024
+  }
+
   # A node that has fallen back holds the deployment until the job is run again, which spares it Nomad's
   # trouble with failed ones. A download has nothing to fall back on, so it must be reverted in time.
   update {
@@ -241,9 +245,7 @@ job "coredns" {
     }
 
     # Hands the state file and all that was last good to the allocation that replaces this one.
-    ephemeral_disk {
-      sticky = true
-    }
+    ephemeral_disk { sticky = true }
 
     # A system job is not rescheduled, so it must never give up.
     restart {
@@ -299,9 +301,7 @@ job "coredns" {
         }
       }
 
-      identity {
-        file = true
-      }
+      identity { file = true }
 
       env {
         NODE_ID              = "${node.unique.id}"
@@ -321,7 +321,7 @@ job "coredns" {
         destination    = "local/job.json"
         change_mode    = "noop"
         left_delimiter = "<<"
-        data           = jsonencode({ for name in local.for_program : name => var[name] })
+        data           = jsonencode({ for name, value in var : name => value if !contains(local.for_nomad, name) })
       }
 
       # These belong to the task: a group's service that cannot be registered,

@@ -97,7 +97,7 @@ func TestVariablesForNomadItself(t *testing.T) {
 			t.Errorf("got the port %+v", port)
 		}
 	}
-	if len(job.Constraints) != 1 || job.Constraints[0].LTarget != "${attr.kernel.name}" || job.Constraints[0].RTarget != "linux" {
+	if job.Constraints[0].LTarget != "${attr.kernel.name}" || job.Constraints[0].RTarget != "linux" {
 		t.Errorf("got the constraints %+v", job.Constraints)
 	}
 }

@@ -5,6 +5,7 @@ package lab_test
 import (
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -194,4 +195,17 @@ func TestSystemJobOnAHostNetwork(t *testing.T) {
 	if listeners := first.Run(t, "ss -Hlntup | grep coredns"); strings.Contains(listeners, first.IP) {
 		t.Errorf("it listens on the default address:\n%s", listeners)
 	}
+
+	t.Run("more memory than any node has costs one node", func(t *testing.T) {
+		l.SubmitDNS(t, "host_network=private", "memory=268435456")
+		running := func() error {
+			allocs := allocsOfVersion(t, l, 0)
+			if left := slices.DeleteFunc(allocs, func(a *api.AllocationListStub) bool { return a.ClientStatus != "running" }); len(left) != 1 {
+				return fmt.Errorf("it runs on %d nodes", len(left))
+			}
+			return nil
+		}
+		rig.Eventually(t, running)
+		rig.Probe(t, running).WaitForMore(t, 100)
+	})
 }
