@@ -7,21 +7,21 @@ import (
 )
 
 const (
-	// defaultVirtualRange lies in 240.0.0.0/4, which no network routes. Consul takes its
+	// DefaultVirtualRange lies in 240.0.0.0/4, which no network routes. Consul takes its
 	// virtual addresses from the start of that block.
-	defaultVirtualRange = "244.0.0.0/6"
+	DefaultVirtualRange = "244.0.0.0/6"
 	// maxVirtualBits leaves four addresses.
 	maxVirtualBits = 30
 )
 
 func (d *draft) setVirtual(l *line) error {
-	text := defaultVirtualRange
+	text := DefaultVirtualRange
 	if len(l.args) > 0 {
 		text = l.args[0]
 	}
 	prefix, err := netip.ParsePrefix(text)
 	if err != nil || !prefix.Addr().Is4() || prefix.Bits() > maxVirtualBits {
-		return fmt.Errorf("got %.80q, expected an IPv4 range of at least 4 addresses, such as %s", text, defaultVirtualRange)
+		return fmt.Errorf("got %.80q, expected an IPv4 range of at least 4 addresses, such as %s", text, DefaultVirtualRange)
 	}
 	if prefix != prefix.Masked() {
 		return fmt.Errorf("got %q, expected the first address of the range: %s", text, prefix.Masked())

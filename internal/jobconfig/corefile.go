@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -18,19 +19,20 @@ import (
 func (v *Variables) Corefile(dir string) (string, error) {
 	options := readOptions(dir, v.Options)
 	zones := v.nomadZones(options)
+	reverse := v.reverseZones(dir, options)
 	if err := errors.Join(v.checkResolvers(), v.checkForwardZones(zones)); err != nil {
 		return "", err
 	}
 	t := &text{}
 	v.writeSnippets(t)
-	t.block(v.keys(zones...), func() {
+	t.block(v.keys(slices.Concat(zones, reverse)...), func() {
 		// The plugin's own allow costs less than acl.
 		t.verbatim("import listen")
 		t.block("ready {$NOMAD_ADDR_ready}", func() { t.verbatim("monitor continuously") })
 		if v.followsNode {
 			t.verbatim("reload 5s 0s") // It builds the Corefile anew, and does nothing if that is the same.
 		}
-		t.block("nomad nomad", func() { v.writeStanza(t, options) })
+		t.block(words(append([]string{"nomad", "nomad"}, reverse...)), func() { v.writeStanza(t, options) })
 		if v.ConsulAgent != "" {
 			t.linef("forward %s %s", v.consulZone(), v.ConsulAgent)
 		}
@@ -82,6 +84,21 @@ func (v *Variables) consulZone() string { return dns.CanonicalName(v.ConsulDomai
 // nomadZones leaves out a consul_zone that is no name, which the plugin reports.
 func (v *Variables) nomadZones(options options) []string {
 	return distinct(slices.DeleteFunc(append([]string{"nomad.", v.consulZone()}, options.consulZones()...), isNoZone))
+}
+
+// reverseZones returns those of the virtual addresses, but for any that the operator serves otherwise.
+func (v *Variables) reverseZones(dir string, options options) []string {
+	addresses := options.virtualRange()
+	if v.Virtual != nil && *v.Virtual {
+		addresses = v.VirtualRange
+	}
+	if prefix, err := netip.ParsePrefix(addresses); err != nil || !prefix.Addr().Is4() {
+		return nil
+	}
+	forwarded, served := v.forwardZones(), v.blockZones(dir)
+	return slices.DeleteFunc(plugin.Host(addresses).NormalizeExact(), func(zone string) bool {
+		return forwarded[zone] != nil || slices.Contains(served, zone)
+	})
 }
 
 // blockZones returns the zones that the corefile variable serves on the job's port, up to its first mistake.

@@ -143,6 +143,24 @@ func TestAnOptionReplacesTheJobsOwn(t *testing.T) {
 	}
 }
 
+func TestTheJobAnswersForTheVirtualRange(t *testing.T) {
+	const whole = "244.in-addr.arpa. 245.in-addr.arpa. 246.in-addr.arpa. 247.in-addr.arpa."
+	for variables, want := range map[string]string{
+		`"virtual":false`:       "",
+		`"virtual":true`:        whole,
+		`"options":["Virtual"]`: whole,
+		`"virtual":true, "virtual_range":"10.64.0.0/15"`:                                                     "64.10.in-addr.arpa. 65.10.in-addr.arpa.",
+		`"options":["virtual 245.0.0.0/8"]`:                                                                  "245.in-addr.arpa.",
+		`"virtual":true, "forward":{"244.in-addr.arpa":["10.0.0.5"]}, "corefile":"246.0.0.0/7 {\nwhoami\n}"`: "245.in-addr.arpa.",
+	} {
+		k := newTask(t, variables)
+		keys, zones := strings.ReplaceAll(words(k.blocks()[0].Keys[1:]), ":53", ""), words(k.stanza().Zones.Names()[1:])
+		if keys != want || zones != want {
+			t.Errorf("%s: the block has %q and the stanza %q, want %q", variables, keys, zones, want)
+		}
+	}
+}
+
 func TestWhoAnswers(t *testing.T) {
 	for _, test := range []struct{ name, variables, corefile, lastResort string }{
 		{"by default", ``, "nomad.:53 nomad; .:53 acl", "nomad.:53 acl,fallback; .:53 acl"},

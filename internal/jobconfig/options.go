@@ -7,6 +7,7 @@ import (
 	"github.com/coredns/caddy/caddyfile"
 	"github.com/miekg/dns"
 
+	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 )
 
@@ -52,6 +53,16 @@ func (o options) consulZones() (zones []string) {
 		}
 	}
 	return zones
+}
+
+// virtualRange is empty without the option virtual.
+func (o options) virtualRange() string {
+	for _, line := range o {
+		if line[0] == "virtual" {
+			return append(line, config.DefaultVirtualRange)[1]
+		}
+	}
+	return ""
 }
 
 func isNoZone(zone string) bool { return !names.IsDomain(strings.TrimSuffix(zone, ".")) }

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -12,6 +14,7 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/view"
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
@@ -23,7 +26,7 @@ type forgetfulKernel struct{ *fakeKernel }
 func (forgetfulKernel) update(_, _ rules, _ []address) error { return nil }
 
 // BenchmarkMemory compares what the budget counts with what is taken, in the shipped job's
-// share. Run it as root on a quiet machine, with -benchtime=1x.
+// share. Run it as root, with version 1 of control groups and -benchtime=1x.
 func BenchmarkMemory(b *testing.B) {
 	for _, shape := range []struct{ services, instances, ports int }{{50000, 2, 0}, {1000, 100, 0}, {1000, 1, maxPorts}} {
 		b.Run(fmt.Sprintf("services=%d/instances=%d/ports=%d", shape.services, shape.instances, shape.ports), func(b *testing.B) {
@@ -41,6 +44,9 @@ func BenchmarkMemory(b *testing.B) {
 			}
 			w := newWorld(b, "")
 			w.register(services...)
+			for _, service := range services { // The catalog makes a set when it is first asked, and counts that itself.
+				w.live.Current().Service(view.VirtualName{Key: service.Key})
+			}
 			w.limit(memory.Limit(256 << 20).Share(memory.Virtual))
 
 			before := heapBytes()
@@ -66,24 +72,29 @@ func heapBytes() int {
 	return int(stats.HeapAlloc)
 }
 
-// kernelBytesFor writes the rules in a network namespace that ends with the goroutine's thread.
+// kernelBytesFor writes the rules from a thread with a network namespace and a control group of its own.
 func kernelBytesFor(b *testing.B, all rules) int {
-	runtime.LockOSThread()
+	runtime.LockOSThread() // It ends with the goroutine.
 	rig.Must(b, unix.Unshare(unix.CLONE_NEWNET))
-	used := func() (bytes int) {
-		info, err := os.ReadFile("/proc/meminfo")
-		rig.Must(b, err)
-		for line := range strings.Lines(string(info)) {
-			var field string
-			var kiB int
-			if _, _ = fmt.Sscan(line, &field, &kiB); field == "SUnreclaim:" || field == "VmallocUsed:" {
-				bytes += kiB << 10
-			}
-		}
-		return bytes
-	}
-	ours, before := newTable(wholeRange), used()
-	defer ours.close()
+	groups, err := os.ReadFile("/proc/self/cgroup")
+	rig.Must(b, err)
+	_, own, _ := strings.Cut(string(groups), ":memory:")
+	own, _, _ = strings.Cut(own, "\n")
+	group, err := os.MkdirTemp("/sys/fs/cgroup/memory"+own, "rules")
+	rig.Must(b, err)
+	join := func(group string) { rig.Must(b, os.WriteFile(group+"/tasks", []byte("0"), 0)) }
+	join(group)
+	defer func() {
+		join(filepath.Dir(group))
+		rig.Must(b, os.Remove(group))
+	}()
+
+	ours := newTable(wholeRange)
 	rig.Must(b, ours.replace(all))
-	return used() - before
+	ours.close()
+	text, err := os.ReadFile(group + "/memory.kmem.usage_in_bytes")
+	rig.Must(b, err)
+	bytes, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	rig.Must(b, err)
+	return bytes
 }

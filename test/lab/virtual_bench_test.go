@@ -3,8 +3,10 @@
 package lab_test
 
 import (
+	"bytes"
 	"encoding/csv"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -68,7 +70,7 @@ func median(values []float64) float64 { return slices.Sorted(slices.Values(value
 // changeDelays deletes the second instance of some services, and returns the milliseconds
 // from each request to Nomad until the kernel announces the transaction.
 func changeDelays(b *testing.B, l *lab.Lab, m *lab.Machine) (delays []float64) {
-	monitor := nftables.NewMonitor()
+	monitor := nftables.NewMonitor(nftables.WithMonitorEventBuffer(1000))
 	var commits chan *nftables.MonitorEvents
 	rig.Must(b, m.Do(func() (err error) {
 		commits, err = new(nftables.Conn).AddGenerationalMonitor(monitor)
@@ -79,19 +81,35 @@ func changeDelays(b *testing.B, l *lab.Lab, m *lab.Machine) (delays []float64) {
 		name := fmt.Sprint("svc-", n)
 		instances, _, err := l.API.Services().Get(name, &api.QueryOptions{Namespace: "bulk", Filter: fmt.Sprint("Port == ", secondPort)})
 		rig.Must(b, err)
+		address := virtualAddress(b, m, name, "bulk")
 		time.Sleep(300 * time.Millisecond) // Each change comes by itself.
 		began := time.Now()
 		_, err = l.API.Services().Delete(name, instances[0].ID, &api.WriteOptions{Namespace: "bulk"})
 		rig.Must(b, err)
-		select {
-		case <-commits:
-		case <-time.After(rig.Patience):
-			b.Fatalf("the rule of %s did not change", name)
-		}
+		awaitCommit(b, commits, address)
 		delays = append(delays, float64(time.Since(began))/float64(time.Millisecond))
-		rig.Must(b, checkReach(m, virtualAddress(b, m, name, "bulk"), "bench"))
+		rig.Must(b, checkReach(m, address, "bench"))
 	}
 	return delays
+}
+
+// awaitCommit passes over other transactions, such as the renewal of the lease.
+func awaitCommit(b *testing.B, commits <-chan *nftables.MonitorEvents, address string) {
+	isRoute := func(element nftables.SetElement) bool {
+		return bytes.HasPrefix(element.Key, netip.MustParseAddr(address).AsSlice())
+	}
+	for patience := time.After(rig.Patience); ; {
+		select {
+		case commit := <-commits:
+			for _, change := range commit.Changes {
+				if elements, _ := change.Data.([]nftables.SetElement); slices.ContainsFunc(elements, isRoute) {
+					return
+				}
+			}
+		case <-patience:
+			b.Fatalf("the rule of %s did not change", address)
+		}
+	}
 }
 
 // connectionRates returns the medians of rounds that take turns. Each connection sends one PING.

@@ -89,6 +89,8 @@ func (l *virtualLab) testEveryClient(t *testing.T) {
 
 	address := virtualAddress(t, l.Nodes[0], "db", "default")
 	awaitOutput(t, "db-default", func() (string, error) { return l.Exec(t, l.db, "timeout 5 redis-cli -h "+address+" "+askRedis) })
+	reverse, _ := dns.ReverseAddr(address)
+	l.Nodes[1].Await(t, reverse, dns.TypePTR, "db.virtual.default.nomad.")
 	awaitWhy(t, l.Nodes[0], "db.virtual.default.nomad", "any port leads to 172.26.")
 	awaitWhy(t, l.Nodes[1], "db.virtual.default.nomad", "any port leads to "+l.Nodes[0].IP)
 
@@ -108,7 +110,9 @@ func (l *virtualLab) testLoopback(t *testing.T) {
 	l.Run(t, private)
 	address := virtualAddress(t, node, "private", "default")
 	awaitReach(t, node, address, "private-default")
-	awaitOutput(t, refused, func() (string, error) { return l.Exec(t, inBridge, "timeout 3 redis-cli -h "+address+" ping 2>&1 || true") })
+	awaitOutput(t, refused, func() (string, error) {
+		return l.Exec(t, inBridge, "timeout 3 redis-cli -h "+address+" ping 2>&1 || true")
+	})
 	l.Stop(t, private)
 }
 
