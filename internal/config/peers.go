@@ -22,6 +22,8 @@ const maxHubs = 100
 type Peers struct {
 	// Service is what the peers register as.
 	Service registry.Key
+	// Job is the job that we run in, if that registers Service. No other's registrations then count.
+	Job string
 	// Listen is not valid if this peer serves no other.
 	Listen netip.AddrPort
 	// KeyVariable is in the namespace of Service.
@@ -74,6 +76,9 @@ func (d *draft) setPeers(l *line) error {
 	err := peersOptions.read(d, l.block)
 	if err != nil {
 		return placedError{err}
+	}
+	if d.Peers.Listen.IsValid() && service.Namespace == env("NOMAD_NAMESPACE") {
+		d.Peers.Job = env("NOMAD_JOB_ID")
 	}
 	return d.Peers.checkKeys()
 }

@@ -1,11 +1,11 @@
 package lifecycle
 
 import (
+	"context"
 	"fmt"
 
-	"github.com/coredns/coredns/plugin/pkg/reuseport"
-
 	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
 	"github.com/corednsnomad/coredns-nomad/internal/peers"
 	"github.com/corednsnomad/coredns-nomad/internal/peers/secret"
@@ -40,12 +40,18 @@ func buildPeers(g *Generation) error {
 }
 
 func (b *Block) buildGroup(home *cluster) error {
+	job, account := b.Peers.Job, memory.Open(memory.Peers, shareOf(memory.Peers), Log)
+	home.closers = append(home.closers, account.Close)
 	options := peers.Options{
-		Service:  b.Peers.Service,
-		Hubs:     b.Peers.Hubs,
-		Node:     b.LocalNode.ID,
-		Secrets:  secret.Options{File: b.Peers.KeyFile, Log: Log},
-		Choose:   home.client.Choose,
+		Service: b.Peers.Service,
+		Hubs:    b.Peers.Hubs,
+		Node:    b.LocalNode.ID,
+		Secrets: secret.Options{File: b.Peers.KeyFile, Log: Log},
+		Job:     job,
+		Choose: func(ctx context.Context, key registry.Key, most int) ([]registry.Registration, error) {
+			return home.client.ChooseInJob(ctx, key, job, most)
+		},
+		Memory:   account,
 		Dial:     peers.DialFrom(b.Peers.Listen.Addr()),
 		Interner: registry.NewInterner(),
 		Log:      Log,
@@ -57,8 +63,7 @@ func (b *Block) buildGroup(home *cluster) error {
 		options.Clusters = append(options.Clusters, c.forPeers())
 	}
 	if b.Peers.Listen.IsValid() {
-		// In a reload that changes the spec, the old group still listens there.
-		listener, err := reuseport.Listen("tcp", b.Peers.Listen.String())
+		listener, err := peers.Listen(b.Peers.Listen)
 		if err != nil {
 			return fmt.Errorf("peers: %w", err)
 		}
@@ -79,6 +84,7 @@ func (c *cluster) forPeers() peers.Cluster {
 		OnUpdate:    c.apply,
 		Watch:       c.watch,
 		LeaderIndex: c.client.LeaderIndex,
+		Records:     c.memory[memory.Records],
 	}
 	if c.health != nil {
 		fed.Checker = c.health

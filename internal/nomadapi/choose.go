@@ -2,13 +2,23 @@ package nomadapi
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
 // Choose returns up to so many registrations of a service. Every caller gets the same ones.
 func (c *Client) Choose(ctx context.Context, key registry.Key, most int) ([]registry.Registration, error) {
-	registrations, _, err := c.Get(ctx, key, "", Read{Stale: true, choose: most})
+	return c.ChooseInJob(ctx, key, "", most)
+}
+
+// ChooseInJob is Choose among those of one job, or with "" of any.
+func (c *Client) ChooseInJob(ctx context.Context, key registry.Key, job string, most int) ([]registry.Registration, error) {
+	filter := ""
+	if job != "" {
+		filter = fmt.Sprintf("JobID == %#q", job)
+	}
+	registrations, _, err := c.Get(ctx, key, filter, Read{Stale: true, choose: most})
 	c.avoidIfUnreachable(err)
 	return registrations, err
 }

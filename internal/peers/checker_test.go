@@ -30,6 +30,7 @@ type checker struct {
 	covers    func(node string) bool
 	connected bool
 	padding   []registry.Verdict
+	received  int
 }
 
 func newChecker(h *host) *checker {
@@ -59,6 +60,11 @@ func (c *checker) Cover(covers func(string) bool, silent map[string]bool) {
 func (c *checker) SetConnected(connected bool) {
 	c.edit(func() { c.connected = connected })
 	c.Monitor.SetConnected(connected)
+}
+
+func (c *checker) Receive(report registry.Report) {
+	c.edit(func() { c.received++ })
+	c.Monitor.Receive(report)
 }
 
 func (c *checker) pad(verdicts ...registry.Verdict) { c.edit(func() { c.padding = verdicts }) }

@@ -2,6 +2,7 @@ package peers
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/peers/replica"
@@ -29,6 +30,8 @@ type cluster struct {
 	// mu guards the replica. Only the one who feeds it may read its services without.
 	mu      sync.Mutex
 	replica *replica.Replica
+	// size is the replica's Size.
+	size atomic.Int64
 }
 
 func newCluster(settings Cluster) *cluster {
@@ -38,7 +41,9 @@ func newCluster(settings Cluster) *cluster {
 		// The state file has only the one index.
 		seed.Status.Newest, seed.Status.Complete = seed.Status.Index, seed.Status.Index
 	}
-	return &cluster{Cluster: settings, replica: replica.New(seed), applied: func(*replica.Replica) {}}
+	c := &cluster{Cluster: settings, replica: replica.New(seed), applied: func(*replica.Replica) {}}
+	c.size.Store(int64(c.replica.Size()))
+	return c
 }
 
 func (c *cluster) status() registry.Status {
@@ -47,16 +52,11 @@ func (c *cluster) status() registry.Status {
 	return c.replica.Status()
 }
 
-func (c *cluster) dump() registry.Dump {
+// records returns the record set as it is now, at no cost.
+func (c *cluster) records() *replica.Replica {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.replica.Dump()
-}
-
-func (c *cluster) anyKey() registry.Key {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.replica.AnyKey()
+	return c.replica.Clone()
 }
 
 // publish passes an update on. If there is an announce, it is called first, while the
@@ -74,6 +74,7 @@ func (c *cluster) publishLocked(update registry.Update, announce func()) {
 		announce()
 	}
 	c.replica.Apply(update)
+	c.size.Store(int64(c.replica.Size()))
 	c.applied(c.replica)
 	c.mu.Unlock()
 	c.OnUpdate(update)

@@ -33,21 +33,22 @@ type member struct {
 type ranking struct {
 	members []member
 	ranks   map[string]int
+	hosts   map[netip.Addr]bool
 }
 
 // newRanking orders the peers by a hash of their node, so that one which is replaced by
-// an update keeps its place. A node's second peer comes after every node's first.
-func newRanking(registrations []registry.Registration) *ranking {
+// an update keeps its place. A node's second peer comes after every node's first. With a job, no other's count.
+func newRanking(registrations []registry.Registration, job string) *ranking {
 	type placed struct {
 		member
 		ordinal int
 		hash    uint64
 	}
 	var all []placed
-	onNode, ranks := map[string]int{}, map[string]int{}
+	onNode, ranks, hosts := map[string]int{}, map[string]int{}, map[netip.Addr]bool{}
 	for _, r := range registrations {
 		ip, err := netip.ParseAddr(r.Address)
-		if err != nil || r.Port < 1 || r.Port > math.MaxUint16 {
+		if err != nil || r.Port < 1 || r.Port > math.MaxUint16 || job != "" && r.Job != job {
 			continue
 		}
 		address := netip.AddrPortFrom(ip.Unmap(), uint16(r.Port)).String()
@@ -55,7 +56,7 @@ func newRanking(registrations []registry.Registration) *ranking {
 		if !isRepeated {
 			all = append(all, placed{member{address, r.Node}, onNode[r.Node], hash(r.Node)})
 			onNode[r.Node]++
-			ranks[address] = 0
+			ranks[address], hosts[ip.Unmap()] = 0, true
 		}
 	}
 	slices.SortFunc(all, func(a, b placed) int {
@@ -65,7 +66,7 @@ func newRanking(registrations []registry.Registration) *ranking {
 	for rank, p := range all {
 		members[rank], ranks[p.address] = p.member, rank
 	}
-	return &ranking{members: members, ranks: ranks}
+	return &ranking{members: members, ranks: ranks, hosts: hosts}
 }
 
 // hash is part of the protocol: all releases must agree on it.
@@ -84,6 +85,7 @@ func (r *ranking) has(address string) bool {
 type directory struct {
 	self    string
 	service registry.Key
+	job     string
 	hubs    int
 	choose  func(ctx context.Context, key registry.Key, most int) ([]registry.Registration, error)
 	log     registry.Logger
@@ -100,7 +102,7 @@ type directory struct {
 
 func newDirectory(self string, options Options) *directory {
 	return &directory{
-		self: self, service: options.Service, hubs: options.Hubs, choose: options.Choose, log: options.Log,
+		self: self, service: options.Service, job: options.Job, hubs: options.Hubs, choose: options.Choose, log: options.Log,
 		wanted: wait.NewSignal(), sampled: wait.NewSignal(), sample: &ranking{},
 	}
 }
@@ -124,7 +126,7 @@ func (d *directory) rankings() (best, other *ranking) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.recorded == nil {
-		d.recorded = newRanking(d.registrations)
+		d.recorded = newRanking(d.registrations, d.job)
 	}
 	if len(d.recorded.members) == 0 || d.sample.has(d.self) && !d.recorded.has(d.self) {
 		return d.sample, d.recorded
@@ -161,7 +163,7 @@ func (d *directory) keepSampled(ctx context.Context) {
 		switch {
 		case err == nil:
 			d.mu.Lock()
-			d.sample = newRanking(registrations)
+			d.sample = newRanking(registrations, d.job)
 			d.mu.Unlock()
 		case !failing && ctx.Err() == nil:
 			d.log.Warningf("Cannot read the peers, %q in namespace %q, from Nomad: %v", d.service.Service, d.service.Namespace, err)

@@ -24,6 +24,8 @@ const (
 	// It then stays down for restDelay.
 	troubleDelay = 8 * time.Second
 	restDelay    = 30 * time.Second
+	// stayDelay is how long a peer watches Nomad within its own memory, when a hub's records did not fit.
+	stayDelay = 10 * time.Minute
 	// rankGap lets at most 50 peers a second turn to Nomad.
 	rankGap = 20 * time.Millisecond
 	// maxEmptyDelay bounds the rest of the wait, for a peer that has no data and reaches no other.
@@ -41,6 +43,8 @@ type position struct {
 	above, workingAbove, currentAbove int
 	// anyCurrent is set if any other hub is current, whatever its rank.
 	anyCurrent bool
+	// roomAbove is set if a hub that outranks it is not full.
+	roomAbove bool
 }
 
 func (d *directory) position(hubs []*wire.Hub) position {
@@ -65,6 +69,7 @@ func (d *directory) position(hubs []*wire.Hub) position {
 			continue
 		}
 		p.above++
+		p.roomAbove = p.roomAbove || !h.GetFull()
 		if h.GetState() != wire.Hub_TROUBLED {
 			p.workingAbove++
 		}
@@ -91,6 +96,8 @@ func (p position) place() int { return max(p.rank-p.hubs+1, 0) }
 type election struct {
 	vacancy, reachable, surplus, trouble stopwatch
 	probeAt, restUntil                   time.Time
+	// stayUntil keeps a peer that could not hold a hub's records from trying that again.
+	stayUntil time.Time
 	// stretch is the jitter of the delay, from 1 to 1.1.
 	stretch float64
 }
@@ -133,7 +140,7 @@ func (e *election) shouldStop(p position, state wire.Hub_State) string {
 	case state == wire.Hub_LOADING:
 		above = p.workingAbove
 	}
-	if e.surplus.held(above >= p.needed, surplusDelay) {
+	if e.surplus.held(above >= p.needed && p.roomAbove && time.Now().After(e.stayUntil), surplusDelay) {
 		return "there are enough hubs without it"
 	}
 	if e.trouble.held(isTroubled && p.anyCurrent, troubleDelay) {
@@ -145,5 +152,5 @@ func (e *election) shouldStop(p position, state wire.Hub_State) string {
 
 // restart forgets what was seen in the last role.
 func (e *election) restart() {
-	*e = election{restUntil: e.restUntil, stretch: 1 + rand.Float64()/10}
+	*e = election{restUntil: e.restUntil, stayUntil: e.stayUntil, stretch: 1 + rand.Float64()/10}
 }

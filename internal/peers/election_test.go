@@ -253,7 +253,7 @@ func TestTheRankingIsPartOfTheProtocol(t *testing.T) {
 		{Node: "d", Address: "192.0.2.1", Port: 1},
 		{Node: "e", Address: "dns.example.com", Port: 1},
 		{Node: "f", Address: "192.0.2.6"},
-	})
+	}, "")
 	// The SHA-256 of c, b and a start with 2e, 3e and ca.
 	want := []member{{"[2001:db8::3]:1", "c"}, {"192.0.2.2:1", "b"}, {"192.0.2.1:1", "a"}, {"[2001:db8::3]:2", "c"}}
 	if !slices.Equal(ranking.members, want) {

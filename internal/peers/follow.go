@@ -96,7 +96,7 @@ func (g *Group) leaderIndex(ctx context.Context, c *cluster) (uint64, error) {
 	defer cancel()
 	readable := g.options.Service
 	if c != g.home() {
-		readable = c.anyKey()
+		readable = c.records().AnyKey()
 	}
 	return c.LeaderIndex(ctx, readable)
 }

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/peers/secret"
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
@@ -24,6 +25,8 @@ import (
 type Options struct {
 	// Service is what the peers register as, in the home cluster.
 	Service registry.Key
+	// Job, if it is set, is the only job whose registrations of Service count. Any other could register it too.
+	Job string
 	// Hubs is how many there should be, or 0 to go by the number of peers.
 	Hubs int
 	// Listener has the address that this peer is registered at. It is nil for a peer
@@ -40,7 +43,9 @@ type Options struct {
 	Dial   func(ctx context.Context, network, address string) (net.Conn, error)
 	// Interner lets the registrations from the feed share their text.
 	Interner *registry.Interner
-	Log      registry.Logger
+	// Memory is the peers' share. The group raises its limit by what the records leave of theirs.
+	Memory *memory.Account
+	Log    registry.Logger
 }
 
 // Cluster is one record set that the group keeps current.
@@ -57,6 +62,8 @@ type Cluster struct {
 	LeaderIndex func(ctx context.Context, readable registry.Key) (uint64, error)
 	// Checker is nil if checks are not polled.
 	Checker registry.Checker
+	// Records is the share that the record set must fit. Only its limit is read.
+	Records *memory.Account
 }
 
 // Group is this peer's part among the others.
@@ -70,6 +77,7 @@ type Group struct {
 	directory *directory
 	faults    *faultLog
 	election  election
+	share     int
 
 	// hub is set while the peer watches Nomad.
 	hub atomic.Pointer[hub]
@@ -86,6 +94,7 @@ func New(options Options) *Group {
 		selection: selectionDigest(options),
 		secrets:   secret.NewKeeper(options.Secrets),
 		faults:    newFaultLog(options.Log),
+		share:     options.Memory.Limit(),
 	}
 	if options.Listener != nil {
 		g.self.Address = options.Listener.Addr().String()

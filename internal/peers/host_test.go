@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadtest"
 	"github.com/corednsnomad/coredns-nomad/internal/peers/replica"
@@ -28,6 +29,8 @@ type host struct {
 	selection registry.Selection
 	secrets   *variable
 	saved     registry.Dump
+	// share and records are nil for no limit.
+	share, records *memory.Account
 	// checkInterval is how often its monitor polls.
 	checkInterval time.Duration
 
@@ -73,11 +76,11 @@ func (h *host) start() {
 	h.publish(registry.Update(h.saved))
 	selection := h.selection
 	h.group = New(Options{
-		Service: dnsService, Listener: w.network.listen(h.address()), Node: h.node,
+		Service: dnsService, Job: dnsJob, Memory: h.share, Listener: w.network.listen(h.address()), Node: h.node,
 		Secrets: secret.Options{Variable: h.secrets, Log: h}, Choose: client.Choose, Dial: w.network.dialer(h.ip), Log: h,
 		Interner: registry.NewInterner(),
 		Clusters: []Cluster{{
-			Name: "home", Selection: selection, Seed: h.saved, OnUpdate: h.publish, LeaderIndex: client.LeaderIndex, Checker: h.checker,
+			Name: "home", Selection: selection, Seed: h.saved, OnUpdate: h.publish, LeaderIndex: client.LeaderIndex, Checker: h.checker, Records: h.records,
 			Watch: func(seed registry.Dump) registry.Source {
 				w.change(func() { h.watches++ })
 				return watch.New(watch.Options{Selection: selection, Client: client, Seed: seed, ObserveSync: func(watch.SyncKind, time.Duration) {}, Log: h})

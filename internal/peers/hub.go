@@ -17,8 +17,6 @@ import (
 )
 
 const (
-	// maxSnapshots is how many followers are sent a snapshot at a time. The others wait their turn.
-	maxSnapshots = 16
 	// unrecordedGap is how often a hub samples the peers, if its record set leaves them out.
 	unrecordedGap = 10 * time.Second
 	// secretsPeriod is how often a hub reads key_variable. Its followers learn of a change from it.
@@ -29,9 +27,10 @@ const (
 type hub struct {
 	*Group
 	// done is closed when it steps down.
-	done      <-chan struct{}
-	began     time.Time
-	sendLog   *sendLog
+	done    <-chan struct{}
+	began   time.Time
+	sendLog *sendLog
+	// snapshots has an entry for each follower that is being sent one. The others wait their turn.
 	snapshots chan struct{}
 	// state is a wire.Hub_State. It goes by this hub's own watch, and not by the status that it started from.
 	state atomic.Int32
@@ -39,14 +38,15 @@ type hub struct {
 	wake wait.Signal
 
 	// mu guards the rest, and is held while what they say is put into the send log.
-	mu       sync.Mutex
-	roster   *wire.Roster
-	sessions map[*session]bool
-	mesh     mesh
-	presence presence
-	reports  map[reportKey]*heldReport
-	coverage coverage
-	tidiedAt time.Time
+	mu          sync.Mutex
+	roster      *wire.Roster
+	sessions    map[*session]bool
+	mesh        mesh
+	presence    presence
+	reports     map[reportKey]*heldReport
+	reportBytes int
+	coverage    coverage
+	tidiedAt    time.Time
 }
 
 // runAsHub watches Nomad and serves the followers, until the peer is no longer needed for that.
@@ -55,7 +55,7 @@ func (g *Group) runAsHub(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	h := &hub{
 		Group: g, done: ctx.Done(), began: time.Now(), sendLog: newSendLog(),
-		snapshots: make(chan struct{}, maxSnapshots), wake: wait.NewSignal(),
+		snapshots: make(chan struct{}, divide(g.share).snapshots), wake: wait.NewSignal(),
 		sessions: map[*session]bool{}, mesh: newMesh(), presence: newPresence(g.self), reports: map[reportKey]*heldReport{},
 	}
 	g.election.restart()
@@ -75,6 +75,7 @@ func (g *Group) runAsHub(ctx context.Context) {
 	g.hub.Store(nil)
 	cancel()
 	loops.Wait()
+	g.options.Memory.SetUsed(0)
 	g.eachChecker(func(c *cluster) {
 		c.Checker.Cover(nil, nil)
 		c.Checker.SetConnected(false)
@@ -96,7 +97,7 @@ func (g *Group) logWatching() {
 
 func (h *hub) watch(ctx context.Context, c *cluster) {
 	c.cancelStale()
-	seed := c.dump()
+	seed := c.records().Dump()
 	// The watch sets these anew, and so tells when it has synced or met trouble of its own.
 	wasSynced := seed.Status.Synced
 	seed.Status.Synced, seed.Status.Problem = false, ""
@@ -181,9 +182,11 @@ func (h *hub) describeSelf() *wire.Hub {
 
 // refresh brings the roster and the status up to date.
 func (h *hub) refresh() (*wire.Hub, position) {
-	self := h.describeSelf()
+	self, limits := h.describeSelf(), h.limits()
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.keepWithin(limits)
+	self.Full = limits.isNearlyFull(h.presence.followers)
 	hubs := slices.Collect(maps.Values(h.mesh.linked))
 	if self.GetAddress() != "" {
 		hubs = append(hubs, self)

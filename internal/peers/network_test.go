@@ -74,8 +74,8 @@ func (n *network) dialer(from string) func(context.Context, string, string) (net
 		near, far := bufferedPipe()
 		shared := &path{network: n, a: from, b: to}
 		select {
-		case l.accepted <- &conn{Conn: far, path: shared}:
-			return &conn{Conn: near, path: shared}, nil
+		case l.accepted <- &conn{Conn: far, path: shared, remote: from}:
+			return &conn{Conn: near, path: shared, remote: to}, nil
 		case <-l.closed:
 			return nil, syscall.ECONNREFUSED
 		}
@@ -109,8 +109,11 @@ func (p *path) isBroken() bool {
 type conn struct {
 	net.Conn
 	*path
+	remote string
 	closed atomic.Bool
 }
+
+func (c *conn) RemoteAddr() net.Addr { return &net.TCPAddr{IP: net.ParseIP(c.remote), Port: 1} }
 
 func (c *conn) Read(data []byte) (int, error) {
 	if c.closed.Load() {

@@ -122,7 +122,7 @@ func (g *Group) NodesWithoutPeer() map[string]Absence {
 	if h == nil {
 		return nil
 	}
-	dump, place := g.home().dump(), g.directory.position(nil)
+	records, place := g.home().records(), g.directory.position(nil)
 	ranking, _ := g.directory.rankings()
 	peers := ranking.members
 
@@ -132,10 +132,10 @@ func (g *Group) NodesWithoutPeer() map[string]Absence {
 		return nil
 	}
 	absent := map[string]Absence{}
-	for _, node := range dump.Nodes {
+	for node := range records.Nodes {
 		absent[node.ID] = absentUnregistered
 	}
-	for _, service := range dump.Services {
+	for service := range records.Services {
 		for _, registration := range service.Registrations {
 			absent[registration.Node] = absentUnregistered
 		}
@@ -146,7 +146,7 @@ func (g *Group) NodesWithoutPeer() map[string]Absence {
 	for node := range h.presence.silent(peers) {
 		absent[node] = absentSilent
 	}
-	for _, node := range dump.Nodes {
+	for node := range records.Nodes {
 		if node.Ineligible || node.Disconnected {
 			delete(absent, node.ID) // Nomad would place no peer there.
 		}

@@ -2,6 +2,7 @@ package peers
 
 import (
 	"bufio"
+	"math"
 	"os"
 	"reflect"
 	"testing"
@@ -83,7 +84,7 @@ func TestTheMessagesOfProtocol1AreStillUnderstood(t *testing.T) {
 			}
 		}
 		held := replica.New(registry.Dump{})
-		decoder := held.NewDecoder(registry.NewInterner())
+		decoder := held.NewDecoder(registry.NewInterner(), math.MaxInt)
 		for _, want := range []registry.Update{snapshot, change} {
 			read(down)
 			got, _, err := decoder.Add(down.GetChange())

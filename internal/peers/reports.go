@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
@@ -28,13 +30,38 @@ type reportKey struct {
 
 // heldReport is the latest report on a node, which a hub keeps for the followers to come.
 type heldReport struct {
-	report  *wire.Report
+	// encoded is nil if there was no memory for it.
 	encoded wire.Encoded
+	by      string
+	made    int64
+	isEmpty bool
 	at      time.Time
 	// from is whom the hub has it from at first hand: a follower, or itself. It is nil for another hub.
 	from *wire.Peer
 	// deferred is a hub's report that came while the node's own peer was still heard.
 	deferred *heldReport
+}
+
+func newHeldReport(report *wire.Report, from *wire.Peer) *heldReport {
+	return &heldReport{
+		encoded: wire.Encode(&wire.Downstream{Report: report}), by: string(report.GetBy()), made: report.GetMade(),
+		isEmpty: len(report.GetVerdicts())+len(report.GetDoubts()) == 0, from: from,
+	}
+}
+
+// size may be called on nil.
+func (r *heldReport) size() int {
+	if r == nil {
+		return 0
+	}
+	return heldReportSize + len(r.encoded) + r.deferred.size()
+}
+
+// decode cannot fail, since we encoded it.
+func (r *heldReport) decode() registry.Report {
+	var message wire.Downstream
+	_ = proto.Unmarshal(r.encoded, &message)
+	return decodeReport(message.GetReport())
 }
 
 // reportedCluster checks a report, and returns the cluster that it is about.
@@ -56,7 +83,7 @@ func (g *Group) reportedCluster(report *wire.Report) (*cluster, error) {
 // relayOwnReports passes on what this hub polls.
 func (h *hub) relayOwnReports(ctx context.Context, c *cluster) {
 	for report := range c.Checker.Reports(ctx) {
-		own := &heldReport{report: h.encodeReport(c, report), from: h.self}
+		own := newHeldReport(h.encodeReport(c, report), h.self)
 		h.mu.Lock()
 		h.relayReport(reportKey{c, report.Node}, own)
 		h.mu.Unlock()
@@ -71,7 +98,7 @@ func (h *hub) takeReport(report *wire.Report, from *wire.Peer) error {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.relayReport(reportKey{c, string(report.GetNode())}, &heldReport{report: report, from: from})
+	h.relayReport(reportKey{c, string(report.GetNode())}, newHeldReport(report, from))
 	return nil
 }
 
@@ -80,25 +107,43 @@ func (h *hub) relayReport(key reportKey, next *heldReport) {
 	next.at = time.Now()
 	held := h.reports[key]
 	if held != nil {
-		isSameAuthor := len(held.report.GetBy()) > 0 && string(held.report.GetBy()) == string(next.report.GetBy())
-		overtaken := time.Duration(held.report.GetMade() - next.report.GetMade())
+		isSameAuthor, overtaken := held.by != "" && held.by == next.by, time.Duration(held.made-next.made)
 		if isSameAuthor && overtaken > 0 && overtaken < reorderLimit {
 			return
 		}
-		if !isSameAuthor && string(held.report.GetBy()) == key.node && h.presence.nodes[key.node] > 0 {
-			held.deferred = next
+		if !isSameAuthor && held.by == key.node && h.presence.nodes[key.node] > 0 {
+			h.deferReport(held, next)
 			return
 		}
 	}
-	message, to := &wire.Downstream{Report: next.report}, everyone
+	news := item{message: next.encoded, to: everyone}
 	if next.from == nil {
-		to = followers
+		news.to = followers
 	}
-	next.encoded = wire.Encode(message)
-	h.reports[key] = next
-	h.sendLog.append(message, to, nil)
+	if next.isEmpty && (held == nil || held.isEmpty) {
+		news.clears = key.node
+	}
+	h.sendLog.appendItem(news)
 	if next.from != h.self {
-		key.cluster.Checker.Receive(decodeReport(next.report))
+		key.cluster.Checker.Receive(next.decode())
+	}
+	if !next.isEmpty && !h.hasRoomForReport(next.size()-held.size()) {
+		next.encoded = nil
+		_ = h.options.Memory.Refuse("followers that join this hub do not learn the verdicts on node %q until those change", key.node)
+	}
+	h.reports[key] = next
+	h.reportBytes += next.size() - held.size()
+}
+
+func (h *hub) hasRoomForReport(bytes int) bool {
+	return bytes <= 0 || h.reportBytes+bytes <= h.limits().reports
+}
+
+// deferReport replaces the report that waits behind held. It may be given nil.
+func (h *hub) deferReport(held, next *heldReport) {
+	if growth := next.size() - held.deferred.size(); h.hasRoomForReport(growth) {
+		held.deferred = next
+		h.reportBytes += growth
 	}
 }
 
@@ -111,7 +156,7 @@ func (h *hub) tidyReports() {
 	var inUse map[reportKey]bool
 	for key, held := range h.reports {
 		if held.deferred != nil && time.Since(held.deferred.at) > deferLimit {
-			held.deferred = nil
+			h.deferReport(held, nil)
 		}
 		switch {
 		case h.presence.nodes[key.node] > 0:
@@ -124,6 +169,7 @@ func (h *hub) tidyReports() {
 			held.at = time.Now()
 			if !inUse[key] {
 				delete(h.reports, key)
+				h.reportBytes -= held.size()
 			}
 		}
 	}
@@ -133,7 +179,7 @@ func (h *hub) tidyReports() {
 func (g *Group) nodesInUse() map[reportKey]bool {
 	inUse := map[reportKey]bool{}
 	for _, c := range g.clusters {
-		for _, service := range c.dump().Services {
+		for service := range c.records().Services {
 			for _, registration := range service.Registrations {
 				inUse[reportKey{c, registration.Node}] = true
 			}

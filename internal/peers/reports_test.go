@@ -203,3 +203,23 @@ func TestNoNodeIsDoubtedForItsPeerAloneOrWhenManyFallSilent(t *testing.T) {
 		w.throughout(time.Minute, w.doubt(w.live()))
 	})
 }
+
+func TestAFollowerIsToldOnlyOfNodesOnWhichThereIsNews(t *testing.T) {
+	running(t, 10, func(w *world) {
+		fails, recovers, follower := w.hosts[4], w.hosts[5], w.hosts[9]
+		recovers.fail("failing")
+		w.within(2*checkInterval, w.allKnow(recovers.node, "failing"))
+		w.network.move(follower.ip, 1)
+		fails.fail("failing")
+		recovers.fail("")
+		time.Sleep(silenceLimit)
+		follower.checker.edit(func() { follower.checker.received = 0 })
+		w.network.heal()
+		w.within(5*time.Second, w.isSettled, w.allKnow(fails.node, "failing"), w.allKnow(recovers.node, ""))
+		follower.checker.edit(func() {
+			if follower.checker.received != 2 {
+				w.t.Errorf("it got %d reports, want 2", follower.checker.received)
+			}
+		})
+	})
+}

@@ -63,8 +63,11 @@ func (g *Group) search(ctx context.Context, avoid string) (hub string, othersSea
 		select {
 		case <-next:
 		case a := <-answers:
-			if findHub(a.hubs, a.from) != nil {
-				return a.from, false
+			if found := findHub(a.hubs, a.from); found != nil {
+				hub = a.from
+				if !found.GetFull() || !slices.ContainsFunc(a.hubs, hasRoom) {
+					return hub, false
+				}
 			}
 			if a.answered && len(a.hubs) == 0 {
 				withoutHubs++
@@ -73,8 +76,10 @@ func (g *Group) search(ctx context.Context, avoid string) (hub string, othersSea
 			open--
 		}
 	}
-	return "", withoutHubs > 0
+	return hub, withoutHubs > 0
 }
+
+func hasRoom(h *wire.Hub) bool { return !h.GetFull() }
 
 // ask returns the hubs that a peer knows.
 func (g *Group) ask(ctx context.Context, address string) (hubs []*wire.Hub, answered bool) {
@@ -86,10 +91,16 @@ func (g *Group) ask(ctx context.Context, address string) (hubs []*wire.Hub, answ
 	return hubs, true
 }
 
-// shuffledAddresses spreads the followers over the hubs, and puts the least stale first.
+// shuffledAddresses spreads the followers over the hubs, and puts the least stale first, and of those the ones with room.
 func shuffledAddresses(hubs []*wire.Hub) []string {
 	hubs = shuffled(hubs)
-	slices.SortStableFunc(hubs, func(a, b *wire.Hub) int { return int(a.GetStaleClusters()) - int(b.GetStaleClusters()) })
+	order := func(h *wire.Hub) int {
+		if hasRoom(h) {
+			return 2 * int(h.GetStaleClusters())
+		}
+		return 2*int(h.GetStaleClusters()) + 1
+	}
+	slices.SortStableFunc(hubs, func(a, b *wire.Hub) int { return order(a) - order(b) })
 	addresses := make([]string, len(hubs))
 	for i, h := range hubs {
 		addresses[i] = h.GetAddress()

@@ -21,11 +21,18 @@ type entry struct {
 	// offset counts the bytes before the entry.
 	offset int64
 
+	item
+	next *entry
+}
+
+// item is a message, and whom it is for.
+type item struct {
 	message wire.Encoded
 	to      audience
 	// cluster is set for a change, which is only for those who have that cluster's snapshot.
 	cluster *cluster
-	next    *entry
+	// clears is the node of an empty report that follows no other kind. It is only for those who came with verdicts on that node.
+	clears string
 }
 
 // sendLog is all that a hub sends, encoded once. Each reader holds its own place in it,
@@ -46,12 +53,15 @@ func (l *sendLog) next() *entry {
 
 // append wakes every reader, also if the message is for nobody.
 func (l *sendLog) append(message *wire.Downstream, to audience, c *cluster) {
-	encoded := wire.Encode(message)
+	l.appendItem(item{message: wire.Encode(message), to: to, cluster: c})
+}
+
+func (l *sendLog) appendItem(next item) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	e := l.end
-	l.end = &entry{written: make(chan struct{}), offset: e.offset + int64(len(encoded))}
-	e.message, e.to, e.cluster, e.next = encoded, to, c, l.end
+	l.end = &entry{written: make(chan struct{}), offset: e.offset + int64(len(next.message))}
+	e.item, e.next = next, l.end
 	close(e.written)
 }
 

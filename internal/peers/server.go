@@ -2,24 +2,17 @@ package peers
 
 import (
 	"context"
-	"errors"
-	"net"
 	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/peer"
 
 	"github.com/corednsnomad/coredns-nomad/internal/peers/secret"
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 )
 
 const (
-	// maxHandshakes bounds the memory that callers without the secret can hold, each for connectLimit.
-	maxHandshakes = 1024
 	// upstreamWindow is the least that gRPC allows.
 	upstreamWindow = 64 << 10
 	// maxHeaders is far above what gRPC itself sends.
@@ -54,46 +47,6 @@ func (g *Group) serve(ctx context.Context) {
 		g.options.Log.Errorf("Cannot serve the peers any longer: %v", err)
 	}
 	<-stopped
-}
-
-// handshaker makes gRPC authenticate each caller by our secrets.
-type handshaker struct {
-	credentials.TransportCredentials
-	group *Group
-	ctx   context.Context
-	open  atomic.Int32
-}
-
-func (g *Group) handshaker(ctx context.Context) *handshaker {
-	return &handshaker{TransportCredentials: insecure.NewCredentials(), group: g, ctx: ctx}
-}
-
-// caller is how a request learns of its connection.
-type caller struct{ *secret.Conn }
-
-func (caller) AuthType() string { return "tls" }
-
-func (h *handshaker) ServerHandshake(plain net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	defer h.open.Add(-1)
-	if h.open.Add(1) > maxHandshakes {
-		err := faultf(faultTooMuch, "%d other callers have not yet finished their handshake", maxHandshakes)
-		h.group.noteEnd(plain.RemoteAddr().String(), err)
-		return nil, nil, err
-	}
-	secure, err := h.group.secrets.Server(h.ctx, plain)
-	if errors.Is(err, secret.ErrNotTLS) {
-		err = faultf(faultJunk, "it does not speak TLS, so it is no peer")
-	}
-	if err != nil {
-		h.group.noteRefusal(plain.RemoteAddr().String(), err)
-		return nil, nil, err
-	}
-	return secure, caller{secure}, nil
-}
-
-func callerOf(ctx context.Context) *secret.Conn {
-	from, _ := peer.FromContext(ctx)
-	return from.AuthInfo.(caller).Conn
 }
 
 // service implements wire.PeersServer.

@@ -10,17 +10,14 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/corednsnomad/coredns-nomad/internal/peers/replica"
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 const (
-	maxSessions = 20000
-	// maxBehind and maxLag are how far a follower may fall behind. All followers share the bytes.
-	maxBehind = 16 << 20
-	maxLag    = 15 * time.Second
+	// maxLag is how far a follower may fall behind.
+	maxLag = 15 * time.Second
 	// upstreamRate and upstreamBurst limit the bytes from one peer. No message counts for less than minMessageCost.
 	upstreamRate   = 1 << 20
 	upstreamBurst  = 4 * wire.MaxUpstream
@@ -35,12 +32,15 @@ type session struct {
 	hub      *hub
 	peer     *wire.Peer
 	audience audience
+	// held has the nodes on which a follower came with verdicts. It is nil for one that does not tell.
+	held map[string]bool
 
 	// cursor is the next entry to send.
 	cursor atomic.Pointer[entry]
-	// floors holds the clusters whose snapshot is still to be sent. snapshotAt holds,
-	// for the others, the offset in the send log at which it was taken.
+	// floors holds the clusters whose snapshot would be a step back, and due those whose snapshot waits
+	// for its turn. snapshotAt holds, for the others, the offset in the send log at which it was taken.
 	floors     map[*cluster]uint64
+	due        []*cluster
 	snapshotAt map[*cluster]int64
 
 	// ping is the latest that is not yet answered, or 0.
@@ -54,6 +54,12 @@ func (h *hub) serveSession(c *call, hello *wire.Hello) error {
 		s.audience, s.floors, s.snapshotAt = followers, map[*cluster]uint64{}, map[*cluster]int64{}
 		for _, cluster := range h.clusters {
 			s.floors[cluster] = hello.GetFloors()[cluster.Name]
+		}
+	}
+	if held := hello.GetHeld(); held != nil && len(held.GetNodes()) <= maxHeld {
+		s.held = map[string]bool{}
+		for _, node := range held.GetNodes() {
+			s.held[string(node)] = true
 		}
 	}
 	greeting, err := h.join(s)
@@ -76,8 +82,8 @@ func (h *hub) serveSession(c *call, hello *wire.Hello) error {
 func (h *hub) join(s *session) ([]wire.Encoded, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if len(h.sessions) >= maxSessions {
-		return nil, faultf(faultTooMuch, "the hub already has %d followers. To fix: raise hubs", maxSessions)
+	if err := h.checkRoom(s.audience); err != nil {
+		return nil, err
 	}
 	greeting := []wire.Encoded{wire.Encode(&wire.Downstream{Roster: h.roster})}
 	if s.audience == followers {
@@ -88,8 +94,8 @@ func (h *hub) join(s *session) ([]wire.Encoded, error) {
 			h.mesh.named[s.peer.GetAddress()] = true
 		}
 	}
-	for _, held := range h.reports {
-		if s.audience == followers || held.from != nil {
+	for key, held := range h.reports {
+		if held.encoded != nil && (s.audience == followers || held.from != nil) && (!held.isEmpty || s.mayHold(key.node)) {
 			greeting = append(greeting, held.encoded)
 		}
 	}
@@ -139,19 +145,22 @@ func (h *hub) ownPresence() wire.Encoded {
 func (s *session) send() error {
 	for {
 		err := s.catchUp()
+		if err == nil {
+			err = s.announceSnapshots()
+		}
 		if err != nil {
 			return err
 		}
 		var turn chan<- struct{}
-		due := s.dueSnapshot()
-		if due != nil {
+		if len(s.due) > 0 {
 			turn = s.hub.snapshots
 		}
 		select {
 		case <-s.cursor.Load().written:
 		case <-s.pinged:
 		case turn <- struct{}{}:
-			err = s.sendSnapshot(due)
+			err = s.sendSnapshot(s.due[0])
+			s.due = s.due[1:]
 			<-s.hub.snapshots
 		case <-s.stream.Context().Done():
 			return nil
@@ -180,11 +189,13 @@ func (s *session) catchUp() error {
 
 func (s *session) wants(e *entry) bool {
 	if e.cluster == nil {
-		return e.to&s.audience != 0
+		return e.to&s.audience != 0 && (e.clears == "" || s.mayHold(e.clears))
 	}
 	at, hasSnapshot := s.snapshotAt[e.cluster]
 	return hasSnapshot && e.offset >= at
 }
+
+func (s *session) mayHold(node string) bool { return s.held == nil || s.held[node] }
 
 func (s *session) pong(ping uint64) error {
 	if ping == 0 {
@@ -194,10 +205,18 @@ func (s *session) pong(ping uint64) error {
 	return s.stream.SendMsg(&wire.Downstream{Pong: ping})
 }
 
-func (s *session) dueSnapshot() *cluster {
+// announceSnapshots begins each that is no step back with an empty chunk. The follower then waits
+// for its turn, and neither asks Nomad whether we are behind nor moves on.
+func (s *session) announceSnapshots() error {
 	for c, floor := range s.floors {
-		if reaches(c.status(), floor) {
-			return c
+		if !reaches(c.status(), floor) {
+			continue
+		}
+		delete(s.floors, c)
+		s.due = append(s.due, c)
+		err := s.stream.SendMsg(&wire.Downstream{Change: &wire.Change{Cluster: c.Name, Snapshot: true}})
+		if err != nil {
+			return err
 		}
 	}
 	return nil
@@ -210,11 +229,10 @@ func reaches(status registry.Status, index uint64) bool {
 
 func (s *session) sendSnapshot(c *cluster) error {
 	c.mu.Lock()
-	dump := c.replica.Dump()
+	records := c.replica.Clone()
 	s.snapshotAt[c] = s.hub.sendLog.next().offset
 	c.mu.Unlock()
-	delete(s.floors, c)
-	for chunk := range replica.Snapshot(c.Name, dump) {
+	for chunk := range records.Snapshot(c.Name) {
 		err := errors.Join(s.stream.SendMsg(wire.Encode(&wire.Downstream{Change: chunk})), s.pong(s.ping.Load()))
 		if err != nil {
 			return err
@@ -247,13 +265,13 @@ func (s *session) receive() {
 func cost(message *wire.Upstream) int { return max(proto.Size(message), minMessageCost) }
 
 func (s *session) take(message *wire.Upstream, budget *rate.Limiter, unanswered *stopwatch) error {
-	switch report := message.GetReport(); {
+	switch report, behind := message.GetReport(), s.hub.limits().behind; {
 	case !s.conn.Trusted():
 		return errRetired
 	case !budget.AllowN(time.Now(), cost(message)):
 		return faultf(faultTooMuch, "it sends more than %d MiB or %d messages a second", upstreamRate>>20, upstreamRate/minMessageCost)
-	case s.hub.sendLog.next().offset-s.cursor.Load().offset > maxBehind:
-		return faultf(faultSlow, "it is more than %d MiB behind", maxBehind>>20)
+	case s.hub.sendLog.next().offset-s.cursor.Load().offset > int64(behind):
+		return faultf(faultSlow, "it is more than %.3g MiB behind", float64(behind)/(1<<20))
 	case message.GetHello() != nil:
 		return faultf(faultJunk, "it said hello twice")
 	case report != nil:

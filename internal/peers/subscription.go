@@ -21,6 +21,8 @@ const (
 	// snapshotWait is how long a snapshot may take to begin before the follower asks why.
 	// A hub that is a second or so behind holds it back.
 	snapshotWait = 2 * time.Second
+	// maxHeld is the most nodes that a hello lists. A follower with verdicts on more asks for every report.
+	maxHeld = 256
 )
 
 // The reasons for which a follower leaves a hub that still feeds it.
@@ -58,9 +60,18 @@ type feed struct {
 func (f *follower) subscribe(address string) *subscription {
 	s := &subscription{follower: f, feeds: map[string]*feed{}, leaveAfter: jittered(leaveDelay), askAt: time.Now().Add(snapshotWait)}
 	hello := f.hello()
-	hello.Floors = map[string]uint64{}
+	hello.Floors, hello.Held = map[string]uint64{}, &wire.Held{}
+	f.eachChecker(func(c *cluster) {
+		for _, node := range c.Checker.Held() {
+			hello.Held.Nodes = append(hello.Held.Nodes, []byte(node))
+		}
+	})
+	if len(hello.GetHeld().GetNodes()) > maxHeld {
+		hello.Held = nil
+	}
 	for _, c := range f.clusters {
-		status, decoder := c.status(), c.replica.NewDecoder(f.options.Interner)
+		// A hub with the same share may fill it to the brim.
+		status, decoder := c.status(), c.replica.NewDecoder(f.options.Interner, c.Records.Limit()/8*9)
 		if !f.rewound[c] {
 			hello.Floors[c.Name] = status.Newest
 		}
@@ -128,6 +139,9 @@ func (s *subscription) receiveChange(chunk *wire.Change) error {
 	}
 	f.begun.Store(true)
 	update, complete, err := f.decoder.Add(chunk)
+	if errors.Is(err, replica.ErrTooLarge) {
+		return errors.Join(err, f.cluster.Records.Refuse("the hub's records do not fit, so this server will watch Nomad itself"))
+	}
 	if err != nil {
 		return faultf(faultJunk, "its feed is malformed: %v", err)
 	}
@@ -214,6 +228,9 @@ func (s *subscription) checkSnapshots(ctx context.Context, hubs []*wire.Hub) err
 // finish deals with the end of the subscription, when nothing else runs any more.
 func (s *subscription) finish(err error) {
 	s.noteEnd(s.link.address, err)
+	if errors.Is(err, replica.ErrTooLarge) {
+		s.election.stayUntil = time.Now().Add(stayDelay)
+	}
 	if s.hubs.Load() == nil || errors.Is(err, errPromoted) {
 		return
 	}

@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/coredns/coredns/plugin/pkg/reuseport"
 	"google.golang.org/grpc"
 
 	"github.com/corednsnomad/coredns-nomad/internal/peers/secret"
@@ -250,5 +253,84 @@ func TestAFaultyHubIsLeft(t *testing.T) {
 				w.within(15*time.Second, w.logged(c.log), w.areCurrent(w.live()))
 			})
 		})
+	}
+}
+
+func TestAnotherJobsRegistrationsOfOurServiceCountForNothing(t *testing.T) {
+	running(t, 6, func(w *world) {
+		instances := w.nomad.Services()[dnsService]
+		for i := range 1000 {
+			instances = append(instances, registry.Registration{
+				Job: "other", Node: fmt.Sprint("other-", i), Address: "198.51.100.1", Port: 1 + i, Tags: []string{"dns.health=ignore"},
+			})
+		}
+		w.change(func() { w.nomad.Set(dnsService.Namespace, dnsService.Service, instances...) })
+		time.Sleep(time.Second)
+		dials := w.network.dialCount()
+		w.throughout(10*time.Second, w.isSettled)
+		if status := w.hosts[5].group.Status(); status.Registered != len(w.hosts) || w.network.dialCount() != dials {
+			w.t.Errorf("a follower has %v, and there were %d calls", status, w.network.dialCount()-dials)
+		}
+	})
+}
+
+func TestCallersThatNeverFinishTheirHandshakeKeepNoPeerOut(t *testing.T) {
+	for name, source := range map[string]func(w *world, call int) string{
+		"from many addresses": func(_ *world, call int) string { return fmt.Sprint("198.51.100.", call%250) },
+		"from a peer's node":  func(w *world, _ int) string { return w.hosts[2].ip },
+	} {
+		t.Run(name, func(t *testing.T) {
+			story(t, 3, func(w *world) {
+				hub := w.hosts[0]
+				w.limit(hub, 4<<20, 1<<20)
+				w.startAll()
+				for round := range 5 {
+					for call := range 5 * hub.group.limits().handshakes {
+						idle, _ := w.network.dialer(source(w, call))(context.Background(), "tcp", hub.address())
+						defer idle.Close()
+					}
+					synctest.Wait()
+					if _, err := w.hosts[1].group.describe(context.Background(), hub.address()); err != nil {
+						w.t.Errorf("in round %d: %v", round, err)
+					}
+					time.Sleep(handshakeGrace / 3)
+				}
+				w.within(0, w.logged("have not yet finished their handshake"))
+			})
+		})
+	}
+}
+
+func TestOnlyOurOwnSuccessorSharesTheListener(t *testing.T) {
+	reserved, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	address := reserved.Addr().(*net.TCPAddr).AddrPort()
+	_ = reserved.Close()
+	var last net.Listener
+	for range 3 {
+		next, err := Listen(address)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer next.Close()
+		if last != nil {
+			_ = last.Close()
+		}
+		last = next
+		if other, err := reuseport.Listen("tcp", address.String()); err == nil {
+			_ = other.Close()
+			t.Error("another socket could listen at the address")
+		}
+		conn, err := net.Dial("tcp", address.String())
+		if err != nil {
+			t.Fatal(err)
+		}
+		_ = conn.Close()
+		if conn, err = next.Accept(); err != nil {
+			t.Fatal(err)
+		}
+		_ = conn.Close()
 	}
 }

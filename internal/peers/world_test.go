@@ -16,6 +16,7 @@ import (
 
 const (
 	firstSecret  = "first-0123456789abcdef0123456789abcdef"
+	dnsJob       = "dns"
 	secondSecret = "second-0123456789abcdef0123456789abcdef"
 )
 
@@ -175,7 +176,7 @@ func (w *world) register() {
 	for _, h := range w.hosts {
 		if h.registered {
 			instances = append(instances, registry.Registration{
-				ID: "dns-" + h.address(), Alloc: h.node, Node: h.node, Address: h.ip, Port: h.port, Created: 1,
+				ID: "dns-" + h.address(), Job: dnsJob, Alloc: h.node, Node: h.node, Address: h.ip, Port: h.port, Created: 1,
 			})
 		}
 	}

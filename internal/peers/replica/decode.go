@@ -6,20 +6,22 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-// maxChange is the most that the chunks of one change may add up to: over a million registrations.
-const maxChange = 256 << 20
+// ErrTooLarge is the error of a change that does not fit into the decoder's limit.
+var ErrTooLarge = errors.New("the records are too large")
+
+// listedSize is what it takes to remember that a change has named a service, a registration or a node.
+const listedSize = 100
 
 // Decoder puts the chunks from one connection together, for one replica. It keeps only
 // the services that differ from the replica's, so a snapshot makes no second copy.
 type Decoder struct {
 	replica  *Replica
 	interner *registry.Interner
+	limit    int
 	// following is set once a snapshot has come, which all other changes build on.
 	following bool
 	// keepingNodes is set while the replica has nodes, and the hub has shown none.
@@ -27,7 +29,8 @@ type Decoder struct {
 
 	// The rest is the change under way.
 	update registry.Update
-	size   int
+	// held is the bytes that it takes, and growth those by which it changes the replica's Size.
+	held, growth int
 	// part is the last service so far, which the next chunk may go on with.
 	part     *part
 	services map[registry.Key]bool
@@ -38,12 +41,14 @@ type Decoder struct {
 type part struct {
 	registry.Service
 	removed []string
+	// size is the bytes of its registrations.
+	size int
 }
 
 // NewDecoder returns a decoder that expects a snapshot. Nothing but its own updates may
-// change the replica's services while it is in use.
-func (r *Replica) NewDecoder(interner *registry.Interner) *Decoder {
-	return &Decoder{replica: r, interner: interner}
+// change the replica's services while it is in use. It lets the replica's Size grow up to the limit.
+func (r *Replica) NewDecoder(interner *registry.Interner, limit int) *Decoder {
+	return &Decoder{replica: r, interner: interner, limit: limit}
 }
 
 // KeepNodes leaves the replica its nodes until the hub has loaded some. Call it before Add.
@@ -52,12 +57,11 @@ func (d *Decoder) KeepNodes() { d.keepingNodes = true }
 // Add takes in a chunk. With the last of a change it returns the update, which the caller
 // must apply. After an error the decoder is of no further use.
 func (d *Decoder) Add(chunk *wire.Change) (update registry.Update, complete bool, err error) {
-	d.size += proto.Size(chunk)
 	switch {
 	case chunk.GetSnapshot() == d.following:
 		return update, false, errors.New("expected one snapshot, and then changes")
-	case d.size > maxChange:
-		return update, false, fmt.Errorf("a change is larger than the limit of %d MiB", maxChange>>20)
+	case d.held > d.limit:
+		return update, false, ErrTooLarge
 	case d.services == nil:
 		d.services, d.nodes = map[registry.Key]bool{}, map[string]bool{}
 	}
@@ -73,14 +77,17 @@ func (d *Decoder) Add(chunk *wire.Change) (update registry.Update, complete bool
 	if chunk.GetStatus() == nil {
 		return update, false, nil
 	}
-	return d.finishChange(decodeStatus(chunk.GetStatus())), true, nil
-}
-
-func (d *Decoder) finishChange(status registry.Status) registry.Update {
 	d.finishService()
 	if !d.following {
 		d.removeUnlistedServices()
 	}
+	if d.growth > 0 && d.replica.size+d.growth > d.limit {
+		return update, false, ErrTooLarge
+	}
+	return d.finishChange(decodeStatus(chunk.GetStatus())), true, nil
+}
+
+func (d *Decoder) finishChange(status registry.Status) registry.Update {
 	keepsNodes := d.keepingNodes && !status.NodesLoaded
 	switch {
 	case keepsNodes:
@@ -90,7 +97,7 @@ func (d *Decoder) finishChange(status registry.Status) registry.Update {
 	}
 	update := d.update
 	update.Status = status
-	*d = Decoder{replica: d.replica, interner: d.interner, following: true, keepingNodes: keepsNodes}
+	*d = Decoder{replica: d.replica, interner: d.interner, limit: d.limit, following: true, keepingNodes: keepsNodes}
 	return update
 }
 
@@ -102,6 +109,7 @@ func (d *Decoder) addService(encoded *wire.Service) error {
 		}
 		d.finishService()
 		d.services[key] = true
+		d.held += listedSize + len(key.Namespace) + len(key.Service)
 		d.part = &part{Service: registry.Service{Key: key, Unread: encoded.GetUnread(), StaleSince: decodeAge(encoded.GetStaleFor())}}
 	}
 	p := d.part
@@ -109,9 +117,13 @@ func (d *Decoder) addService(encoded *wire.Service) error {
 		if len(p.Registrations) > 0 && p.Registrations[len(p.Registrations)-1].ID > string(registration.GetId()) {
 			return fmt.Errorf("the registrations of %.80q are out of order", key.Service)
 		}
-		p.Registrations = append(p.Registrations, d.decodeRegistration(registration))
+		decoded := decodeRegistration(registration)
+		size := d.interner.Compact(&decoded)
+		p.Registrations, p.size, d.held = append(p.Registrations, decoded), p.size+size, d.held+size
 	}
-	p.removed = append(p.removed, decodeTexts(encoded.GetRemoved())...)
+	for _, id := range encoded.GetRemoved() {
+		p.removed, d.held = append(p.removed, string(id)), d.held+listedSize+len(id)
+	}
 	return nil
 }
 
@@ -119,14 +131,16 @@ func (d *Decoder) finishService() {
 	if d.part == nil {
 		return
 	}
-	service, held := d.part.Service, d.replica.services[d.part.Key]
+	service, held := d.part.Service, d.replica.Service(d.part.Key)
 	if d.following {
 		service.Registrations = merge(held.Registrations, service.Registrations, d.part.removed)
 	}
 	isSame := slices.EqualFunc(service.Registrations, held.Registrations, registry.Registration.Equal)
 	if isSame && service.Unread == held.Unread && service.StaleSince.Equal(held.StaleSince) {
+		d.held -= d.part.size
 		return
 	}
+	d.growth += service.Size() - held.Size()
 	// The slice that grew by appending may be twice as large as it need be.
 	service.Registrations = append([]registry.Registration(nil), service.Registrations...)
 	d.update.Services = append(d.update.Services, service)
@@ -155,35 +169,35 @@ func (d *Decoder) addNode(encoded *wire.Node) {
 		Address: string(encoded.GetAddress()), Gone: encoded.GetGone(), Ineligible: encoded.GetIneligible(), Disconnected: encoded.GetDisconnected(),
 	}
 	d.nodes[node.ID] = true
-	if node != d.replica.nodes[node.ID] {
+	d.held += listedSize + len(node.ID) + len(node.Name) + len(node.Datacenter) + len(node.Address)
+	if held, _ := d.replica.nodes.Get(node); node != held {
 		d.update.Nodes = append(d.update.Nodes, node)
 	}
 }
 
 func (d *Decoder) removeUnlistedServices() {
-	for key := range d.replica.services {
-		if !d.services[key] {
-			d.update.Services = append(d.update.Services, registry.Service{Key: key})
+	for service := range d.replica.Services {
+		if !d.services[service.Key] {
+			d.update.Services = append(d.update.Services, registry.Service{Key: service.Key})
+			d.growth -= service.Size()
 		}
 	}
 }
 
 func (d *Decoder) removeUnlistedNodes() {
-	for id := range d.replica.nodes {
-		if !d.nodes[id] {
-			d.update.Nodes = append(d.update.Nodes, registry.Node{ID: id, Gone: true})
+	for node := range d.replica.Nodes {
+		if !d.nodes[node.ID] {
+			d.update.Nodes = append(d.update.Nodes, registry.Node{ID: node.ID, Gone: true})
 		}
 	}
 }
 
-func (d *Decoder) decodeRegistration(encoded *wire.Registration) registry.Registration {
-	registration := registry.Registration{
+func decodeRegistration(encoded *wire.Registration) registry.Registration {
+	return registry.Registration{
 		ID: string(encoded.GetId()), Job: string(encoded.GetJob()), Alloc: string(encoded.GetAlloc()),
 		Node: string(encoded.GetNode()), Datacenter: string(encoded.GetDatacenter()), Tags: decodeTexts(encoded.GetTags()),
 		Address: string(encoded.GetAddress()), Port: int(encoded.GetPort()), Created: encoded.GetCreated(),
 	}
-	d.interner.Compact(&registration)
-	return registration
 }
 
 func decodeStatus(encoded *wire.Status) registry.Status {

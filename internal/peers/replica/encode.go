@@ -14,11 +14,11 @@ import (
 // chunkSize is where a message ends. It bounds what a hub holds for a follower that reads a snapshot.
 const chunkSize = 32 << 10
 
-// Snapshot returns the chunks that tell a whole dump.
-func Snapshot(cluster string, dump registry.Dump) iter.Seq[*wire.Change] {
+// Snapshot returns the chunks that tell all that the replica holds.
+func (r *Replica) Snapshot(cluster string) iter.Seq[*wire.Change] {
 	return func(yield func(*wire.Change) bool) {
 		e := encoder{cluster: cluster, snapshot: true, yield: yield}
-		e.encode(registry.Update(dump), nil)
+		e.encode(r.Services, r.Nodes, r.status, New(registry.Dump{}))
 	}
 }
 
@@ -27,7 +27,7 @@ func Snapshot(cluster string, dump registry.Dump) iter.Seq[*wire.Change] {
 func (r *Replica) Diff(cluster string, update registry.Update) iter.Seq[*wire.Change] {
 	return func(yield func(*wire.Change) bool) {
 		e := encoder{cluster: cluster, yield: yield}
-		e.encode(update, r.services)
+		e.encode(slices.Values(update.Services), slices.Values(update.Nodes), update.Status, r)
 	}
 }
 
@@ -41,15 +41,15 @@ type encoder struct {
 	size  int
 }
 
-func (e *encoder) encode(update registry.Update, before map[registry.Key]registry.Service) {
+func (e *encoder) encode(services iter.Seq[registry.Service], nodes iter.Seq[registry.Node], status registry.Status, before *Replica) {
 	e.startChunk()
-	for _, service := range update.Services {
+	for service := range services {
 		if e.stopped {
 			return
 		}
-		e.addService(service, before[service.Key].Registrations)
+		e.addService(service, before.Service(service.Key).Registrations)
 	}
-	for _, node := range update.Nodes {
+	for node := range nodes {
 		e.flushIfFull()
 		encoded := &wire.Node{
 			Id: []byte(node.ID), Name: []byte(node.Name), Datacenter: []byte(node.Datacenter), Address: []byte(node.Address), Gone: node.Gone,
@@ -58,7 +58,7 @@ func (e *encoder) encode(update registry.Update, before map[registry.Key]registr
 		e.chunk.Nodes = append(e.chunk.Nodes, encoded)
 		e.size += proto.Size(encoded)
 	}
-	e.chunk.Status = encodeStatus(update.Status)
+	e.chunk.Status = encodeStatus(status)
 	e.flush()
 }
 

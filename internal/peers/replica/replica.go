@@ -2,42 +2,56 @@
 package replica
 
 import (
-	"maps"
+	"cmp"
 	"slices"
+
+	"github.com/tidwall/btree"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
 // Replica is what has been published of one cluster. It shares the registrations with
-// whoever they were published to, and so costs a map entry for each service.
+// whoever they were published to, and so costs an entry for each service.
 // It is not safe for concurrent use.
 type Replica struct {
-	services map[registry.Key]registry.Service
-	nodes    map[string]registry.Node
+	services *btree.BTreeG[registry.Service]
+	nodes    *btree.BTreeG[registry.Node]
 	status   registry.Status
+	size     int
 }
 
 // New returns a replica that holds the dump.
 func New(dump registry.Dump) *Replica {
-	r := &Replica{services: map[registry.Key]registry.Service{}, nodes: map[string]registry.Node{}}
+	r := &Replica{
+		services: btree.NewBTreeG(func(a, b registry.Service) bool {
+			return cmp.Or(cmp.Compare(a.Key.Namespace, b.Key.Namespace), cmp.Compare(a.Key.Service, b.Key.Service)) < 0
+		}),
+		nodes: btree.NewBTreeG(func(a, b registry.Node) bool { return a.ID < b.ID }),
+	}
 	r.Apply(registry.Update(dump))
 	return r
+}
+
+// Clone returns a replica that later updates leave as it is. The two share all that those do not touch.
+func (r *Replica) Clone() *Replica {
+	return &Replica{services: r.services.Copy(), nodes: r.nodes.Copy(), status: r.status, size: r.size}
 }
 
 // Apply takes in an update.
 func (r *Replica) Apply(update registry.Update) {
 	for _, service := range update.Services {
+		r.size += service.Size() - r.Service(service.Key).Size()
 		if service.Gone() {
-			delete(r.services, service.Key)
+			r.services.Delete(service)
 		} else {
-			r.services[service.Key] = service
+			r.services.Set(service)
 		}
 	}
 	for _, node := range update.Nodes {
 		if node.Gone {
-			delete(r.nodes, node.ID)
+			r.nodes.Delete(node)
 		} else {
-			r.nodes[node.ID] = node
+			r.nodes.Set(node)
 		}
 	}
 	r.status = update.Status
@@ -46,14 +60,26 @@ func (r *Replica) Apply(update registry.Update) {
 // Status returns that of the last update.
 func (r *Replica) Status() registry.Status { return r.status }
 
+// Size returns about how many bytes it takes to serve the services.
+func (r *Replica) Size() int { return r.size }
+
 // Service returns one service, which is Gone if there is none.
-func (r *Replica) Service(key registry.Key) registry.Service { return r.services[key] }
+func (r *Replica) Service(key registry.Key) registry.Service {
+	service, _ := r.services.Get(registry.Service{Key: key})
+	return service
+}
+
+// Services yields all services.
+func (r *Replica) Services(yield func(registry.Service) bool) { r.services.Scan(yield) }
+
+// Nodes yields all nodes.
+func (r *Replica) Nodes(yield func(registry.Node) bool) { r.nodes.Scan(yield) }
 
 // AnyKey returns the key of some service that was read, or the zero key.
 func (r *Replica) AnyKey() registry.Key {
-	for key, service := range r.services {
+	for service := range r.Services {
 		if len(service.Registrations) > 0 && service.Registrations[0].ID != "" {
-			return key
+			return service.Key
 		}
 	}
 	return registry.Key{}
@@ -62,8 +88,8 @@ func (r *Replica) AnyKey() registry.Key {
 // Dump returns all that the replica holds. Later updates leave it as it is.
 func (r *Replica) Dump() registry.Dump {
 	return registry.Dump{
-		Services: slices.AppendSeq(make([]registry.Service, 0, len(r.services)), maps.Values(r.services)),
-		Nodes:    slices.Collect(maps.Values(r.nodes)),
+		Services: slices.AppendSeq(make([]registry.Service, 0, r.services.Len()), r.Services),
+		Nodes:    slices.Collect(r.Nodes),
 		Status:   r.status,
 	}
 }

@@ -2,8 +2,10 @@ package replica
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"iter"
+	"math"
 	"math/rand/v2"
 	"reflect"
 	"slices"
@@ -43,8 +45,8 @@ func feed(t *testing.T, to *Replica, decoder *Decoder, chunks iter.Seq[*wire.Cha
 
 func expectEqual(t *testing.T, got, want *Replica) {
 	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		t.Fatalf("got  %.2000s\nwant %.2000s", fmt.Sprintf("%+v", got), fmt.Sprintf("%+v", want))
+	if !reflect.DeepEqual(got.Dump(), want.Dump()) || got.Size() != want.Size() {
+		t.Fatalf("got  %.2000s\nwant %.2000s", fmt.Sprintf("%+v", got.Dump()), fmt.Sprintf("%+v", want.Dump()))
 	}
 }
 
@@ -79,7 +81,7 @@ func TestTheFeedCarriesEveryField(t *testing.T) {
 		fill(reflect.ValueOf(&dump).Elem(), "not UTF-8: \xff")
 		dump.Nodes[0].Gone = false
 		follower := New(registry.Dump{})
-		update, _ := feed(t, follower, follower.NewDecoder(registry.NewInterner()), Snapshot("home", dump))
+		update, _ := feed(t, follower, follower.NewDecoder(registry.NewInterner(), math.MaxInt), New(dump).Snapshot("home"))
 		if !reflect.DeepEqual(registry.Dump(update), dump) {
 			t.Errorf("got  %+v\nwant %+v", update, dump)
 		}
@@ -106,8 +108,8 @@ func TestAFollowerStaysEqualThroughRandomChangesAndSnapshots(t *testing.T) {
 	hub, follower := New(registry.Dump{}), New(registry.Dump{})
 	for range 20 {
 		hub.Apply(randomUpdate(random)) // The follower misses this one.
-		decoder := follower.NewDecoder(registry.NewInterner())
-		feed(t, follower, decoder, Snapshot("home", hub.Dump()))
+		decoder := follower.NewDecoder(registry.NewInterner(), math.MaxInt)
+		feed(t, follower, decoder, hub.Snapshot("home"))
 		for range 10 {
 			expectEqual(t, follower, hub)
 			update := randomUpdate(random)
@@ -130,8 +132,8 @@ func TestRegistrationsWithTheSameIDArePassedOn(t *testing.T) {
 		return registry.Update{Services: []registry.Service{service}, Status: registry.Status{Loaded: true}}
 	}
 	hub, follower := New(registry.Dump(next())), New(registry.Dump{})
-	decoder := follower.NewDecoder(registry.NewInterner())
-	feed(t, follower, decoder, Snapshot("home", hub.Dump()))
+	decoder := follower.NewDecoder(registry.NewInterner(), math.MaxInt)
+	feed(t, follower, decoder, hub.Snapshot("home"))
 	for range 200 {
 		update := next()
 		feed(t, follower, decoder, hub.Diff("home", update))
@@ -150,8 +152,8 @@ func largeDump() registry.Dump {
 
 func TestOneRegistrationOfALargeServiceIsSentAlone(t *testing.T) {
 	hub, follower := New(largeDump()), New(registry.Dump{})
-	decoder := follower.NewDecoder(registry.NewInterner())
-	feed(t, follower, decoder, Snapshot("home", hub.Dump()))
+	decoder := follower.NewDecoder(registry.NewInterner(), math.MaxInt)
+	feed(t, follower, decoder, hub.Snapshot("home"))
 	changed := largeDump()
 	changed.Services[0].Registrations[5000].Port++
 	_, bytes := feed(t, follower, decoder, hub.Diff("home", registry.Update(changed)))
@@ -163,7 +165,7 @@ func TestOneRegistrationOfALargeServiceIsSentAlone(t *testing.T) {
 
 func TestASnapshotOfWhatIsHeldPublishesNothing(t *testing.T) {
 	follower := New(largeDump())
-	update, _ := feed(t, follower, follower.NewDecoder(registry.NewInterner()), Snapshot("home", largeDump()))
+	update, _ := feed(t, follower, follower.NewDecoder(registry.NewInterner(), math.MaxInt), New(largeDump()).Snapshot("home"))
 	if len(update.Services) > 0 {
 		t.Errorf("%d services were published again", len(update.Services))
 	}
@@ -182,10 +184,10 @@ func TestMalformedFeedsAreRefused(t *testing.T) {
 		"expected one snapshot": {{Snapshot: true, Status: &wire.Status{}}, {Snapshot: true}},
 		"comes twice":           {{Snapshot: true, Services: []*wire.Service{named("a"), named("b"), named("a")}}},
 		"out of order":          {{Snapshot: true, Services: []*wire.Service{named("a", "2"), named("a", "1")}}},
-		"limit of 256 MiB":      slices.Repeat([]*wire.Change{large}, 257),
+		"too large":             slices.Repeat([]*wire.Change{large}, 5),
 	} {
 		var failure error
-		decoder := New(registry.Dump{}).NewDecoder(registry.NewInterner())
+		decoder := New(registry.Dump{}).NewDecoder(registry.NewInterner(), 3<<20)
 		for _, chunk := range chunks {
 			_, _, err := decoder.Add(chunk)
 			failure = cmp.Or(failure, err)
@@ -208,7 +210,7 @@ func FuzzDecoder(f *testing.F) {
 			return
 		}
 		follower := New(registry.Dump{})
-		decoder := follower.NewDecoder(registry.NewInterner())
+		decoder := follower.NewDecoder(registry.NewInterner(), math.MaxInt)
 		for _, isSnapshot := range []bool{true, false} {
 			message.Change.Snapshot = isSnapshot
 			update, _, err := decoder.Add(message.GetChange())
@@ -223,4 +225,31 @@ func FuzzDecoder(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestACloneCostsTheSameWhateverItHoldsAndStaysAsItIs(t *testing.T) {
+	dump := largeDump()
+	hub := New(dump)
+	if allocations := testing.AllocsPerRun(10, func() { hub.Clone() }); allocations > 7 {
+		t.Errorf("a clone makes %.0f allocations", allocations)
+	}
+	clone := hub.Clone()
+	hub.Apply(registry.Update{Services: []registry.Service{{Key: dump.Services[0].Key}}})
+	expectEqual(t, clone, New(dump))
+}
+
+func TestRecordsBeyondTheLimitAreRefusedAndFarBeyondItEarly(t *testing.T) {
+	hub := New(largeDump())
+	for limit, want := range map[int]string{hub.Size(): "taken", hub.Size() - 1: "refused at the end", hub.Size() / 20: "refused early"} {
+		decoder, got := New(registry.Dump{}).NewDecoder(registry.NewInterner(), limit), "taken"
+		for chunk := range hub.Snapshot("home") {
+			if _, _, err := decoder.Add(chunk); errors.Is(err, ErrTooLarge) {
+				got = map[bool]string{true: "refused early", false: "refused at the end"}[chunk.GetStatus() == nil]
+				break
+			}
+		}
+		if got != want {
+			t.Errorf("%d bytes with a limit of %d were %s, want %s", hub.Size(), limit, got, want)
+		}
+	}
 }

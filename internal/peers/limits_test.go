@@ -1,0 +1,123 @@
+package peers
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+)
+
+// limit gives a host its shares. Call it before the host starts.
+func (w *world) limit(h *host, peers, records int) {
+	h.share, h.records = memory.Open(memory.Peers, peers, h), memory.Open(memory.Records, records, h)
+	w.t.Cleanup(h.share.Close)
+	w.t.Cleanup(h.records.Close)
+}
+
+// setLarge makes a service of about so many bytes.
+func (w *world) setLarge(bytes int) {
+	instances := make([]registry.Registration, bytes/1500)
+	for i := range instances {
+		instances[i] = registry.Registration{Address: "10.1.0.1", Port: 80, Tags: []string{"dns.health=ignore", fmt.Sprint(i, "=", strings.Repeat("x", 1000))}}
+	}
+	w.change(func() { w.nomad.Set("default", "large", instances...) })
+}
+
+func (w *world) watching() []*host {
+	return slices.DeleteFunc(w.live(), func(h *host) bool { return !h.group.Watching() })
+}
+
+func TestFullHubsAreJoinedByMoreUntilThereIsRoomAgain(t *testing.T) {
+	story(t, 20, func(w *world) {
+		const records = 1 << 20
+		for _, h := range w.hosts {
+			w.limit(h, 2*4*sessionSize, records)
+		}
+		w.startAll()
+		w.setLarge(records - records/32)
+		time.Sleep(40 * time.Second)
+		watches := w.watchesStarted()
+		w.set("web", 5)
+		w.within(2*time.Second, w.areCurrent(w.hosts), w.logged("this hub takes no more than"))
+		time.Sleep(20 * time.Second)
+		if hubs := w.watching(); len(hubs) <= minHubs || len(hubs) > len(w.hosts)/2 || w.watchesStarted() != watches {
+			w.t.Errorf("the hubs are %v, and %d more watches were started", hubs, w.watchesStarted()-watches)
+		}
+		for _, h := range w.watching() {
+			if followers := h.group.Status().Followers; followers > h.group.limits().followers {
+				w.t.Errorf("%s has %d followers", h, followers)
+			}
+		}
+		w.setLarge(0)
+		w.within(time.Minute, w.isSettled)
+	})
+}
+
+func TestAFollowerWithTooLittleMemoryForTheHubsRecordsWatchesNomadItself(t *testing.T) {
+	story(t, 5, func(w *world) {
+		small := w.hosts[4]
+		w.limit(small, 4<<20, 1<<20)
+		w.startAll()
+		w.setLarge(2 << 20)
+		w.within(15*time.Second, w.logged("the hub's records do not fit"), w.areCurrent(w.hosts))
+		watches := w.watchesStarted()
+		time.Sleep(stayDelay / 2)
+		if !small.group.Watching() || w.watchesStarted() != watches {
+			w.t.Errorf("it has %v, and %d more watches were started", small.group.Status(), w.watchesStarted()-watches)
+		}
+		w.setLarge(0)
+		w.within(stayDelay, w.isSettled)
+	})
+}
+
+func TestAFollowerWaitsItsTurnForASnapshotAndLeavesNomadAlone(t *testing.T) {
+	running(t, 4, func(w *world) {
+		follower := w.hosts[3]
+		follower.save()
+		follower.kill()
+		var turns []chan struct{}
+		for _, h := range w.hosts[:minHubs] {
+			turn := h.group.hub.Load().snapshots
+			for range cap(turn) {
+				turn <- struct{}{}
+			}
+			turns = append(turns, turn)
+		}
+		follower.start()
+		time.Sleep(time.Second)
+		requests, dials := follower.requests(), w.network.dialCount()
+		time.Sleep(time.Minute)
+		if follower.requests() != requests || w.network.dialCount() != dials || isCurrent(follower.dump().Status) {
+			w.t.Errorf("it made %d requests and %d calls, and has %+v", follower.requests()-requests, w.network.dialCount()-dials, follower.dump().Status)
+		}
+		for _, turn := range turns {
+			<-turn
+		}
+		w.within(time.Second, w.isSettled)
+	})
+}
+
+func TestVerdictsThatAHubCannotHoldStillReachItsFollowers(t *testing.T) {
+	story(t, 4, func(w *world) {
+		for _, h := range w.hosts {
+			w.limit(h, 2<<20, 1<<20)
+		}
+		w.startAll()
+		follower := w.hosts[3]
+		follower.checker.pad(registry.Verdict{ID: strings.Repeat("a", 500<<10)})
+		follower.fail("failing")
+		w.within(2*checkInterval, w.allKnow(follower.node, "failing"), w.logged("do not learn the verdicts on node"))
+		for _, h := range w.watching() {
+			hub := h.group.hub.Load()
+			hub.mu.Lock()
+			if hub.reportBytes <= 0 || hub.reportBytes > hub.limits().reports {
+				w.t.Errorf("%s holds %d bytes of reports", h, hub.reportBytes)
+			}
+			hub.mu.Unlock()
+		}
+	})
+}
