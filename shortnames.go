@@ -11,6 +11,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/allocs"
+	"github.com/corednsnomad/coredns-nomad/internal/capture"
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/reply"
@@ -81,7 +82,7 @@ func (h *handler) namespaceOf(ctx context.Context, ip netip.Addr) (namespace str
 		return "", true
 	case allocs.Remote:
 		// Behind another node's address are all of its tasks, while its own server is replaced.
-		return "", !h.Live.Current().IsNode(ip, h.PeersKey())
+		return "", !capture.StandsInFor(ip) && !h.Live.Current().IsNode(ip, h.PeersKey())
 	default:
 		return "", false
 	}

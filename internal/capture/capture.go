@@ -39,7 +39,7 @@ type State string
 // The states.
 const (
 	Active State = "active"
-	// Blocked is when only the node's own are, because its firewall drops those of tasks.
+	// Blocked is when some tasks' are not, because the node's firewall drops them.
 	Blocked State = "blocked"
 	Off     State = "off"
 )
@@ -56,7 +56,9 @@ type Capturer struct {
 	state    atomic.Value
 
 	// The rest belongs to Run.
-	written, blocked bool
+	written bool
+	// blocked has when a query was last lost.
+	blocked map[ingress]time.Time
 }
 
 // CheckResolver says why an address cannot be captured, if it cannot.
@@ -91,7 +93,7 @@ func New(options Options) (*Capturer, error) {
 }
 
 func newCapturer(options Options, server netip.AddrPort, k kernel) *Capturer {
-	c := &Capturer{options: options, kernel: k, probe: probe, server: server, captured: options.Resolvers}
+	c := &Capturer{options: options, kernel: k, probe: probe, server: server, captured: options.Resolvers, blocked: map[ingress]time.Time{}}
 	// A resolver on this node may itself forward to the later ones, which would lead back to it.
 	if local := slices.IndexFunc(c.captured, IsLocal); local >= 0 {
 		c.captured = c.captured[:local+1]

@@ -8,9 +8,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/coredns/coredns/plugin/test"
+	"github.com/miekg/dns"
 )
 
 func addresses(list string) (all []netip.Addr) {
@@ -25,11 +29,14 @@ var server = netip.MustParseAddrPort("203.0.113.11:53")
 // node stands in for the kernel and the servers. The lab holds a Capturer to the real ones.
 type node struct {
 	sync.Mutex
-	rules            *rules
-	leased           []netip.Addr
-	leaseEnd         time.Time
-	counted          arrivals
-	firewall, silent bool
+	rules    *rules
+	leased   []netip.Addr
+	leaseEnd time.Time
+	silent   bool
+	flushes  int
+	// firewall has the ingresses that it closes, and queried when each was last used.
+	firewall map[ingress]bool
+	queried  map[ingress]time.Time
 	// peers has the resolvers that each captures.
 	peers  map[string]string
 	logged []string
@@ -41,8 +48,9 @@ func (n *node) do(change func()) {
 	change()
 }
 
-func (n *node) write(r rules) error { n.do(func() { n.rules, n.counted = &r, arrivals{} }); return nil }
+func (n *node) write(r rules) error { n.do(func() { n.rules = &r }); return nil }
 func (n *node) intact() (is bool)   { n.do(func() { is = n.rules != nil }); return is }
+func (n *node) flushCaches()        { n.do(func() { n.flushes++ }) }
 func (n *node) close()              {}
 
 func (n *node) lease(resolvers []netip.Addr, duration time.Duration) error {
@@ -50,9 +58,16 @@ func (n *node) lease(resolvers []netip.Addr, duration time.Duration) error {
 	return nil
 }
 
-func (n *node) arrivals() (counted arrivals, _ error) {
-	n.do(func() { counted = n.counted })
-	return counted, nil
+func (n *node) arrivals() (sent, arrived map[ingress]bool, _ error) {
+	sent, arrived = map[ingress]bool{}, map[ingress]bool{}
+	n.do(func() {
+		for in, when := range n.queried {
+			if time.Since(when) < 2*renewInterval {
+				sent[in], arrived[in] = true, !n.firewall[in]
+			}
+		}
+	})
+	return sent, arrived, nil
 }
 
 func (n *node) probe(_ context.Context, asked netip.AddrPort, timeout time.Duration) ([]netip.Addr, error) {
@@ -76,21 +91,12 @@ func (n *node) Errorf(format string, args ...any) {
 	n.do(func() { n.logged = append(n.logged, fmt.Sprintf(format, args...)) })
 }
 
-// sample has a task send the one query that is captured in any case.
-func (n *node) sample() {
-	n.do(func() {
-		if n.counted.beforeFirewall++; !n.firewall {
-			n.counted.afterFirewall++
-		}
-	})
-}
-
 // destination says where the tasks' queries go.
 func (n *node) destination() string {
 	n.Lock()
 	defer n.Unlock()
 	switch {
-	case n.rules == nil || n.rules.sampled || !time.Now().Before(n.leaseEnd):
+	case n.rules == nil || !time.Now().Before(n.leaseEnd):
 		return "resolver"
 	case n.rules.route == toNobody:
 		return "nobody"
@@ -141,30 +147,55 @@ func TestTheLeaseLastsOnlyWhileTheServerAnswers(t *testing.T) {
 
 		n.do(func() { n.silent = true })
 		n.expect(t, leaseTime, "resolver")
-		if n.expect(t, time.Hour, "resolver"); c.Status().State != Off {
-			t.Errorf("the state is %s", c.Status().State)
+		if n.expect(t, time.Hour, "resolver"); c.Status().State != Off || n.flushes != 1 {
+			t.Errorf("the state is %s, after %d flushes", c.Status().State, n.flushes)
 		}
 		n.expectLog(t, "does not answer at 203.0.113.11:53")
 	})
 }
 
-func TestAFirewallEndsTheCaptureUntilItIsOpened(t *testing.T) {
+func TestAFirewallEndsTheCaptureOfWhatItClosesAndOfNothingElse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := &node{firewall: true}
+		open, udp, tcp := ingress{"docker0", syscall.IPPROTO_UDP}, ingress{"nomad", syscall.IPPROTO_UDP}, ingress{"nomad", syscall.IPPROTO_TCP}
+		n := &node{firewall: map[ingress]bool{udp: true, tcp: true}, queried: map[ingress]time.Time{}}
 		c, _ := n.run(t, "203.0.113.2", "")
-		n.expect(t, time.Second, "203.0.113.11")
-		for range 5 {
-			n.sample()
-			if n.expect(t, 2*renewInterval, "resolver"); c.Status().State != Blocked {
-				t.Errorf("the state is %s", c.Status().State)
+		expectAfter := func(queries []ingress, blocked ...ingress) {
+			t.Helper()
+			time.Sleep(time.Second)
+			for _, in := range queries {
+				n.do(func() { n.queried[in] = time.Now() })
+			}
+			n.expect(t, 3*renewInterval, "203.0.113.11")
+			if !slices.Equal(n.rules.blocked, blocked) || (c.Status().State == Blocked) != (blocked != nil) {
+				t.Errorf("the state is %s with %v, want %v", c.Status().State, n.rules.blocked, blocked)
 			}
 		}
-		n.expectLog(t, "firewall drops")
+		for range 100 {
+			expectAfter([]ingress{open, udp}, udp)
+		}
+		n.expectLog(t, `ufw allow in on "nomad" to 203.0.113.11 port 53`)
+		expectAfter([]ingress{tcp}, tcp, udp)
 
-		n.do(func() { n.firewall = false })
-		n.sample()
-		if n.expect(t, 2*renewInterval, "203.0.113.11"); c.Status().State != Active {
-			t.Errorf("the state is %s", c.Status().State)
+		n.do(func() { n.firewall[udp] = false })
+		expectAfter([]ingress{udp})
+		expectAfter([]ingress{udp, tcp}, tcp)
+		expectAfter([]ingress{udp}, tcp)
+		time.Sleep(forgetBlockedAfter)
+		expectAfter(nil)
+	})
+}
+
+func TestAServerStandsInForThoseThatHaveJustProbedIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		peer, responder := netip.MustParseAddr("203.0.113.12"), Responder{Resolvers: addresses("203.0.113.2")}
+		if _, err := responder.ServeDNS(t.Context(), &test.ResponseWriter{RemoteIP: peer.String()}, new(dns.Msg).SetQuestion(probeName, dns.TypeA)); err != nil {
+			t.Fatal(err)
+		}
+		if time.Sleep(leaseTime); !StandsInFor(peer) || StandsInFor(peer.Next()) {
+			t.Error("want the peer, and no other")
+		}
+		if time.Sleep(leaseTime); StandsInFor(peer) {
+			t.Error("it stands in for ever")
 		}
 	})
 }

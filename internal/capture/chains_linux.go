@@ -13,9 +13,6 @@ import (
 )
 
 const (
-	beforeFirewall = "before-firewall"
-	afterFirewall  = "after-firewall"
-
 	// A query is picked before the kernel looks for its flow, and translated just before
 	// iptables would, where Docker and CNI put their rules. Firewalls are near 0.
 	pickPriority, dnatPriority, snatPriority = -300, -110, 90
@@ -31,6 +28,13 @@ const (
 	metaInputKind = 26
 )
 
+type sets struct {
+	// leased has the resolvers, and connections the ports of the node's own captured ones.
+	leased, connections *nftables.Set
+	// sent and arrived have each ingress by which a query has lately come, before the firewall and after it.
+	sent, arrived *nftables.Set
+}
+
 // zone is where the kernel tracks the captured flows. It differs for each target, so when
 // that changes or the lease ends, a client that keeps one socket no longer finds its old flow.
 func (r rules) zone() uint16 {
@@ -41,28 +45,29 @@ func (r rules) zone() uint16 {
 	return zone
 }
 
-func (r rules) chains(leased, connections *nftables.Set) []nft.Chain {
+func (r rules) chains(s sets) []nft.Chain {
 	const filter, nat = nftables.ChainTypeFilter, nftables.ChainTypeNAT
-	toResolver := nft.Join(nft.DestinationAddress(nft.First), nft.InSet(leased))
+	toResolver := nft.Join(nft.DestinationAddress(nft.First), nft.InSet(s.leased))
 	captured := nft.InZone(r.zone())
 	when := func(match, action nft.Rule) []nft.Rule { return []nft.Rule{nft.Join(match, action)} }
 
-	var masquerade, arrival []nft.Rule
+	var masquerade, sent, arrived []nft.Rule
 	switch r.route {
 	case toServer:
 		fromTask := nft.Join(nft.Meta(expr.MetaKeyIIF, nft.First), nft.Differs(nft.Number(loopbackIndex)))
-		arrival = when(nft.Join(captured, isNew(), fromTask), nft.Rule{&expr.Counter{}})
+		key := nft.Join(captured, isNew(), fromTask, nft.Meta(expr.MetaKeyIIFNAME, nft.First), nft.Meta(expr.MetaKeyL4PROTO, unix.NFT_REG_2))
+		sent, arrived = when(key, note(s.sent, 2*renewInterval)), when(key, note(s.arrived, 2*renewInterval+time.Second))
 	case toPeer:
 		masquerade = when(captured, nft.Rule{&expr.Masq{}})
 	case toNobody:
 		// Not on the way out, where the sender would get an error.
-		arrival = when(nft.Join(captured, isNew()), nft.Drop())
+		sent = when(nft.Join(captured, isNew()), nft.Drop())
 	}
 	return []nft.Chain{
 		{Name: "tasks", Type: filter, Hook: nftables.ChainHookPrerouting, Priority: pickPriority, Rules: when(toResolver, nft.Goto("pick-tasks"))},
 		{Name: "node", Type: filter, Hook: nftables.ChainHookOutput, Priority: pickPriority, Rules: when(toResolver, nft.Goto("pick-node"))},
 		{Name: "pick-tasks", Rules: r.pickTasks()},
-		{Name: "pick-node", Rules: pickNode(connections)},
+		{Name: "pick-node", Rules: pickNode(s.connections)},
 		{Name: "pick-allowed", Rules: r.pickAllowed()},
 
 		{Name: "prerouting", Type: nat, Hook: nftables.ChainHookPrerouting, Priority: dnatPriority, Rules: when(captured, nft.Goto("translate"))},
@@ -70,8 +75,8 @@ func (r rules) chains(leased, connections *nftables.Set) []nft.Chain {
 		{Name: "translate", Rules: r.translate()},
 		{Name: "postrouting", Type: nat, Hook: nftables.ChainHookPostrouting, Priority: snatPriority, Rules: masquerade},
 
-		{Name: beforeFirewall, Type: filter, Hook: nftables.ChainHookInput, Priority: earlyPriority, Rules: arrival},
-		{Name: afterFirewall, Type: filter, Hook: nftables.ChainHookInput, Priority: latePriority, Rules: arrival},
+		{Name: "before-firewall", Type: filter, Hook: nftables.ChainHookInput, Priority: earlyPriority, Rules: sent},
+		{Name: "after-firewall", Type: filter, Hook: nftables.ChainHookInput, Priority: latePriority, Rules: arrived},
 
 		{Name: "refusals-in", Type: filter, Hook: nftables.ChainHookInput, Rules: when(captured, nft.Goto("refusals"))},
 		{Name: "refusals-out", Type: filter, Hook: nftables.ChainHookPostrouting, Rules: when(captured, nft.Goto("refusals"))},
@@ -82,8 +87,28 @@ func (r rules) chains(leased, connections *nftables.Set) []nft.Chain {
 // loopbackIndex is that of lo, in every network namespace.
 const loopbackIndex = 1
 
+// isQuery leaves out the updates that a node sends to a resolver which is also its zone's primary.
+// Over TCP the first packet does not tell.
 func isQuery(protocol byte) nft.Rule {
-	return nft.Join(nft.IsProtocol(protocol), nft.DestinationPort(nft.First), nft.Equals(binary.BigEndian.AppendUint16(nil, dnsPort)))
+	const opcodeOffset, opcodeBits = 10, 0x78
+	query := nft.Join(nft.IsProtocol(protocol), nft.DestinationPort(nft.First), nft.Equals(binary.BigEndian.AppendUint16(nil, dnsPort)))
+	if protocol == unix.IPPROTO_UDP {
+		return nft.Join(query, transportField(opcodeOffset, 1), nft.Mask([]byte{opcodeBits}), nft.Equals([]byte{0}))
+	}
+	return query
+}
+
+func transportField(offset uint32, length int) nft.Rule {
+	return nft.Rule{&expr.Payload{DestRegister: nft.First, Base: expr.PayloadBaseTransportHeader, Offset: offset, Len: uint32(length)}}
+}
+
+// note puts the key that begins in First into a set.
+func note(set *nftables.Set, timeout time.Duration) nft.Rule {
+	return nft.Rule{&expr.Dynset{SrcRegKey: nft.First, SetName: set.Name, Operation: unix.NFT_DYNSET_OP_UPDATE, Timeout: timeout}}
+}
+
+func hasName(key expr.MetaKey, name string) nft.Rule {
+	return nft.Join(nft.Meta(key, nft.First), nft.Equals(append([]byte(name), make([]byte, unix.IFNAMSIZ-len(name))...)))
 }
 
 func isNew() nft.Rule {
@@ -92,13 +117,13 @@ func isNew() nft.Rule {
 
 // pickTasks leaves alone what the node routes for other machines.
 func (r rules) pickTasks() (picks []nft.Rule) {
+	for _, in := range r.blocked {
+		blocked := nft.Join(hasName(expr.MetaKeyIIFNAME, in.link), isQuery(in.protocol))
+		seldom := nft.Rule{&expr.Limit{Type: expr.LimitTypePkts, Rate: 3, Unit: expr.LimitTimeMinute, Burst: 1}}
+		picks = append(picks, nft.Join(blocked, seldom, nft.Goto("pick-allowed")), nft.Join(blocked, nft.Accept()))
+	}
 	for _, kind := range []string{"bridge", "veth"} {
-		fromTask := nft.Join(nft.Meta(metaInputKind, nft.First), nft.Equals(append([]byte(kind), make([]byte, unix.IFNAMSIZ-len(kind))...)))
-		if r.sampled {
-			seldom := nft.Rule{&expr.Limit{Type: expr.LimitTypePkts, Rate: 3, Unit: expr.LimitTimeMinute, Burst: 1}}
-			picks = append(picks, nft.Join(fromTask, isQuery(unix.IPPROTO_UDP), seldom, nft.Goto("pick-allowed")))
-			continue
-		}
+		fromTask := hasName(metaInputKind, kind)
 		picks = append(picks,
 			nft.Join(fromTask, isQuery(unix.IPPROTO_UDP), nft.Goto("pick-allowed")),
 			nft.Join(fromTask, isQuery(unix.IPPROTO_TCP), nft.Goto("pick-allowed")))
@@ -110,11 +135,10 @@ func (r rules) pickTasks() (picks []nft.Rule) {
 // after the socket is closed, and so from no group.
 func pickNode(connections *nftables.Set) []nft.Rule {
 	group, ours, port := nft.Meta(expr.MetaKeySKGID, nft.First), nft.Number(exemptGroup), nft.SourcePort(nft.First)
-	note := nft.Rule{&expr.Dynset{SrcRegKey: nft.First, SetName: connections.Name, Operation: unix.NFT_DYNSET_OP_UPDATE, Timeout: time.Minute}}
 	return []nft.Rule{
 		nft.Join(group, nft.Equals(ours), nft.Accept()),
 		nft.Join(isQuery(unix.IPPROTO_UDP), nft.Goto("pick-allowed")),
-		nft.Join(isQuery(unix.IPPROTO_TCP), group, nft.Differs(ours), port, note),
+		nft.Join(isQuery(unix.IPPROTO_TCP), group, nft.Differs(ours), port, note(connections, time.Minute)),
 		nft.Join(isQuery(unix.IPPROTO_TCP), port, nft.InSet(connections), nft.Goto("pick-allowed")),
 	}
 }
@@ -146,8 +170,7 @@ func (r rules) translate() []nft.Rule {
 func dropRefusals() []nft.Rule {
 	const sequenceOffset, flagsOffset, resetAndAck = 4, 13, 0x14
 	tcpField := func(offset uint32, value ...byte) nft.Rule {
-		load := &expr.Payload{DestRegister: nft.First, Base: expr.PayloadBaseTransportHeader, Offset: offset, Len: uint32(len(value))}
-		return nft.Join(nft.Rule{load}, nft.Equals(value))
+		return nft.Join(transportField(offset, len(value)), nft.Equals(value))
 	}
 	return []nft.Rule{
 		nft.Join(nft.IsProtocol(unix.IPPROTO_ICMP), nft.Drop()),

@@ -12,8 +12,8 @@ type rules struct {
 	target netip.AddrPort
 	route  route
 	allow  []netip.Prefix
-	// sampled captures only three of the tasks' queries in a minute, to see whether they arrive.
-	sampled bool
+	// Of these, only three queries a minute are captured, to see whether they arrive.
+	blocked []ingress
 }
 
 // route says who the target is.
@@ -26,9 +26,6 @@ const (
 	toNobody
 )
 
-// arrivals counts the tasks' captured queries since the rules were written.
-type arrivals struct{ beforeFirewall, afterFirewall uint64 }
-
 // kernel is the node's packet filter.
 type kernel interface {
 	// write takes the lock, which close releases.
@@ -37,6 +34,8 @@ type kernel interface {
 	intact() bool
 	// lease makes the rules apply to these resolvers and no other, for a time.
 	lease(resolvers []netip.Addr, duration time.Duration) error
-	arrivals() (arrivals, error)
+	// arrivals says by which ways captured queries have lately come to the firewall, and got past it.
+	arrivals() (sent, arrived map[ingress]bool, err error)
+	flushCaches()
 	close()
 }

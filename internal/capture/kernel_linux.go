@@ -57,7 +57,7 @@ func RemoveRules(log registry.Logger) {
 // table is the kernel of Linux.
 type table struct {
 	*nft.Table
-	leased, connections *nftables.Set
+	sets
 	// counts has the number of rules in each chain, as last written.
 	counts map[string]int
 }
@@ -68,6 +68,11 @@ func newTable(name string) *table {
 	t := &table{Table: nft.NewTable(name)}
 	t.leased = &nftables.Set{Table: t.Table.Table, Name: "leased", KeyType: nftables.TypeIPAddr, HasTimeout: true}
 	t.connections = &nftables.Set{Table: t.Table.Table, Name: "connections", KeyType: nftables.TypeInetService, HasTimeout: true, Dynamic: true}
+	ingresses := func(name string) *nftables.Set {
+		key := nftables.MustConcatSetType(nftables.TypeIFName, nftables.TypeInetProto)
+		return &nftables.Set{Table: t.Table.Table, Name: name, KeyType: key, HasTimeout: true, Dynamic: true}
+	}
+	t.sent, t.arrived = ingresses("sent"), ingresses("arrived")
 	return t
 }
 
@@ -94,12 +99,12 @@ func (t *table) write(r rules) error {
 			L3Proto: unix.NFPROTO_IPV4, L4Proto: unix.IPPROTO_UDP,
 			Policy: expr.CtStatePolicyTimeout{expr.CtStateUDPUNREPLIED: seconds, expr.CtStateUDPREPLIED: seconds},
 		}})
-		return errors.Join(conn.AddSet(t.leased, nil), conn.AddSet(t.connections, nil))
+		return errors.Join(conn.AddSet(t.leased, nil), conn.AddSet(t.connections, nil), conn.AddSet(t.sent, nil), conn.AddSet(t.arrived, nil))
 	})
 	if err != nil {
 		return err
 	}
-	chains := r.chains(t.leased, t.connections)
+	chains := r.chains(t.sets)
 	t.counts = map[string]int{}
 	for _, chain := range chains {
 		if len(chain.Rules) > 0 {
@@ -125,25 +130,14 @@ func (t *table) lease(resolvers []netip.Addr, duration time.Duration) error {
 	})
 }
 
-// arrivals reads the counters in the packet's order, so that one which is on its way counts as arrived.
-func (t *table) arrivals() (counted arrivals, err error) {
-	if counted.beforeFirewall, err = t.counter(beforeFirewall); err == nil {
-		counted.afterFirewall, err = t.counter(afterFirewall)
+// arrivals reads the sets in the packet's order, so that one which is on its way counts as arrived.
+func (t *table) arrivals() (sent, arrived map[ingress]bool, err error) {
+	read := func(set *nftables.Set, into map[ingress]bool) error {
+		return t.EachElement(set, func(element nftables.SetElement) error {
+			into[ingress{unix.ByteSliceToString(element.Key[:unix.IFNAMSIZ]), element.Key[unix.IFNAMSIZ]}] = true
+			return nil
+		})
 	}
-	return counted, err
-}
-
-func (t *table) counter(chain string) (packets uint64, err error) {
-	err = t.Use(func(conn *nftables.Conn) error {
-		rules, err := conn.GetRules(t.Table.Table, &nftables.Chain{Name: chain})
-		for _, rule := range rules {
-			for _, e := range rule.Exprs {
-				if counter, ok := e.(*expr.Counter); ok {
-					packets += counter.Packets
-				}
-			}
-		}
-		return err
-	})
-	return packets, err
+	sent, arrived = map[ingress]bool{}, map[ingress]bool{}
+	return sent, arrived, errors.Join(read(t.sent, sent), read(t.arrived, arrived))
 }

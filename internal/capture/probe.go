@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/coredns/coredns/plugin"
@@ -51,6 +52,9 @@ func (r *Responder) ServeDNS(ctx context.Context, w dns.ResponseWriter, query *d
 	if query.Question[0].Name != probeName || !r.allows(w) {
 		return r.Next.ServeDNS(ctx, w, query)
 	}
+	if client := reply.Client(w); client != reply.OwnAddress(w) {
+		probers.add(client)
+	}
 	answer := new(dns.Msg).SetReply(query)
 	for _, ip := range r.Resolvers {
 		answer.Answer = append(answer.Answer, reply.Address(probeName, ip, 0))
@@ -62,4 +66,34 @@ func (r *Responder) allows(w dns.ResponseWriter) bool {
 	client := reply.Client(w)
 	return len(r.Allow) == 0 || client == reply.OwnAddress(w) ||
 		slices.ContainsFunc(r.Allow, func(network netip.Prefix) bool { return network.Contains(client) })
+}
+
+// probers outlive a reload.
+var probers recentProbers
+
+// recentProbers has the last peers that have probed this server.
+type recentProbers struct {
+	sync.Mutex
+	all  [256]prober
+	next uint8
+}
+
+type prober struct {
+	ip   netip.Addr
+	when time.Time
+}
+
+func (r *recentProbers) add(ip netip.Addr) {
+	r.Lock()
+	defer r.Unlock()
+	r.all[r.next] = prober{ip, time.Now()}
+	r.next++
+}
+
+// StandsInFor reports whether a node may have handed its queries over to this server. Those
+// come from the address of its last probe, which need not be one that Nomad knows.
+func StandsInFor(ip netip.Addr) bool {
+	probers.Lock()
+	defer probers.Unlock()
+	return slices.ContainsFunc(probers.all[:], func(p prober) bool { return p.ip == ip && time.Since(p.when) < 2*leaseTime })
 }

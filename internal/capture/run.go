@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/corednsnomad/coredns-nomad/internal/bridges"
 	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
@@ -39,7 +37,7 @@ func (c *Capturer) Run(ctx context.Context) {
 }
 
 func (c *Capturer) ownRules() rules {
-	return rules{target: c.server, route: toServer, allow: c.options.Allow, sampled: c.blocked}
+	return rules{target: c.server, route: toServer, allow: c.options.Allow, blocked: c.blockedIngresses()}
 }
 
 func (c *Capturer) renew(ctx context.Context) error {
@@ -60,48 +58,17 @@ func (c *Capturer) renew(ctx context.Context) error {
 		return fmt.Errorf("writing the nftables table %q: %w. To fix: remove that cause, or turn capture off", tableName, err)
 	}
 	state := Active
-	if c.blocked {
+	if len(c.blocked) > 0 {
 		state = Blocked
 	}
-	if c.state.Swap(state) != state && state == Active {
+	former := c.state.Swap(state)
+	if former == Off {
+		c.kernel.flushCaches()
+	}
+	if former != state && state == Active {
 		c.options.Log.Infof("Capturing the queries for %s. If this server stops, they go there again within %s", c.captured, leaseTime)
 	}
 	return nil
-}
-
-// checkFirewall lets go of the tasks' queries once one is lost, and takes them back once one arrives.
-func (c *Capturer) checkFirewall(ctx context.Context) {
-	counted, err := c.kernel.arrivals()
-	if err != nil || counted.beforeFirewall == 0 {
-		return
-	}
-	// A packet may have been between the two counters.
-	if counted.beforeFirewall > counted.afterFirewall && wait.Sleep(ctx, retryInterval) {
-		later, _ := c.kernel.arrivals()
-		counted.afterFirewall = max(counted.afterFirewall, later.afterFirewall)
-	}
-	lost := counted.beforeFirewall > counted.afterFirewall
-	if c.blocked {
-		lost = counted.afterFirewall == 0
-	}
-	if lost && !c.blocked {
-		c.options.Log.Errorf("The node's firewall drops what tasks send to %s, so they ask %s directly and get no Nomad name. "+
-			"To fix: let UDP and TCP from the tasks' networks in there, as with: %s", c.server, c.captured, c.firewallAdvice())
-	}
-	if lost != c.blocked {
-		c.blocked, c.written = lost, false
-	}
-}
-
-func (c *Capturer) firewallAdvice() string {
-	subnets, _ := bridges.Subnets()
-	var commands []string
-	for _, subnet := range subnets {
-		if subnet.Addr().Is4() {
-			commands = append(commands, fmt.Sprintf("ufw allow from %s to %s port %d", subnet, c.server.Addr(), c.server.Port()))
-		}
-	}
-	return strings.Join(commands, "; ")
 }
 
 // HandOver follows Run in a process that ends. For one more lease the queries go to a peer, or are

@@ -66,9 +66,6 @@ func (d *defaults) apply(v *Variables, given options) error {
 	return err
 }
 
-// maxResolvers is how many lines of resolv.conf the C libraries and Go use.
-const maxResolvers = 3
-
 // findUpstreams keeps the last ones if the node has none, as when it has been pointed at this job alone.
 func (d *defaults) findUpstreams(v *Variables) []string {
 	servers, err := d.otherResolvers(v)
@@ -106,7 +103,7 @@ func (d *defaults) otherResolvers(v *Variables) ([]netip.Addr, error) {
 	if len(servers) == 0 {
 		return nil, errors.New("this node uses no resolver but this job")
 	}
-	return servers[:min(len(servers), maxResolvers)], nil
+	return servers[:min(len(servers), capture.MaxResolvers)], nil
 }
 
 // applyCapture leaves out the upstreams that cannot be captured, unless all must be.

@@ -49,6 +49,9 @@ type loader struct {
 func (l *loader) load(path, serverType string) (caddy.Input, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.last == "" {
+		removeExposedSecrets(os.Getenv("NOMAD_ALLOC_DIR"))
+	}
 	v, err := Read(path)
 	if err != nil {
 		return nil, err
@@ -67,7 +70,6 @@ func (l *loader) load(path, serverType string) (caddy.Input, error) {
 	corefile, err := v.Corefile(dir)
 	if corefile != l.last || corefile == "" {
 		l.last = corefile
-		removeExposedSecrets(os.Getenv("NOMAD_ALLOC_DIR"))
 		unwritten := errors.Join(
 			maybe.WriteFile(corefilePath(dir), []byte(corefile), 0o644),
 			maybe.WriteFile(corefilePath(dir)+".outside", []byte(v.LastResort(dir)), 0o644))

@@ -50,8 +50,7 @@ func readResolvConf(path string) (servers []netip.Addr, search []string, err err
 		return nil, nil, fmt.Errorf("%s: %w", path, err)
 	}
 	for _, server := range parsed.Servers {
-		// The forward plugin takes no address with a zone.
-		if ip, err := netip.ParseAddr(server); err == nil && ip.Zone() == "" && !ip.IsUnspecified() {
+		if ip, err := netip.ParseAddr(server); err == nil && !ip.IsUnspecified() {
 			servers = append(servers, ip.Unmap())
 		}
 	}

@@ -24,7 +24,7 @@ import (
 
 // Run it with -benchtime=1x.
 func BenchmarkCapture(b *testing.B) {
-	l := lab.Start(b, lab.Options{Nodes: [2]lab.NodeOptions{{Resolver: lab.UpstreamOnly}, {Resolver: lab.UpstreamOnly}}})
+	l := lab.Start(b, lab.Options{LookupClients: true, Nodes: [2]lab.NodeOptions{{Resolver: lab.UpstreamOnly}, {Resolver: lab.UpstreamOnly}}})
 	node := l.Nodes[0]
 	l.RunDNS(b)
 	client := lab.Job{ID: "client", Namespace: "shop", Node: node, Script: lab.Idle, Group: onBridge}
@@ -42,6 +42,7 @@ func BenchmarkCapture(b *testing.B) {
 		b.ReportMetric(addedTime(b, node, task), "captured/direct")
 	})
 	b.Run("flows", func(b *testing.B) { trackedFlows(b, node, task) })
+	b.Run("updates", func(b *testing.B) { lookUpsDuringUpdates(b, l, node) })
 	b.Run("churn", func(b *testing.B) { churn(b, l, node) })
 }
 
@@ -130,6 +131,22 @@ func trackedFlows(b *testing.B, node, task *lab.Machine) {
 	b.ReportMetric(most, "most-flows")
 	b.ReportMetric(number(b, node.ReadSetting(b, "net/netfilter/nf_conntrack_max")), "flow-limit")
 	b.ReportMetric(100*float64(answered.Load())/float64(sent), "%-answered")
+}
+
+// lookUpsDuringUpdates has each resolver library ask for a short name all the time, with its default timeouts.
+func lookUpsDuringUpdates(b *testing.B, l *lab.Lab, node *lab.Machine) {
+	client := lab.Job{ID: "updates", Namespace: "shop", Node: node, Script: `for client in ` + strings.Join(lab.LookupClients, " ") +
+		`; do while sleep 0.05; do $client A db 2>&1; done & done; ` + lab.Idle}
+	l.Run(b, client)
+	for update := range 5 {
+		l.RunDNS(b, fmt.Sprintf(`options=["ttl %d"]`, 6+update))
+	}
+	log := l.Log(l.Alloc(b, client).ID)
+	l.Stop(b, client)
+	all := strings.Count(log, "\n")
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(all), "look-ups")
+	b.ReportMetric(float64(all-strings.Count(log, virtualAddress(b, node, "db", "shop")+"\n")), "failed")
 }
 
 // Each allocation's first and only look-up leads to a database, which it tells who it is.

@@ -59,6 +59,7 @@ func TestTwoCommandsAndNoEdits(t *testing.T) {
 	}})}
 	plain, resolved := u.Nodes[0], u.Nodes[1]
 	before := outsideAnswers(t, plain)
+	resolved.Run(t, "lookup-go A db.virtual.shop.nomad | grep NXDOMAIN") // systemd-resolved keeps that.
 	u.Server.Run(t, block(t, "README.md", "sh", "acl policy apply"))
 	u.Run(t, namespaceServer("shop", plain), namespaceServer("billing", resolved), namespaceServer("default", plain))
 	for _, node := range u.Nodes {
@@ -115,6 +116,18 @@ func TestTwoCommandsAndNoEdits(t *testing.T) {
 		}
 	})
 
+	t.Run("an update of a zone goes to the resolver itself", func(t *testing.T) {
+		u.Upstream.Freeze(t)
+		defer u.Upstream.Thaw(t)
+		err := plain.Do(func() error {
+			_, err := resolver.Exchange(new(dns.Msg).SetUpdate("example.com."))
+			return err
+		})
+		if err == nil {
+			t.Error("another has replied")
+		}
+	})
+
 	t.Run("nft can load the rules that it has listed", func(t *testing.T) {
 		listing := plain.Run(t, "nft list table ip coredns-nomad-capture")
 		u.Gateway.Run(t, `echo "$1" | unshare --net nft -f -`, listing)
@@ -126,6 +139,19 @@ func TestTwoCommandsAndNoEdits(t *testing.T) {
 		awaitOutput(t, " shop bridge\n", func() (string, error) {
 			return u.Log(u.Alloc(t, lab.DNSJob(plain)).ID), asks(u.tasks[0], resolver, "db", u.databases[0])()
 		})
+	})
+
+	t.Run("the node gets the short names of host_namespace", func(t *testing.T) {
+		awaitOutput(t, u.databases[1], func() (string, error) { return plain.Try("lookup-glibc A db") })
+	})
+
+	t.Run("a resolver that the node gains is captured", func(t *testing.T) {
+		gained := asks(u.tasks[0], rig.DNSAt("10.0.0.3:53").WithTimeout(time.Second), "db", u.databases[0])
+		rig.Probe(t, asks(u.tasks[0], resolver.WithTimeout(rig.Patience), "db", u.databases[0]))
+		u.Gateway.Run(t, "ip address add 10.0.0.3/24 dev switch")
+		plain.Run(t, "echo nameserver 10.0.0.3 >>/etc/resolv.conf")
+		rig.Eventually(t, gained)
+		plain.WriteFile(t, "/etc/resolv.conf", "nameserver "+lab.UpstreamIP+"\n")
 	})
 
 	t.Run("short names outlive a restart while the servers are down", func(t *testing.T) {
@@ -167,11 +193,11 @@ func TestTwoCommandsAndNoEdits(t *testing.T) {
 		resolved.StartFirewall(t, lab.UFW)
 		rig.Eventually(t, asks(u.tasks[1], resolver, "db", rig.NXDomain))
 		awaitMetricOfJob(t, resolved, `capture_state{cluster="home",state="blocked"} 1`)
-		_, advice, found := strings.Cut(u.Log(server), "as with: ")
-		if !found {
+		advice := regexp.MustCompile(`ufw allow in on "nomad" .*`).FindString(u.Log(server))
+		if advice == "" {
 			t.Fatalf("the log has no advice:\n%s", u.Log(server))
 		}
-		resolved.Run(t, strings.SplitN(advice, "\n", 2)[0])
+		resolved.Run(t, advice)
 		rig.Eventually(t, asks(u.tasks[1], resolver, "db", u.databases[1]))
 
 		u.Server.Run(t, "nomad job stop -detach -purge coredns")
@@ -231,7 +257,7 @@ func (u *untouched) update(t *testing.T) {
 		rig.Probe(t, patiently(asks(u.Nodes[i], resolver, lab.OutsideName, lab.OutsideIP)))
 	}
 	former := u.Alloc(t, lab.DNSJob(u.Nodes[0])).ID
-	u.RunDNS(t, "log_queries=true")
+	u.RunDNS(t, "log_queries=true", "host_namespace=billing")
 	if log := u.Log(former); !strings.Contains(log, "go to the peer at "+u.Nodes[1].IP) {
 		t.Errorf("the peer did not stand in:\n%s", log)
 	}

@@ -44,6 +44,7 @@ const upstreamCorefile = OutsideName + ` {
 	bind ` + UpstreamIP + `
 	template ANY ANY {
 		rcode NXDOMAIN
+		authority ". 3600 IN SOA ns. admin. 1 3600 3600 3600 3600"
 	}
 }`
 
