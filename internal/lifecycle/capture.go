@@ -81,7 +81,7 @@ func (b *Block) nearPeers() []netip.Addr {
 	for _, instance := range b.Live.Current().List(view.HomeIndex, names.Selector{Namespace: key.Namespace, Service: key.Service}).Instances {
 		if instance.Registration.Node == b.LocalNode.ID || instance.IP == b.Peers.Listen.Addr() {
 			ownDatacenter = instance.Datacenter()
-		} else if instance.IP.Is4() {
+		} else if instance.IP.Is4() && (b.Peers.Job == "" || instance.Registration.Job == b.Peers.Job) {
 			byDatacenter[instance.Datacenter()] = append(byDatacenter[instance.Datacenter()], instance.IP)
 		}
 	}
