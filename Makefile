@@ -7,7 +7,7 @@ PLATFORMS := linux/amd64 linux/arm64
 export CGO_ENABLED := 0
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath -tags=grpcnotrace
 
-TEST_TOOLS := nomad nomad-1.3.14 nomad-1.6.3 consul nginx dig haproxy knotd musl-gcc named named-checkzone promtool unbound
+TEST_TOOLS := nomad nomad-1.3.14 nomad-1.6.3 consul nginx chromium dig haproxy knotd musl-gcc named named-checkzone prometheus promtool unbound
 LAB_TOOLS := nomad named cni-plugins lab-packages lab-postgres
 TESTED = go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...
 
@@ -17,7 +17,7 @@ LAB_FLAGS ?= -count=1 -timeout=20m -parallel=3
 FUZZ_TIME ?= 10s
 BENCH = go run ./test/bench $(BENCH_FLAGS)
 
-.PHONY: build build-full dist demo test test-unit test-e2e test-old-nomad test-lab test-bench root tools lint vet fmt generate fuzz bench bench-scale bench-settings clean
+.PHONY: build build-full dist demo screenshot test test-unit test-e2e test-old-nomad test-lab test-bench root tools lint vet fmt generate fuzz bench bench-scale bench-settings clean
 .NOTPARALLEL:
 
 build:
@@ -32,6 +32,10 @@ dist:
 demo: build
 	go build -o bin/demo ./demo
 	@nomad=$$(scripts/tool nomad) && exec bin/demo run "$$nomad" '$(BINARY)'
+
+screenshot: build
+	go build -o bin/demo ./demo
+	go run ./test/screenshot docs/status.png
 
 test: tools build test-unit test-e2e test-old-nomad
 

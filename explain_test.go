@@ -20,9 +20,9 @@ func TestWhyAccountsForEveryInstance(t *testing.T) {
 	for _, want := range []string{
 		`"read as service=web namespace=default tag=blue where=near"`,
 		`"result=NOERROR"`,
-		"address=10.0.0.1 port=80 job=a'b?c?? alloc=" + someAlloc + ` node=n1 datacenter=dc1 cluster=home: served"`,
-		"10.0.0.2" + place + " node=n1 datacenter=dc1 cluster=home: withheld: a check fails",
-		"10.0.0.3" + place + " node=n1 datacenter=dc1 cluster=home: left out: it lacks the tag",
+		"address=10.0.0.1 port=80 job=a'b?c?? alloc=" + someAlloc + ` node=n1 checks=off datacenter=dc1 cluster=home: served"`,
+		"10.0.0.2" + place + " node=n1 checks=off datacenter=dc1 cluster=home: withheld: a check fails",
+		"10.0.0.3" + place + " node=n1 checks=off datacenter=dc1 cluster=home: left out: it lacks the tag",
 		"datacenter=dc2 cluster=home: left out: its tier is not the one chosen",
 		"datacenter=dc3 cluster=home: left out: it is elsewhere",
 		"skipped: the address 'no address!'",
@@ -102,6 +102,30 @@ func TestWhyBlamesTheOptionThatHidesAService(t *testing.T) {
 		text := summary(newHarness(t, "nomad", "explain", row.option).ask("_why."+row.name, dns.TypeTXT))
 		if !strings.Contains(text, row.want) || strings.Contains(text, row.not) {
 			t.Errorf("%s with %q: want %q and not %q in %s", row.name, row.option, row.want, row.not, text)
+		}
+	}
+}
+
+func TestATaskMayAskAboutItsOwnNamespaceByTheNameThatItUses(t *testing.T) {
+	h, _ := shortHarness(t, "short_names", "explain 127.0.0.1")
+	h.Status.ShortNames = true
+	for _, row := range []struct{ client, name, want string }{
+		{"shop", "_why.db", "address=10.0.1.1 "},
+		{"billing", "_WHY.DB", "address=10.0.1.2 "},
+		{"shop", "_why.db.service.shop.nomad", "address=10.0.1.1 "},
+		{"shop", "_why.ledger", `"read as service=ledger namespace=shop", "result=NXDOMAIN here, so the query falls through"`},
+		{"shop", "_why.db.service.billing.nomad", "REFUSED"},
+		{"shop", "_status.nomad", "REFUSED"},
+		{"SHOP", "_why.db", "REFUSED"},
+		{"new", "_why.db", "REFUSED"},
+		{"container", "_why.db", "REFUSED"},
+		{"node", "_why.db", "REFUSED"},
+		{"laptop", "_why.db.service.shop.nomad", "REFUSED"},
+		{"shop", "_why.example.test", "192.0.2.80"},
+	} {
+		got := summary(h.askFrom(clientAddresses[row.client], row.name, dns.TypeTXT))
+		if !strings.Contains(got, row.want) || row.client == "shop" && strings.Contains(got, "billing") {
+			t.Errorf("%s asks %s: got %s, want %s", row.client, row.name, got, row.want)
 		}
 	}
 }

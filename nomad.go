@@ -43,12 +43,14 @@ func (*handler) Name() string { return pluginName }
 // why large values go by pointer from here down. BenchmarkServeDNSOnNewStack shows it.
 func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
 	if len(h.Allow) > 0 && !comesFrom(w, h.Allow) {
-		return h.refuseClient(ctx, w, r)
+		return h.refuse(ctx, w, r, clientNotAllowed)
 	}
 	question := &r.Question[0]
 	name := strings.ToLower(question.Name)
 	zone := h.Zones.Match(name)
 	switch {
+	case zone == nil && h.explainsOutside(r):
+		return h.explainOutside(ctx, w, r)
 	case zone == nil:
 		return passOn(ctx, h.next, w, r)
 	case r.Opcode != dns.OpcodeQuery:
@@ -59,8 +61,8 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 
 	q := query{w: w, request: r, zone: zone, name: name, view: h.Live.Current()}
 	q.view.Find(&q.result, zone, name, question.Qtype == dns.TypeA || question.Qtype == dns.TypeAAAA || question.Qtype == dns.TypeANY)
-	if q.result.Name.IsExplanation() && !comesFrom(w, h.ExplainTo) {
-		q.view.HideExplanation(&q.result, zone, name)
+	if h.Explain && q.result.Name.IsExplanation() {
+		return h.explain(ctx, &q)
 	}
 	if q.result.Presence == view.Absent && h.next != nil && h.Fall.Through(name) {
 		return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
@@ -86,10 +88,10 @@ func comesFrom(w dns.ResponseWriter, networks config.Networks) bool {
 
 var clientNotAllowed = &view.Reason{Cause: view.Refused, Text: "the client is not in an allowed network"}
 
-func (h *handler) refuseClient(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+func (h *handler) refuse(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, why *view.Reason) (int, error) {
 	b := reply.To(w, r)
 	b.Rcode, b.Authoritative = dns.RcodeRefused, false
-	b.AddExtendedError(clientNotAllowed)
+	b.AddExtendedError(why)
 	h.queries.Count(ctx, "", b.Msg)
 	return dns.RcodeSuccess, w.WriteMsg(b.Msg)
 }

@@ -21,7 +21,7 @@ func (h *harness) askFrom(client, name string, qtype uint16) *dns.Msg {
 
 func TestExplainIsOnlyForItsNetworks(t *testing.T) {
 	h := newHarness(t, "nomad", "explain 127.0.0.0/8 ::1")
-	for client, rcode := range map[string]int{"127.0.0.9": dns.RcodeSuccess, "::1": dns.RcodeSuccess, "10.0.0.1": dns.RcodeNameError, "::2": dns.RcodeNameError} {
+	for client, rcode := range map[string]int{"127.0.0.9": dns.RcodeSuccess, "::1": dns.RcodeSuccess, "10.0.0.1": dns.RcodeRefused, "::2": dns.RcodeRefused} {
 		for _, name := range []string{"_status.nomad", "_why.web.service.nomad"} {
 			if reply := h.askFrom(client, name, dns.TypeTXT); reply.Rcode != rcode || (len(reply.Answer) > 0) != (rcode == dns.RcodeSuccess) {
 				t.Errorf("%s from %s: %s", name, client, summary(reply))
@@ -144,7 +144,8 @@ func TestVirtualNames(t *testing.T) {
 		"web.virtual.consul A => SERVFAIL !Other",
 		"web.virtual.shop.ns.consul A => 244.0.0.2",
 		"virtual.consul A => NODATA",
-		`_why.db.virtual.shop.nomad TXT => "read as the virtual address of service=db namespace=shop", "result=NOERROR", "rule of shop"`,
+		`_why.db.virtual.shop.nomad TXT => "address=10.0.0.3 port=80 job=shop alloc=`+someAlloc+` node=n1 checks=off datacenter=dc1 cluster=home: `+
+			`withheld: a check fails", "read as the virtual address of service=db namespace=shop", "result=NOERROR", "rule of shop"`,
 	)
 	if zone := h.transferWhile(func() {}); strings.Contains(zone, "virtual") {
 		t.Errorf("a secondary has no rules for these:\n%s", zone)

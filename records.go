@@ -2,7 +2,9 @@ package nomad
 
 import (
 	"context"
+	"errors"
 	"net/netip"
+	"strings"
 
 	"github.com/miekg/dns"
 
@@ -101,9 +103,66 @@ func (h *handler) addOtherAnswers(b *reply.Builder, q *query) {
 		addAddress(reply.OwnAddress(q.w))
 	case name.Kind == names.Pointer && q.wants(b, dns.TypePTR):
 		b.AddPointers(q.result.Pointers, h.TTL)
-	case name.Kind == names.Status && q.wants(b, dns.TypeTXT):
-		b.AddText(status.Brief(&h.Status).Lines())
-	case name.Kind == names.Why && q.wants(b, dns.TypeTXT):
-		b.AddText(q.view.Why(q.zone, names.Subject(q.name)))
 	}
+}
+
+const whyPrefix = "_why."
+
+// asksWhy reports whether a question is for the explanation of a name, which may be outside our zones.
+func asksWhy(r *dns.Msg) bool {
+	question := &r.Question[0]
+	return question.Qtype == dns.TypeTXT && len(question.Name) > len(whyPrefix) && strings.EqualFold(question.Name[:len(whyPrefix)], whyPrefix) &&
+		question.Qclass == dns.ClassINET && r.Opcode == dns.OpcodeQuery
+}
+
+// explainsOutside reports whether such a question is about a short name, a published one, or one in hosts.
+func (h *handler) explainsOutside(r *dns.Msg) bool {
+	return h.Explain && asksWhy(r) && h.Status.Explains(names.Subject(strings.ToLower(r.Question[0].Name)))
+}
+
+// explainOutside is not inlined, to keep its query out of the frame of ServeDNS.
+//
+//go:noinline
+func (h *handler) explainOutside(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+	return h.explain(ctx, &query{w: w, request: r, name: strings.ToLower(r.Question[0].Name)})
+}
+
+var errMayNotAsk = errors.New("the client is outside the networks of explain")
+
+// explain answers _status and _why. A refusal is never NXDOMAIN, which would read as "no such service".
+func (h *handler) explain(ctx context.Context, q *query) (int, error) {
+	lines, err := h.explanation(ctx, q)
+	if err != nil {
+		return h.refuse(ctx, q.w, q.request, &view.Reason{Cause: view.Refused, Text: err.Error()})
+	}
+	b := reply.To(q.w, q.request)
+	if !q.wants(&b, dns.TypeTXT) {
+		return h.answer(ctx, q)
+	}
+	b.RecursionAvailable = h.recursive
+	b.AddText(lines)
+	h.queries.Count(ctx, "", b.Msg)
+	return dns.RcodeSuccess, q.w.WriteMsg(b.Msg)
+}
+
+func (h *handler) explanation(ctx context.Context, q *query) ([]string, error) {
+	asker := status.Asker{Confined: !comesFrom(q.w, h.ExplainTo)}
+	if q.result.Name.Kind == names.Status {
+		if asker.Confined {
+			return nil, errMayNotAsk
+		}
+		return status.Brief(&h.Status).Lines(), nil
+	}
+	subject := names.Subject(q.name)
+	if h.Clients != nil && (asker.Confined || status.IsShort(subject)) {
+		asker.Namespace, _ = h.namespaceOf(ctx, reply.Client(q.w))
+	}
+	if asker.Confined && asker.Namespace == "" {
+		return nil, errMayNotAsk
+	}
+	explanation, err := h.Status.Why(subject, asker)
+	if err != nil {
+		return nil, err
+	}
+	return explanation.Lines(), nil
 }

@@ -6,14 +6,15 @@ import (
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
+
+	"github.com/corednsnomad/coredns-nomad/internal/lifecycle"
 )
 
 // resolvesOtherNames reports whether the stanza's block, or another on its port, passes
 // queries to a resolver. Without RA in the reply, nslookup then discards our answer.
 func (h *handler) resolvesOtherNames(c *caddy.Controller) bool {
 	return slices.ContainsFunc(serverConfigs(c), func(other *dnsserver.Config) bool {
-		sameHost := slices.ContainsFunc(other.ListenHosts, func(host string) bool { return slices.Contains(h.Server.ListenHosts, host) })
-		return sameHost && other.Port == h.Server.Port && (other.Handler("forward") != nil || other.Handler("grpc") != nil)
+		return lifecycle.SameListener(other, h.Server) && (other.Handler("forward") != nil || other.Handler("grpc") != nil)
 	})
 }
 

@@ -38,7 +38,7 @@ func setup(c *caddy.Controller) error {
 	}
 	generation := lifecycle.Of(c)
 	h := &handler{Block: lifecycle.Block{Config: parsed, Server: dnsserver.GetConfig(c), Keys: c.ServerBlockKeys}, ready: generation.Ready}
-	h.Readers = h.watchers
+	h.Readers, h.Siblings = h.watchers, func() []*dnsserver.Config { return serverConfigs(c) }
 	if err := generation.Add(&h.Block); err != nil {
 		return plugin.Error(pluginName, c.Err(err.Error()))
 	}
@@ -53,6 +53,9 @@ func setup(c *caddy.Controller) error {
 	})
 	switch {
 	case !h.ShortNames && len(h.Capture) == 0:
+		if h.Explain && c.Get(stanzaForRoot{}) == nil {
+			c.Set(stanzaForRoot{}, h) // For the _why of published names, and of those in hosts.
+		}
 	case slices.Contains(plugin.OriginsFromArgsOrServerBlock(nil, h.Keys), "."):
 		joinRoot(h.Server, func() *handler { return h })
 	default:

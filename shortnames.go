@@ -39,6 +39,9 @@ func (s *shortNames) Metadata(ctx context.Context, state request.Request) contex
 // if that is not known. Any reply would end the client's search.
 func (s *shortNames) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
 	h := s.stanza
+	if h != nil && h.explainsOutside(r) && comesFrom(w, h.Allow) {
+		return h.explainOutside(ctx, w, r)
+	}
 	if h == nil || !h.ShortNames || !isShort(r) || len(h.Allow) > 0 && !comesFrom(w, h.Allow) {
 		return passOn(ctx, s.next, w, r)
 	}
@@ -113,7 +116,7 @@ type cacheBypass struct {
 }
 
 func (c cacheBypass) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
-	if isShort(r) {
+	if isShort(r) || asksWhy(r) {
 		return c.next.ServeDNS(ctx, w, r)
 	}
 	return c.Handler.ServeDNS(ctx, w, r)

@@ -32,7 +32,7 @@ func (d *demo) showRoles(ctx context.Context, caption string) (hub string, err e
 	err = await(ctx, "the servers to choose a hub", func() error {
 		lines, hub = nil, ""
 		for _, port := range d.dnsPorts {
-			role, err := roleOf(ctx, port)
+			role, err := statusLine(ctx, port, "peers ")
 			if err != nil {
 				return err
 			}
@@ -52,16 +52,16 @@ func (d *demo) showRoles(ctx context.Context, caption string) (hub string, err e
 	return hub, err
 }
 
-// roleOf returns a server's line about its peers.
-func roleOf(ctx context.Context, port string) (string, error) {
+// statusLine returns the line of a server's _status that has the prefix.
+func statusLine(ctx context.Context, port, prefix string) (string, error) {
 	reply, err := ask(ctx, "127.0.0.1:"+port, "_status.nomad", "TXT")
 	if err != nil {
 		return "", err
 	}
 	for _, record := range reply.Answer {
-		if text, ok := record.(*dns.TXT); ok && strings.HasPrefix(text.Txt[0], "peers ") {
+		if text, ok := record.(*dns.TXT); ok && strings.HasPrefix(text.Txt[0], prefix) {
 			return text.Txt[0], nil
 		}
 	}
-	return "", fmt.Errorf("port %s says nothing of its peers", port)
+	return "", fmt.Errorf("the status on port %s has no line with %q", port, prefix)
 }

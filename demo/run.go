@@ -58,8 +58,11 @@ func (d *demo) play(ctx context.Context) error {
 	if err := d.startServers(ctx); err != nil {
 		return err
 	}
-	fmt.Println("Running the jobs db and web.")
-	for _, job := range []string{"db.nomad.hcl", "web.nomad.hcl"} {
+	fmt.Println("Running the jobs db, web and shop.")
+	if err := d.run(ctx, d.nomad, "namespace", "apply", "shop"); err != nil {
+		return err
+	}
+	for _, job := range []string{"db.nomad.hcl", "web.nomad.hcl", "shop.nomad.hcl"} {
 		if err := d.run(ctx, d.nomad, "job", "run", "-detach", "-var", "program="+d.self, job); err != nil {
 			return err
 		}
@@ -76,6 +79,9 @@ func (d *demo) play(ctx context.Context) error {
 		printReply(reply)
 	}
 	if err := d.showPeers(ctx); err != nil {
+		return err
+	}
+	if err := d.showPage(ctx); err != nil {
 		return err
 	}
 	d.suggest()
@@ -120,16 +126,34 @@ func (d *demo) startServers(ctx context.Context) error {
 
 // settled returns nil once every instance is registered and has been checked.
 func (d *demo) settled(ctx context.Context) error {
-	for service, failing := range map[string]int{"db": 0, "web": 1} {
-		reply, err := ask(ctx, "127.0.0.1:"+d.dnsPorts[0], "_why."+service+".service.nomad", "TXT")
+	for name, want := range map[string]struct{ served, failing int }{
+		"db.service.nomad": {2, 0}, "web.service.nomad": {2, 1},
+		"cart.service.shop.nomad": {2, 0}, "search.service.shop.nomad": {2, 0}, "checkout.service.shop.nomad": {0, 2},
+	} {
+		reply, err := ask(ctx, "127.0.0.1:"+d.dnsPorts[0], "_why."+name, "TXT")
 		if err != nil {
 			return err
 		}
-		if text := reply.String(); strings.Count(text, "served") != 2 || strings.Count(text, "fail") != failing {
+		if text := reply.String(); strings.Count(text, "served") != want.served || strings.Count(text, "fail") != want.failing {
 			return fmt.Errorf("the last reply was\n%s", text)
 		}
 	}
 	return nil
+}
+
+// showPage first waits for the server that it names, which need not be the one that has settled.
+func (d *demo) showPage(ctx context.Context) error {
+	if err := await(ctx, "the checks to be read", func() error { return d.settled(ctx) }); err != nil {
+		return err
+	}
+	line, err := statusLine(ctx, d.dnsPorts[0], "page=")
+	if err == nil {
+		fmt.Printf(`
+The status page shows why checkout is down: %s
+So does the command line: %s services -address %[1]s
+`, strings.TrimPrefix(line, "page="), shellQuote(d.coredns))
+	}
+	return err
 }
 
 // suggest prints commands to paste. They name the agent by flag, not by

@@ -15,6 +15,19 @@ groups:
           summary: "{{ $labels.instance }} has no usable data for cluster {{ $labels.cluster }}"
           description: Its names answer SERVFAIL. The log says why.
 
+      # The highest of the hubs, so that one which is behind raises no alarm. A service
+      # whose instances are all skipped, as for want of an address, has an alert further down.
+      - alert: NomadDNSServiceDown
+        expr: >-
+          max by (job, cluster, namespace, service) (coredns_nomad_service_instances{state="healthy"}) == 0
+          and on (job, cluster, namespace, service) coredns_nomad_service_instances{state="unhealthy"}
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Service {{ $labels.service }} in namespace {{ $labels.namespace }} has no healthy instance"
+          description: The status page has the failing checks, and so has the command coredns services.
+
       # A dead server exports nothing, so the hubs tell of it.
       - alert: NomadDNSNodeWithoutDNS
         expr: max by (job, node) (coredns_nomad_peer_node_without_copy) == 1

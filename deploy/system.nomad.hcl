@@ -235,7 +235,7 @@ job "coredns" {
     network {
       mode = "host"
       dynamic "port" {
-        for_each = { dns = var.port, peer = 0, ready = 0, metrics = 0 }
+        for_each = { dns = var.port, peer = 0, ready = 0, metrics = 0, status = 0 }
         labels   = [port.key]
         content {
           static       = port.value

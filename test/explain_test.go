@@ -53,7 +53,7 @@ func TestExplain(t *testing.T) {
 	private := []string{privateTag, checkOutput, token.SecretID}
 	instanceOf := func(job rig.Job, backend *checkedBackend) string {
 		r := nomad.Registrations(t, job)[0]
-		return fmt.Sprintf("^address=%s port=%d job=%s alloc=%s node=%s datacenter=dc1 cluster=home: ",
+		return fmt.Sprintf("^address=%s port=%d job=%s alloc=%s node=%s (since=\\S+ )?datacenter=dc1 cluster=home: ",
 			backend.ip, backend.port, job.ID, r.AllocID, r.NodeID)
 	}
 	served, withheld := instanceOf(job, good), instanceOf(badJob, bad)

@@ -137,7 +137,7 @@ func TestFlagsMeanTheSameWithAFallback(t *testing.T) {
 	for flags, want := range map[string]string{
 		"-version":         "coredns-nomad-",
 		"-plugins":         "nomad",
-		"Corefile":         "extra command line arguments",
+		"Corefile":         `there is no command "Corefile"`,
 		"-log-format json": `"level":"ERROR"`,
 		"-log-format xml":  "expected text or json",
 	} {

@@ -3,12 +3,15 @@ package main
 
 import (
 	"flag"
+	"fmt"
+	"os"
 	"slices"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/coremain"
 
+	"github.com/corednsnomad/coredns-nomad/internal/status/cli"
 	"github.com/corednsnomad/coredns-nomad/internal/version"
 )
 
@@ -18,7 +21,11 @@ func main() {
 	raiseInitialStackSize()
 	spaceOutCollections()
 	check := flag.Bool("check", false, "Check the Corefile and exit, without listening or asking Nomad")
+	flag.Usage = usage
 	flag.Parse()
+	if flag.NArg() > 0 {
+		os.Exit(cli.Run(flag.Args(), os.Stdout, os.Stderr))
+	}
 
 	fallbacks := fallbacksFromEnvironment()
 	switch {
@@ -32,9 +39,17 @@ func main() {
 	}
 }
 
+func usage() {
+	out := flag.CommandLine.Output()
+	fmt.Fprintln(out, "Usage: coredns [OPTIONS], or coredns COMMAND")
+	cli.Usage(out)
+	fmt.Fprintln(out, "Options of the server:")
+	flag.PrintDefaults()
+}
+
 // onlyPrints reports whether CoreDNS answers the command line with a message, and starts no server.
 func onlyPrints() bool {
-	return flagValue("version") == "true" || flagValue("plugins") == "true" || flag.NArg() > 0
+	return flagValue("version") == "true" || flagValue("plugins") == "true"
 }
 
 // flagValue returns one of CoreDNS's flags, whose variables it keeps to itself.

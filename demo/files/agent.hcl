@@ -1,4 +1,5 @@
 # Added to "nomad agent -dev": talk to nothing but loopback, and run only raw_exec.
+name                 = "demo"
 disable_update_check = true
 log_level            = "WARN"
 

@@ -27,6 +27,7 @@ job "dns" {
           static = group.value
         }
         port "peer" {}
+        port "status" {}
       }
 
       service {

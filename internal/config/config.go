@@ -27,8 +27,10 @@ type Config struct {
 
 	// MaxAddresses is 0 for no limit.
 	MaxAddresses int
-	// ExplainTo are the clients for whom the names of explain exist, and Allow those who get any answer.
+	// ExplainTo are the clients who may see all that explain shows, and Allow those who get any answer.
 	ExplainTo, Allow Networks
+	// StatusPage are the addresses of the page.
+	StatusPage []netip.AddrPort
 
 	StartupTimeout time.Duration
 	StateFile      string

@@ -62,7 +62,7 @@ func Parse(c *caddy.Controller) (*Config, error) {
 		return nil, head.errorf("%w", err)
 	}
 	d.finishLocalNode()
-	if err := cmp.Or(d.checkVirtual(), d.checkPublish()); err != nil {
+	if err := cmp.Or(d.checkVirtual(), d.checkPublish(), d.checkStatusPage()); err != nil {
 		return nil, head.errorf("%w", err)
 	}
 	if err := d.finishLocalities(); err != nil {
@@ -104,6 +104,7 @@ func stanzaOptions() options[draft] {
 		}},
 		"secrets":     secretsOption,
 		"peers":       peersOption,
+		"status_page": statusPageOption,
 		"publish":     publishOption,
 		"local_node":  localNodeOption,
 		"capture":     captureOption,

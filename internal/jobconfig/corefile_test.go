@@ -31,6 +31,7 @@ func newTask(t *testing.T, variables string) task {
 	for name, value := range map[string]string{
 		"BIND": "127.0.0.1 10.0.0.11 127.0.0.1", "NODE_ID": "f97ef410-0000-0000-0000-000000000000", "NOMAD_DC": "dc1",
 		"NOMAD_ALLOC_DIR": dir, "NOMAD_SECRETS_DIR": filepath.Join(dir, "secrets"), "NOMAD_ADDR_peer": "10.0.0.11:20001",
+		"NOMAD_ADDR_status": "10.0.0.11:20004", "NOMAD_PORT_status": "20004",
 	} {
 		t.Setenv(name, value)
 	}

@@ -45,7 +45,7 @@ func applied(t *testing.T, d *defaults, resolvConf, variables string) string {
 	stanza, blocks := k.stanza(), k.blocks()
 	root := blocks[len(blocks)-1].Tokens
 	forwarded, _, _ := strings.Cut(strings.TrimPrefix(textOf(root["forward"]), "forward . "), " {")
-	if (root["nomad_root"] != nil) != stanza.ShortNames || stanza.ShortNames != (stanza.Capture != nil) {
+	if root["nomad_root"] == nil || stanza.ShortNames != (stanza.Capture != nil) {
 		t.Errorf("short_names is %v, capture %v, and the root zone has %v", stanza.ShortNames, stanza.Capture, root["nomad_root"])
 	}
 	if allowed := stanza.Allow.Contains(netip.MustParseAddr("203.0.113.11")); allowed != stanza.ShortNames {

@@ -22,7 +22,7 @@ func (v *Variables) writeOutside(t *text, taken []string, guards ...string) {
 		resolvers = slices.DeleteFunc(distinct(resolvers), v.listensAt)
 		t.block(v.keys(zone), func() {
 			t.verbatim("prometheus {$NOMAD_ADDR_metrics}")
-			if zone == "." && len(v.captured) > 0 {
+			if zone == "." {
 				t.verbatim(config.RootDirective)
 			}
 			if len(resolvers) == 0 {

@@ -25,6 +25,7 @@ func (v *Variables) writeStanza(t *text, given options) {
 	unlessGiven("state", "{$NOMAD_ALLOC_DIR}/data/nomad.state")
 	unlessGiven("locality near", "node={$NODE_ID}", "{$NOMAD_DC}", "home")
 	unlessGiven("explain", "127.0.0.0/8", "::1/128")
+	unlessGiven("status_page", "{$NOMAD_ADDR_status}", "127.0.0.1:{$NOMAD_PORT_status}")
 	if v.Health {
 		unlessGiven("health")
 	}

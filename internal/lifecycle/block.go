@@ -26,6 +26,8 @@ type Block struct {
 	Root *dnsserver.Config
 	// Readers returns the caller's own loops, once Live and Primary are there.
 	Readers func() []Loop
+	// Siblings returns all server blocks of the Corefile, from start-up on.
+	Siblings func() []*dnsserver.Config
 
 	// The rest is set at start-up, before the first query.
 	Live    *view.Live

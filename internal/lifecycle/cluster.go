@@ -16,6 +16,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
 	"github.com/corednsnomad/coredns-nomad/internal/peers"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/status"
 	"github.com/corednsnomad/coredns-nomad/internal/watch"
 )
 
@@ -29,6 +30,7 @@ type cluster struct {
 	client    *nomadapi.Client
 	store     *catalog.Store
 	hostnames *hostnames.Resolver
+	history   *status.History
 	// health is nil without the health option.
 	health *health.Monitor
 	// group is set in the home cluster of a stanza with the peers option.
@@ -75,6 +77,7 @@ func newCluster(spec clusterSpec, from seed, accounts clusterMemory) (*cluster, 
 		c.add(c.followBridges)
 	}
 
+	c.buildHistory(from.predecessor)
 	dump := c.restore(from)
 	// With peers, their group is the source, and runs the watch when it must.
 	if !spec.peers.IsSet() {
@@ -135,14 +138,14 @@ func (c *cluster) restore(from seed) registry.Dump {
 }
 
 func (c *cluster) apply(update registry.Update) {
-	status := update.Status
+	now := update.Status
 	if c.health != nil {
 		c.health.SetNodes(update.Nodes)
 	}
 	c.store.Update(update, !c.warm)
-	c.warm = c.warm || status.Synced
+	c.warm = c.warm || now.Synced
 	// With old data and a Nomad that fails, waiting would only keep the data from clients.
-	if status.Synced || status.Loaded && status.Problem != "" {
+	if now.Synced || now.Loaded && now.Problem != "" {
 		c.settle()
 	}
 }

@@ -29,6 +29,7 @@ var features = []feature{
 	{build: buildClients},
 	{build: buildCapturer, conflict: capturersConflict},
 	{build: buildStatus},
+	{build: buildPages, conflict: pagesConflict},
 }
 
 type feature struct {

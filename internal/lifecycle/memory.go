@@ -54,7 +54,7 @@ type clusterMemory map[memory.Part]*memory.Account
 
 func (g *Generation) openClusterMemory(spec clusterSpec) clusterMemory {
 	accounts := clusterMemory{}
-	for _, part := range []memory.Part{memory.Health, memory.Records, memory.Replies, memory.DerivedSets, memory.Hostnames} {
+	for _, part := range []memory.Part{memory.Health, memory.Records, memory.Replies, memory.DerivedSets, memory.StatusPage, memory.Hostnames} {
 		accounts[part] = memory.Open(part, g.clusterShare(spec, part), ClusterLog(spec.Name))
 	}
 	return accounts

@@ -33,6 +33,7 @@ func (read Collector) Collect(out chan<- prometheus.Metric) {
 		all.addCapture(view.Home, report.Capture.State)
 	}
 	all.collect(out)
+	collectServices(report.Clusters, out)
 	collectMemory(report.Memory, out)
 	for _, publisher := range report.Publishers {
 		collectPublisher(publisher, out)

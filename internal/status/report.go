@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/corednsnomad/coredns-nomad/internal/capture"
@@ -16,7 +17,9 @@ import (
 
 // Report is a server at one instant. What is nil is not configured, or not in a Brief.
 type Report struct {
-	Version    string
+	Version string
+	// Page is the address of the status page, or empty.
+	Page       string
 	Clusters   []Cluster
 	Publishers []*publish.Status
 	Virtual    *virtual.Stats
@@ -31,6 +34,8 @@ type Cluster struct {
 	Hostnames hostnames.Stats
 	Health    *health.Stats
 	Peers     *Peers
+	// Watched is set unless the data comes from a hub.
+	Watched bool
 
 	parts ClusterParts
 }
@@ -48,9 +53,10 @@ type Peers struct {
 func Brief(sources ...*Source) *Report {
 	r := &Report{Version: version.String()}
 	for _, s := range sources {
-		v := s.Live.Current()
+		v, group := s.Live.Current(), s.Clusters[view.HomeIndex].Peers
+		r.Page = cmp.Or(r.Page, s.Page)
 		for i, parts := range s.Clusters {
-			r.addCluster(Cluster{Name: s.Options.PerCluster[i].Name, Cluster: &v.Clusters[i], parts: parts})
+			r.addCluster(Cluster{Name: s.Options.PerCluster[i].Name, Cluster: &v.Clusters[i], Watched: group == nil || group.Watching(), parts: parts})
 		}
 		for _, current := range s.Publishers {
 			r.addPublisher(current().Status())

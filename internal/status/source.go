@@ -3,11 +3,14 @@
 package status
 
 import (
+	"net/netip"
+
 	"github.com/corednsnomad/coredns-nomad/internal/capture"
 	"github.com/corednsnomad/coredns-nomad/internal/health"
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
 	"github.com/corednsnomad/coredns-nomad/internal/peers"
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 	"github.com/corednsnomad/coredns-nomad/internal/virtual"
 )
@@ -24,12 +27,26 @@ type Source struct {
 	Router *virtual.Router
 	// Capturer is nil without the option capture.
 	Capturer func() *capture.Capturer
+	// Hosts returns what a hosts plugin of the same server has for a name. It may be nil.
+	Hosts func(name string) []netip.Addr
+	// Node is this node's ID, and Page the address of the page. Either may be empty.
+	Node, Page string
+	// ShortNames and HostNamespace are those of the option short_names.
+	ShortNames    bool
+	HostNamespace string
 }
 
 // ClusterParts are equal for stanzas that share a cluster.
 type ClusterParts struct {
 	Hostnames *hostnames.Resolver
+	History   *History
 	// Health is nil without the option, and Peers in any but the home cluster.
-	Health *health.Monitor
+	Health Health
 	Peers  *peers.Group
+}
+
+// Health is what is read of a health.Monitor.
+type Health interface {
+	Stats() health.Stats
+	Withheld(registry.Key, *registry.Registration) registry.Withholding
 }

@@ -46,12 +46,6 @@ func (v *View) findFixed(result *Result) {
 	}
 }
 
-// HideExplanation turns the result for _status or _why into what it is without explain.
-func (v *View) HideExplanation(result *Result, zone *names.Zone, name string) {
-	v.findFixed(result)
-	v.findDescendant(result, zone, name)
-}
-
 // KnownNamespace returns the name's namespace if a client cannot have made it up.
 func (v *View) KnownNamespace(result *Result) string {
 	if result.Name.Merged {

@@ -13,9 +13,10 @@ import (
 // maxHints is for each kind of near miss.
 const maxHints = 5
 
-// nearMisses says what a name that has no registration at all may have been meant to be.
+// NearMisses says what a name that has no registration at all may have been meant to be.
 // It looks up each possible slip of the hand, so its cost does not depend on what is registered.
-func (v *View) nearMisses(name *names.Name) (hints []string) {
+// With confined, it says nothing of other namespaces.
+func (v *View) NearMisses(selector names.Selector, confined bool) (hints []string) {
 	add := func(format string, candidates iter.Seq[string], exists func(string) bool) {
 		var found []string
 		for candidate := range candidates {
@@ -28,9 +29,10 @@ func (v *View) nearMisses(name *names.Name) (hints []string) {
 			}
 		}
 	}
-	selector := name.Selector
 	if selector.Service != "" && !v.hasService(&selector, selector.Service) {
-		add(selector.Service+" exists in the namespace %s", v.namespacesOf(selector.Service), names.IsLabel)
+		if !confined {
+			add(selector.Service+" exists in the namespace %s", v.namespacesOf(selector.Service), names.IsLabel)
+		}
 		add("a service with a close spelling exists: %s", slips(selector.Service), func(service string) bool { return v.hasService(&selector, service) })
 	}
 	leftOut := v.leftOutByOption(&selector)
@@ -42,6 +44,9 @@ func (v *View) nearMisses(name *names.Name) (hints []string) {
 	}
 	if leftOut == "" && v.Home().Unusable == nil && v.Home().covers(&selector) {
 		hints = append(hints, "no service is registered in the namespace "+selector.Namespace)
+	}
+	if confined {
+		return hints
 	}
 	add("a namespace with a close spelling exists: %s", slips(selector.Namespace), v.hasNamespace)
 	// As in Consul's primary.db.service, which here has db for a namespace.

@@ -201,11 +201,21 @@ func (v *View) virtualPointers(prefix netip.Prefix) (pointers []string, known bo
 	return []string{""}, true
 }
 
-func (v *View) explainVirtual(result *Result) (lines []string) {
+// VirtualAddress returns that of a lower-case key, if it has one on this node.
+func (v *View) VirtualAddress(key registry.Key) netip.Addr {
+	var result Result
+	result.Name.Namespace, result.Name.Service = key.Namespace, key.Service
+	v.findVirtual(&result)
+	return result.Address
+}
+
+// ExplainVirtual says where a virtual name leads on this node. It has no line for a name that does not exist.
+func (v *View) ExplainVirtual(asked *names.Name) (lines []string) {
+	result := &Result{Name: *asked}
 	name, _ := v.findVirtualName(result)
 	addresses := v.virtual.Load()
 	if name.Service == "" || addresses == nil {
-		return v.nearMisses(&result.Name)
+		return nil
 	}
 	for _, line := range (*addresses).Explain(name) {
 		lines = append(lines, PlainText(line, 500))

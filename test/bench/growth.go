@@ -16,6 +16,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/status"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
@@ -133,8 +134,9 @@ func (b *bench) operations(m *model) (all []operation) {
 		m.health.port = s.Registrations[0].Port * (n % 2)
 		m.store.Refresh([]registry.Key{s.Key})
 	}
+	source := status.Source{Options: &m.stanza.Options, Live: m.live, Clusters: make([]status.ClusterParts, 1)}
 	return append(all,
-		operation{"Look-up: _why for the large service", func(int) { m.live.Current().Why(&m.stanza.Zones[0], "large.service.default.nomad.") }},
+		operation{"Look-up: _why for the large service", func(int) { _, _ = source.Why("large.service.default.nomad.", status.Asker{}) }},
 		operation{"Change: status alone", func(int) { m.put() }},
 		operation{"Change: an instance of a small service", func(n int) { replace(&m.small[n%variants], n) }},
 		operation{"Change: the same, then ask for another job of many services", func(n int) {

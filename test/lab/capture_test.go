@@ -108,6 +108,29 @@ func TestTwoCommandsAndNoEdits(t *testing.T) {
 		}
 	})
 
+	t.Run("a task can ask why, and an operator needs no SSH", func(t *testing.T) {
+		why := func(name string) (text string) {
+			rig.Must(t, u.tasks[0].Do(func() error {
+				reply, err := resolver.OverTCP().Lookup("_why."+name, dns.TypeTXT)
+				text = fmt.Sprint(reply)
+				return err
+			}))
+			return text
+		}
+		if own := why("db"); !strings.Contains(own, "namespace=shop") || !strings.Contains(own, "node="+plain.Name) || strings.Contains(own, "billing") {
+			t.Errorf("_why.db gives:\n%s", own)
+		}
+		if other := why("db.service.billing.nomad"); !strings.Contains(other, "REFUSED") {
+			t.Errorf("another namespace's name gives:\n%s", other)
+		}
+		out := u.Server.Run(t, block(t, "docs/status.md", "sh", "alloc exec"))
+		for _, want := range []string{"No service matches", "address=" + u.databases[0], "Servers", "2 on "} {
+			if !strings.Contains(out, want) {
+				t.Errorf("no %q in:\n%s", want, out)
+			}
+		}
+	})
+
 	t.Run("outside names get the answers that they got before", func(t *testing.T) {
 		for _, client := range []*lab.Machine{plain, resolved, u.tasks[0], u.tasks[1]} {
 			if got := outsideAnswers(t, client); !slices.Equal(got, before) {

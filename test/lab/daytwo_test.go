@@ -208,7 +208,7 @@ func (d *dayTwo) rotate(t *testing.T) {
 	d.Run(t, second)
 	awaitPublished(t, d.Lab, "second", second.Node.IP)
 	second.Node.Run(t, `rm "/var/lib/nomad/alloc/$1/alloc/index.html"`, d.Alloc(t, second).ID)
-	awaitOutput(t, "says node "+second.Node.NodeID[:8], func() (string, error) {
+	awaitOutput(t, "says node "+second.Node.Name, func() (string, error) {
 		why, err := d.Nodes[0].Try("dig @127.0.0.1 +tcp +short TXT _why.db.service.nomad")
 		return strings.ReplaceAll(why, `" "`, ""), err
 	})

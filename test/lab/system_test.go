@@ -117,7 +117,7 @@ func TestSystemJobAsTheManualSaysIt(t *testing.T) {
 		first.Run(t, `mv "$1" "$1.away"`, page)
 		second.Await(t, "db.service.nomad", dns.TypeA, rig.NXDomain)
 		why := second.Run(t, "dig @127.0.0.1 +tcp +short TXT _why.db.service.nomad")
-		if why = strings.ReplaceAll(why, `" "`, ""); !strings.Contains(why, "says node "+first.NodeID[:8]) || !strings.Contains(why, "'db' check") {
+		if why = strings.ReplaceAll(why, `" "`, ""); !strings.Contains(why, "says node "+first.Name) || !strings.Contains(why, "'db' check") {
 			t.Errorf("want the node and the check, got %s", why)
 		}
 		first.Run(t, `mv "$1.away" "$1"`, page)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -159,6 +160,9 @@ func TestDemo(t *testing.T) {
 			wantText(t, before, "role=hub", "followers=2", "role=follower")
 			wantText(t, after, "role=hub", "followers=1", "role=follower")
 			wantText(t, strings.Join(d.processes(), "\n"), "agent -dev", "-conf local/Corefile", "demo serve")
+			page, err := rig.Get(regexp.MustCompile(`The status page.* (http\S+)`).FindStringSubmatch(output)[1])
+			rig.Must(t, err)
+			wantText(t, page, "checkout has no healthy instance", "checkout-ready")
 			followSuggestions(t, test.path, suggestions(output))
 			d.interrupt(t)
 			d.wantNothingLeft(t)

@@ -3,6 +3,39 @@ rule_files:
   - ../../deploy/alerts.yml
 
 tests:
+  - name: a service without a healthy instance fires once, but not in a deploy, on one hub's word, or if it has no address
+    interval: 1m
+    input_series:
+      - series: 'coredns_nomad_service_instances{instance="a", cluster="home", namespace="shop", service="web", state="healthy"}'
+        values: 0x30
+      - series: 'coredns_nomad_service_instances{instance="b", cluster="home", namespace="shop", service="web", state="healthy"}'
+        values: 0x30
+      - series: 'coredns_nomad_service_instances{instance="a", cluster="home", namespace="shop", service="deployed", state="healthy"}'
+        values: 0 0 1x28
+      - series: 'coredns_nomad_service_instances{instance="a", cluster="home", namespace="blog", service="web", state="healthy"}'
+        values: 0x30
+      - series: 'coredns_nomad_service_instances{instance="b", cluster="home", namespace="blog", service="web", state="healthy"}'
+        values: 1x30
+      - series: 'coredns_nomad_service_instances{instance="a", cluster="home", namespace="shop", service="web", state="unhealthy"}'
+        values: 2x30
+      - series: 'coredns_nomad_service_instances{instance="a", cluster="home", namespace="shop", service="deployed", state="unhealthy"}'
+        values: 1 1
+      - series: 'coredns_nomad_service_instances{instance="a", cluster="home", namespace="blog", service="web", state="unhealthy"}'
+        values: 1x30
+      - series: 'coredns_nomad_service_instances{instance="a", cluster="home", namespace="shop", service="worker", state="healthy"}'
+        values: 0x30
+      - series: 'coredns_nomad_service_instances{instance="a", cluster="home", namespace="shop", service="worker", state="skipped"}'
+        values: 1x30
+    alert_rule_test:
+      - {alertname: NomadDNSServiceDown, eval_time: 1m, exp_alerts: []}
+      - alertname: NomadDNSServiceDown
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {cluster: home, namespace: shop, service: web, severity: critical}
+            exp_annotations:
+              summary: "Service web in namespace shop has no healthy instance"
+              description: The status page has the failing checks, and so has the command coredns services.
+
   - name: loading and expired fire, a slow start and stale data do not
     interval: 1m
     input_series:

@@ -1,0 +1,164 @@
+package e2e
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/nomad/api"
+	"github.com/miekg/dns"
+
+	"github.com/corednsnomad/coredns-nomad/test/rig"
+)
+
+// oddCheck would run a script, or else fetch a picture, if a page took it for markup.
+const oddCheck = `<img src=x onerror="document.title='ran'">`
+
+// statusSite is a hub and its follower, and a service with one instance whose check the test controls.
+type statusSite struct {
+	hub, follower *peerProcess
+	backend       *checkedBackend
+	nodeName      string
+	private       []string
+}
+
+func startStatusSite(t *testing.T) *statusSite {
+	nomad := rig.StartNomad(t, rig.NomadOptions{})
+	nodes, _, err := nomad.API().Nodes().List(nil)
+	rig.Must(t, err)
+	s := &statusSite{backend: startCheckedBackend(t, 1, true), nodeName: nodes[0].Name, private: []string{"private-tag", checkOutput, peerSecret}}
+	checkout := s.backend.service("checkout", s.private[0])
+	checkout.Checks[0].Name = oddCheck
+	nomad.Run(t, rig.Job{ID: "shop", Namespace: "shop", Services: []rig.Service{
+		checkout, {Name: strings.Repeat("long", 15), Address: "2001:db8:1111:2222:3333:4444:5555:6666", Port: 8080},
+	}, Edit: func(job *api.Job) { job.Update = &api.UpdateStrategy{MaxParallel: new(0)} }})
+
+	corefile := peersCorefile(keyFileLine+"\nhubs 1", quickHealth, "node_names", "status_page {$PAGE}")
+	corefile = strings.Replace(corefile, "\terrors\n", "\terrors\n\thosts /dev/null legacy.test {\n192.0.2.7 legacy.test\n}\n", 1)
+	group := newPeerGroup(t, nomad, 2, corefile)
+	for _, c := range group.peers {
+		rig.WriteFile(t, c.Dir, "keys", peerSecret+"\n")
+		c.Env = append(c.Env, "PAGE="+rig.Loopback(rig.Port(t)), "COREDNS_MEMORY=256")
+		c.Process.Start(t)
+	}
+	rig.Eventually(t, func() error {
+		for i, c := range group.peers {
+			if own, err := c.status(); err == nil && own["role"] == "hub" && own["followers"] == "1" {
+				s.hub, s.follower = c, group.peers[1-i]
+				return s.follower.Check("checkout.service.shop.nomad", dns.TypeA, s.backend.ip)
+			}
+		}
+		return errors.New("no peer follows the other")
+	})
+	return s
+}
+
+func pageOf(c *peerProcess) string { return "http://" + strings.TrimPrefix(c.Env[0], "PAGE=") }
+
+// command runs the program as a client of the follower.
+func (s *statusSite) command(t *testing.T, wantCode int, args ...string) string {
+	t.Helper()
+	cmd := exec.Command(rig.RepoPath(t, "bin/coredns"), args...)
+	cmd.Env = append(rig.CleanEnv(), "COREDNS_STATUS="+pageOf(s.follower))
+	out, _ := cmd.CombinedOutput()
+	if code := cmd.ProcessState.ExitCode(); code != wantCode {
+		t.Errorf("coredns %q has the exit status %d, want %d:\n%s", args, code, wantCode, out)
+	}
+	return string(out)
+}
+
+func expectText(t *testing.T, text string, wanted ...string) {
+	t.Helper()
+	for _, want := range wanted {
+		if !strings.Contains(text, want) {
+			t.Errorf("no %q in:\n%s", want, text)
+		}
+	}
+}
+
+// startPrometheus runs the shipped rules, but for their waiting time, which promtool tests.
+func startPrometheus(t *testing.T, servers ...*peerProcess) (firing func(alert string) (string, error)) {
+	address := rig.Loopback(rig.Port(t))
+	prometheus := rig.NewProcess(t, rig.Tool(t, "prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address="+address)
+	config := "global: {scrape_interval: 1s, evaluation_interval: 1s}\nrule_files: [alerts.yml]\nscrape_configs:\n- job_name: dns\n  static_configs:\n"
+	for _, c := range servers {
+		config += fmt.Sprintf("  - targets: [%q]\n", rig.Loopback(c.MetricsPort))
+	}
+	rig.WriteFile(t, prometheus.Dir, "prometheus.yml", config)
+	rig.WriteFile(t, prometheus.Dir, "alerts.yml", regexp.MustCompile(`for: \w+`).ReplaceAllString(rig.ReadFile(t, "deploy/alerts.yml"), "for: 1s"))
+	prometheus.Start(t)
+	return func(name string) (summaries string, err error) {
+		body, err := rig.Get("http://" + address + "/api/v1/alerts")
+		var reply struct {
+			Data struct {
+				Alerts []struct {
+					State               string
+					Labels, Annotations map[string]string
+				}
+			}
+		}
+		err = errors.Join(err, json.Unmarshal([]byte(body), &reply))
+		for _, alert := range reply.Data.Alerts {
+			if alert.Labels["alertname"] == name && alert.State == "firing" {
+				summaries += alert.Annotations["summary"]
+			}
+		}
+		return summaries, err
+	}
+}
+
+func TestSeeingWhatIsDown(t *testing.T) {
+	t.Parallel()
+	const series, lost = "coredns_nomad_service_instances", `Service "checkout" in namespace "shop" has no healthy instance`
+	s := startStatusSite(t)
+	firing := startPrometheus(t, s.hub, s.follower)
+	awaitAlert := func(t *testing.T, want string) {
+		t.Helper()
+		rig.Eventually(t, func() error {
+			if got, err := firing("NomadDNSServiceDown"); err != nil || got != want {
+				return fmt.Errorf("the alerts say %q, want %q: %w", got, want, err)
+			}
+			return nil
+		})
+	}
+	s.command(t, 0, "services")
+	s.backend.passing.Store(false)
+	s.hub.WaitForLog(t, lost)
+	s.follower.WaitForLog(t, lost, oddCheck)
+
+	t.Run("only the hub has the series, and one alert fires", func(t *testing.T) {
+		s.hub.AwaitMetric(t, 1, series, "namespace=shop", "service=checkout", "state=unhealthy")
+		if found := s.follower.Scrape(t)[series]; len(found) > 0 {
+			t.Errorf("the follower has %v", found)
+		}
+		awaitAlert(t, "Service checkout in namespace shop has no healthy instance")
+	})
+	t.Run("the commands", func(t *testing.T) {
+		expectText(t, s.command(t, 1, "services", "-namespace", "shop"), "checkout", "down", "0/1", oddCheck)
+		expectText(t, s.command(t, 1, "why", "checkout.service.shop.nomad"), "result=NXDOMAIN", s.nodeName, "withheld: a check is failing")
+		expectText(t, s.command(t, 0, "why", "legacy.test"), "hosts gives the address 192.0.2.7")
+		expectText(t, s.command(t, 0, "status"), "follower", s.nodeName+", 1 follower", "2 on ")
+		expectText(t, s.command(t, 0, "-help"), "services [TEXT]", "-check")
+		awaitExplanation(t, s.follower.CoreDNS, "_status.nomad", nil, "^page="+pageOf(s.follower))
+	})
+	t.Run("in Chromium", func(t *testing.T) { browse(t, s) })
+	t.Run("a reload keeps the page and the history", func(t *testing.T) {
+		rig.Must(t, s.follower.Reload(t))
+		body, err := rig.Get(pageOf(s.follower) + "/services/shop/checkout")
+		rig.Must(t, err)
+		expectText(t, body, "Lost its last healthy instance")
+	})
+
+	s.backend.passing.Store(true)
+	awaitAlert(t, "")
+	for _, c := range []*peerProcess{s.hub, s.follower} {
+		c.WaitForLog(t, `Service "checkout" in namespace "shop" has a healthy instance again`)
+		if lines := c.LogLines(lost); len(lines) != 1 {
+			t.Errorf("the log has %q, want one line", lines)
+		}
+	}
+}
