@@ -1,16 +1,19 @@
 package e2e
 
 import (
+	"encoding/base64"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/hashicorp/nomad/api"
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
@@ -85,6 +88,49 @@ func TestPublishingInHostedZones(t *testing.T) {
 			if beat := zone.history.Get("east."+publish.OwnersName(publishedZone+"."), publish.TXT).Data; !strings.Contains(beat[0], `"writer="`) {
 				t.Errorf("the lease was not given up: %q", beat)
 			}
+		})
+	}
+}
+
+// jobWithIdentity edits the job as the manual says, and leads it to the fakes.
+func jobWithIdentity(t *testing.T, env []string) string {
+	lines := []string{regexp.MustCompile(`(?s)identity \{.*?env \{[^\n]*(\n  [^\n]*)+`).FindString(rig.ReadFile(t, "docs/internals/publishing.md"))}
+	for _, variable := range env {
+		name, value, _ := strings.Cut(variable, "=")
+		lines = append(lines, fmt.Sprintf("%s = %q", name, value))
+	}
+	return rig.WriteFile(t, rig.Dir(t), "job.nomad.hcl", rig.Sample(t, "deploy/system.nomad.hcl", "env {", strings.Join(lines, "\n")))
+}
+
+func TestTheJobPublishesWithAnIdentityAndWithAKeyForEachZone(t *testing.T) {
+	t.Parallel()
+	nomad, primary, aws := rig.StartNomad(t, rig.NomadOptions{}), rig.StartBINDPrimary(t, "bind.test"), startHostedZone(t, "route53")
+	aws.fake.(*route53test.Server).Trusts = func(token string) bool {
+		claims, _ := base64.RawURLEncoding.DecodeString(strings.Split(token, ".")[1])
+		return strings.Contains(string(claims), "sts.amazonaws.com")
+	}
+	var history publishtest.Primary
+	cloudflare := httptest.NewServer(cloudflaretest.New("cloudflare.test.", &history))
+	defer cloudflare.Close()
+	items := api.VariableItems{"publish_key": primary.KeyText, "publish_key_cloudflare.test": cloudflaretest.Token}
+	_, _, err := nomad.API().Variables().Create(&api.Variable{Path: "nomad/jobs/coredns", Items: items}, nil)
+	rig.Must(t, err)
+
+	site := publishing("www", "192.0.2.1")
+	site[0].Tags = append(site[0].Tags, "dns.publish=www.bind.test", "dns.publish=www.cloudflare.test")
+	nomad.Run(t, publishingJob(site))
+	env := append(aws.env[:len(aws.env)-1], "CLOUDFLARE_BASE_URL="+cloudflare.URL+cloudflaretest.BasePath)
+	nomad.SubmitDNSFrom(t, jobWithIdentity(t, env), rig.Port(t), fmt.Sprintf(`options=["resolvers %s"]`, primary.Addr), fmt.Sprintf(
+		`publish={"bind.test"=[%[1]s, "rfc2136 %[2]s"], "example.test"=[%[1]s, "route53 %[3]s"], "Cloudflare.test."=[%[1]s, "cloudflare %[4]s"]}`,
+		`"owner east", "allow default *"`, primary.Addr, route53test.ZoneID, cloudflaretest.ZoneID))
+
+	primary.Await(t, "www.bind.test", dns.TypeA, "192.0.2.1")
+	for name, zone := range map[string]*publishtest.Primary{sharedName + ".": &aws.history, "www.cloudflare.test.": &history} {
+		rig.Eventually(t, func() error {
+			if got := zone.Get(name, publish.A).Data; !slices.Equal(got, []string{"192.0.2.1"}) {
+				return fmt.Errorf("%s has %q", name, got)
+			}
+			return nil
 		})
 	}
 }

@@ -76,3 +76,12 @@ func TestHostedProviders(t *testing.T) {
 		}
 	}
 }
+
+func TestSecretReplacesNoOtherFile(t *testing.T) {
+	t.Setenv("NOMAD_SECRETS_DIR", "/secrets")
+	for _, item := range []string{"api.sock", "peers.key", "nomad_token", "nomad_aws.jwt", "..", "../x", "|x", "a a|b"} {
+		if _, err := parse("nomad {\naddress http://127.0.0.1:1\nsecrets nomad/jobs/coredns " + item + "\n}"); err == nil || !strings.Contains(err.Error(), "that no other secret has") {
+			t.Errorf("%s: got %v", item, err)
+		}
+	}
+}

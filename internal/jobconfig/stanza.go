@@ -3,6 +3,7 @@ package jobconfig
 import (
 	"net/netip"
 	"slices"
+	"strings"
 )
 
 // variable is the job's own Nomad variable, which its identity may read without a policy.
@@ -59,12 +60,11 @@ func (v *Variables) writeStanza(t *text, given options) {
 			t.verbatim(v.AgentOptions...)
 		})
 	}
-	if len(v.Publish) > 0 {
-		t.linef("secrets %s publish_key", variable)
-	}
 	for _, zone := range sortedKeys(v.Publish) {
+		item := "publish_key_" + strings.ToLower(strings.TrimSuffix(zone, "."))
+		t.linef("secrets %s %s|publish_key", variable, item)
 		t.block("publish "+zone, func() {
-			t.verbatim("key {$NOMAD_SECRETS_DIR}/publish_key")
+			t.verbatim("key {$NOMAD_SECRETS_DIR}/" + item)
 			t.verbatim(v.Publish[zone]...)
 		})
 	}

@@ -17,7 +17,7 @@ func buildSecrets(g *Generation) error {
 			if err != nil {
 				return fmt.Errorf("secrets: %w", err)
 			}
-			item := nomadapi.Item{Client: client, Namespace: secret.Namespace, Path: secret.Variable, Name: secret.Item}
+			item := nomadapi.Item{Client: client, Namespace: secret.Namespace, Path: secret.Variable, Name: secret.Item, Fallback: secret.Fallback}
 			g.run(func(ctx context.Context) {
 				defer client.Close()
 				item.CopyTo(ctx, secret.File, Log)

@@ -14,6 +14,8 @@ import (
 type Item struct {
 	Client                *Client
 	Namespace, Path, Name string
+	// Fallback is the item to read if the variable has none of that name.
+	Fallback string
 }
 
 // Read returns fs.ErrNotExist if there is no such variable.
@@ -32,6 +34,9 @@ func (i Item) read(ctx context.Context, read Read) (text string, index uint64, e
 		return err
 	}})
 	text, found := variable.Items[i.Name]
+	if !found && i.Fallback != "" {
+		text, found = variable.Items[i.Fallback]
+	}
 	switch {
 	case FaultOf(err) == NotFound:
 		return "", 0, fs.ErrNotExist

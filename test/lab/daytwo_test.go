@@ -190,7 +190,7 @@ func (d *dayTwo) rotate(t *testing.T) {
 	d.token = newAgentToken(t, d.Lab)
 	storeSecrets(t, d.Lab, d.token, newKey, "-in=json")
 	awaitOnEachNode("agent_token", d.token.SecretID)
-	awaitOnEachNode("publish_key", newKey)
+	awaitOnEachNode("publish_key_example.com", newKey)
 	_, err := d.API.ACLTokens().Delete(old.AccessorID, nil)
 	rig.Must(t, err)
 	d.primary.Stop(t)

@@ -191,14 +191,14 @@ func TestWorkloadIdentityIsReadAgainAtEachRenewal(t *testing.T) {
 		t.Setenv("AWS_WEB_IDENTITY_TOKEN_FILE", token)
 		client.keyFile += ".missing"
 		for _, text := range []string{"first", "second", "third"} {
-			server.IdentityToken = text
+			server.Trusts = func(token string) bool { return token == text }
 			writeFile(t, token, text)
 			if _, err := read(t, client); err != nil {
 				t.Fatalf("with the %s token: %v", text, err)
 			}
 			time.Sleep(61 * time.Minute)
 		}
-		server.IdentityToken = "another"
+		server.Trusts = func(string) bool { return false }
 		if _, err := read(t, client); !errors.Is(err, publish.ErrKey) || !strings.Contains(err.Error(), "trust policy") {
 			t.Errorf("got %v", err)
 		}

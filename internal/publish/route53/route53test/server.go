@@ -56,8 +56,8 @@ func Isolate(t testing.TB, url string) {
 type Server struct {
 	// Permit stands for an IAM policy, if it is set. The keys are its condition keys.
 	Permit func(action string, keys map[string][]string) bool
-	// IdentityToken is the one that STS takes.
-	IdentityToken string
+	// Trusts stands for the role's trust policy, and must be set for STS.
+	Trusts func(token string) bool
 
 	zone    string
 	history *publishtest.Primary
@@ -178,7 +178,7 @@ func (s *Server) authenticate(r *http.Request, body []byte) string {
 }
 
 func (s *Server) assumeRole(w http.ResponseWriter, r *http.Request) {
-	if r.FormValue("Action") != "AssumeRoleWithWebIdentity" || r.FormValue("RoleArn") != RoleARN || r.FormValue("WebIdentityToken") != s.IdentityToken {
+	if r.FormValue("Action") != "AssumeRoleWithWebIdentity" || r.FormValue("RoleArn") != RoleARN || !s.Trusts(r.FormValue("WebIdentityToken")) {
 		s.fail(w, http.StatusBadRequest, "InvalidIdentityToken", "The token is not valid at "+time.Now().String())
 		return
 	}
