@@ -41,8 +41,10 @@ test: tools build test-unit test-e2e test-old-nomad
 
 # With -race, Go 1.26 can crash when two threads fire timers of one synctest bubble at once.
 # The detector goes by the order of events, so it finds races on one thread too.
+# The tests at size would take minutes with it.
 test-unit:
-	CGO_ENABLED=1 go test -race -cpu=1 $$($(TESTED) | grep -Ev "^$$(go list -m)/test(/|$$)")
+	CGO_ENABLED=1 go test -race -cpu=1 -skip '^TestAtSize' $$($(TESTED) | grep -Ev "^$$(go list -m)/test(/|$$)")
+	go test -run '^TestAtSize' ./internal/publish/...
 
 test-e2e: tools build
 	go test $(E2E_FLAGS) $$(go list ./test/... | grep -v /test/bench)
@@ -69,7 +71,7 @@ lint:
 	linter=$$(scripts/tool golangci-lint) && "$$linter" run ./...
 
 vet:
-	go vet -tags=grpcnotrace,lab ./...
+	go vet -tags=grpcnotrace,lab,realzone ./...
 
 fmt:
 	linter=$$(scripts/tool golangci-lint) && "$$linter" fmt ./...

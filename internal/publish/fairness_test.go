@@ -13,7 +13,7 @@ func away(latency time.Duration) func(*member, *publish.Options) {
 	return func(m *member, _ *publish.Options) { m.latency = latency }
 }
 
-func TestFloodOfNamesStarvesNoChangeAndNoBeat(t *testing.T) {
+func TestAtSizeFloodOfNamesStarvesNoChangeAndNoBeat(t *testing.T) {
 	for what, row := range map[string]struct {
 		flood, denied string
 		latency       time.Duration

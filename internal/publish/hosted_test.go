@@ -108,7 +108,7 @@ func (w *hostedWorld) newClient() publish.Provider {
 	}))
 }
 
-func TestHostedOwnersConverge(t *testing.T) {
+func TestAtSizeHostedOwnersConverge(t *testing.T) {
 	hostedStory(t, func(w *hostedWorld) { converge(w.world, rand.New(rand.NewPCG(1, 2)), false) })
 }
 
@@ -264,7 +264,7 @@ func measureLoad(w *hostedWorld) (load hostedLoad) {
 	return load
 }
 
-func TestHostedLoadStaysWithinTheRateLimit(t *testing.T) {
+func TestAtSizeHostedLoadStaysWithinTheRateLimit(t *testing.T) {
 	hostedStory(t, func(w *hostedWorld) {
 		if load := measureLoad(w); load.idleShare >= 0.1 || load.overLimit > 0 {
 			w.Errorf("got %+v", load)

@@ -60,7 +60,7 @@ func (p paddingReceiver) Begin(scope publish.Scope) {
 	}
 }
 
-func TestLargeZoneTakesNoMemory(t *testing.T) {
+func TestAtSizeLargeZoneTakesNoMemory(t *testing.T) {
 	for what, padding := range map[string]padded{
 		"of hosts":           {records: 700_000, format: "host-%d", value: publish.Value{Type: publish.A, Data: "192.0.2.1"}},
 		"of another's names": {records: 50_000, format: "host-%d._name._nomad", value: publish.Value{Type: publish.TXT, Data: `"v=1" "owner=west" "ttl=30" "a=10.1.0.1"`}},
@@ -89,7 +89,7 @@ func TestNameThatWasSkippedIsReadBeforeItIsWritten(t *testing.T) {
 	})
 }
 
-func TestMemoryIsCountedAsItIsUsed(t *testing.T) {
+func TestAtSizeMemoryIsCountedAsItIsUsed(t *testing.T) {
 	for what, row := range map[string]struct {
 		format string
 		// least is how many names must fit.
@@ -115,7 +115,7 @@ func TestMemoryIsCountedAsItIsUsed(t *testing.T) {
 	}
 }
 
-func TestTenantPastItsShareKeepsItsNamesAndHurtsNobody(t *testing.T) {
+func TestAtSizeTenantPastItsShareKeepsItsNamesAndHurtsNobody(t *testing.T) {
 	story(t, func(w *world) {
 		flood := numbered("shop/bulk:n%d 10.0.1.1", 2000)
 		east := w.start("east", allowAll, withMemory(1<<20)).want("shop/cart:cart 10.0.1.1")

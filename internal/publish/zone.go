@@ -10,7 +10,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
 )
 
-// Bytes of heap, beside the text. TestMemoryIsCountedAsItIsUsed holds them to the truth.
+// Bytes of heap, beside the text. TestAtSizeMemoryIsCountedAsItIsUsed holds them to the truth.
 const (
 	nodeSize   = 110
 	recordSize = 56

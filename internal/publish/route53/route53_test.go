@@ -89,7 +89,7 @@ func TestConformsUnderTheShippedPolicy(t *testing.T) {
 	})
 }
 
-func TestListingSkipsToWhatIsAskedFor(t *testing.T) {
+func TestAtSizeListingSkipsToWhatIsAskedFor(t *testing.T) {
 	withFake(t, func(t *testing.T, server *route53test.Server, client *Client) {
 		var names []string
 		for i := range 400 {
@@ -137,7 +137,7 @@ func TestValueKeepsItsSpelling(t *testing.T) {
 	})
 }
 
-func TestWhatRoute53WouldRefuseIsRefused(t *testing.T) {
+func TestAtSizeWhatRoute53WouldRefuseIsRefused(t *testing.T) {
 	withFake(t, func(t *testing.T, _ *route53test.Server, client *Client) {
 		var large, long publish.Update
 		for i := range 1001 {
