@@ -60,7 +60,7 @@ func TestSystemJob(t *testing.T) {
 	})
 
 	t.Run("a good version is ready", func(t *testing.T) {
-		run("ttl 7", "consul_zone consul shop")
+		run("secrets nomad/jobs/coredns key", "ttl 7", "consul_zone consul shop")
 		alloc := awaitCheck(t, "success", "")
 		node.Await(t, "web.service.nomad", dns.TypeA, "10.0.0.1")
 		node.Await(t, "web.service.consul", dns.TypeA, "10.0.0.2")
@@ -73,6 +73,21 @@ func TestSystemJob(t *testing.T) {
 		}
 		awaitFileWith(t, filepath.Join(nomad.Clients[0].Dir, "d/alloc", alloc, "alloc/data/Corefile.good"), "ttl 7")
 		awaitFileWith(t, filepath.Join(nomad.Clients[0].Dir, "d/alloc", alloc, "coredns/local/Corefile"), "ttl 7")
+	})
+
+	t.Run("a secret may come late, follows its variable, and outlasts its item", func(t *testing.T) {
+		alloc := awaitCheck(t, "success", "")
+		log, file := taskLog(nomad.Clients[0], alloc), filepath.Join(nomad.Clients[0].Dir, "d/alloc", alloc, "coredns/secrets/key")
+		awaitFileWith(t, log, "There is no variable nomad/jobs/coredns yet")
+		for _, text := range []string{"first-secret", "second-secret"} {
+			nomad.CLI(t, "var", "put", "-force", "nomad/jobs/coredns", "key="+text)
+			awaitFileWith(t, file, text)
+		}
+		nomad.CLI(t, "var", "put", "-force", "nomad/jobs/coredns", "other=third-secret")
+		if logged := awaitFileWith(t, log, `has no item "key"`); strings.Contains(logged, "-secret") {
+			t.Errorf("the log shows a secret:\n%s", logged)
+		}
+		awaitFileWith(t, file, "second-secret")
 	})
 
 	t.Run("a bad option after that leaves the good version serving", func(t *testing.T) {
