@@ -149,3 +149,21 @@ func TestFlagsMeanTheSameWithAFallback(t *testing.T) {
 		}
 	}
 }
+
+func TestANewProgramThatIsStoppedEarlyHasNotCrashed(t *testing.T) {
+	t.Parallel()
+	port := rig.Port(t)
+	p := rig.NewProcess(t, rig.RepoPath(t, "bin/coredns"), "-conf", "Corefile")
+	p.Env = []string{"COREDNS_LAST_PROGRAM=program", "NOMAD_ALLOC_ID=one"}
+	rig.WriteFile(t, p.Dir, "program", "an earlier release")
+	rig.WriteFile(t, p.Dir, "Corefile", fmt.Sprintf(".:%d {\nbind 127.0.0.1\n}", port))
+	for range 2 {
+		p.Start(t)
+		p.WaitForLog(t, "CoreDNS-")
+		p.Stop(t)
+		if strings.Contains(p.Log(), "crashed") {
+			t.Fatal(p.Log())
+		}
+		p.ClearLog()
+	}
+}

@@ -46,6 +46,7 @@ func fallbacksFromEnvironment() fallbackFiles {
 
 // run stands in for coremain.Run, which exits on the errors that this must survive.
 func (f fallbackFiles) run() {
+	caddy.OnProcessExit = append(caddy.OnProcessExit, f.endTrial) // To be stopped is no crash.
 	caddy.TrapSignals()
 	log.SetFlags(0)
 	if err := clog.Configure(flagValue("log-format"), os.Stdout); err != nil {
