@@ -164,7 +164,7 @@ func (b *bench) startCrowd(c *crowd, hub netip.AddrPort) {
 	var batch []chan struct{}
 	for i := range c.size {
 		loaded := make(chan struct{})
-		g := c.newFollower(hub, benchLog{b}, sync.OnceFunc(func() { close(loaded) }))
+		g := peers.New(c.followerOptions(hub, benchLog{b}, sync.OnceFunc(func() { close(loaded) })))
 		running.Go(func() { g.Run(ctx) })
 		batch = append(batch, loaded)
 		if len(batch) == crowdBatch || i == c.size-1 {
@@ -176,7 +176,7 @@ func (b *bench) startCrowd(c *crowd, hub netip.AddrPort) {
 	}
 }
 
-func (c *crowd) newFollower(hub netip.AddrPort, log benchLog, markLoaded func()) *peers.Group {
+func (c *crowd) followerOptions(hub netip.AddrPort, log registry.Logger, markLoaded func()) peers.Options {
 	isLoaded := false
 	onUpdate := func(update registry.Update) {
 		if isLoaded && len(update.Services) > 0 && c.arrived.Add(1) == c.size {
@@ -187,7 +187,7 @@ func (c *crowd) newFollower(hub netip.AddrPort, log benchLog, markLoaded func())
 			markLoaded()
 		}
 	}
-	return peers.New(peers.Options{
+	return peers.Options{
 		Service: peersService, Secrets: secret.Options{Variable: fixedSecret{}, Log: log}, Dial: peers.DialFrom(netip.Addr{}), Log: log,
 		Interner: c.interner,
 		Choose: func(context.Context, registry.Key, int) ([]registry.Registration, error) {
@@ -198,7 +198,7 @@ func (c *crowd) newFollower(hub netip.AddrPort, log benchLog, markLoaded func())
 			Watch:       func(registry.Dump) registry.Source { return c },
 			LeaderIndex: func(context.Context, registry.Key) (uint64, error) { return 0, errors.ErrUnsupported },
 		}},
-	})
+	}
 }
 
 // Run stands for the watch, which no simulated follower should need.

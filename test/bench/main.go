@@ -11,6 +11,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"regexp"
 	"slices"
 	"time"
 
@@ -37,6 +38,10 @@ type bench struct {
 	// rest is how long watchers are left without a change: one period of their blocking query.
 	rest time.Duration
 
+	// memory is the job's, in MiB. The trials of limits that only matches go to excess times each limit.
+	memory, excess int
+	only           *regexp.Regexp
+
 	// stock is the path of an unmodified CoreDNS, and chart that of the SVG to write.
 	stock, chart string
 	// binary is another release to measure in place of bin/coredns.
@@ -54,14 +59,18 @@ var experiments = map[string]func(*bench){
 	"sizing":    (*bench).sizing,
 	"peers":     (*bench).peers,
 	"followers": (*bench).followers,
+	"limits":    (*bench).limits,
 }
 
 func main() {
-	b := bench{out: os.Stdout, trials: 9, cacheTTL: 30, rollout: 8, rest: 21500 * time.Millisecond}
+	b := bench{out: os.Stdout, trials: 9, cacheTTL: 30, rollout: 8, rest: 21500 * time.Millisecond, only: regexp.MustCompile("")}
 	flag.IntVar(&b.services, "services", 1000, "number of services, at most 1000; scale has ten times as many")
 	flag.IntVar(&b.rounds, "rounds", 35, "number of rounds")
 	flag.DurationVar(&b.burst, "burst", 200*time.Millisecond, "length of one run of dnsperf")
 	flag.IntVar(&b.watchers, "watchers", 200, "number of watchers, for sizing")
+	flag.IntVar(&b.memory, "memory", jobMemory, "the job's memory in MiB, for limits")
+	flag.IntVar(&b.excess, "excess", 10, "how many times each limit the load is, for limits")
+	flag.TextVar(b.only, "only", b.only, "a regular expression for the rows of limits to run")
 	flag.StringVar(&b.stock, "stock", "bin/stock/coredns", "an unmodified CoreDNS, for compare")
 	flag.StringVar(&b.binary, "binary", "", "another build of the plugin, for footprint and churn")
 	flag.StringVar(&b.chart, "chart", "", "SVG file for compare to draw")

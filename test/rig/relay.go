@@ -8,17 +8,22 @@ import (
 
 // Relay passes TCP connections on to a port, and can count and cut them.
 type Relay struct {
-	Addr string // on 127.0.0.2, which no certificate of the rig names
+	Addr string
 
 	mu   sync.Mutex
 	open map[net.Conn]bool
 }
 
-// StartRelay starts a relay to a port on 127.0.0.1.
+// StartRelay starts a relay to a port on 127.0.0.1. It is on 127.0.0.2, which no certificate of the rig names.
 func StartRelay(t T, port int) *Relay {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.2:0")
 	Must(t, err)
+	return RelayFrom(t, listener, func() (net.Conn, error) { return net.Dial("tcp", Loopback(port)) })
+}
+
+// RelayFrom is StartRelay between any two places, such as two network namespaces.
+func RelayFrom(t T, listener net.Listener, dial func() (net.Conn, error)) *Relay {
 	r := &Relay{Addr: listener.Addr().String(), open: map[net.Conn]bool{}}
 	go func() {
 		for {
@@ -26,7 +31,7 @@ func StartRelay(t T, port int) *Relay {
 			if err != nil {
 				return
 			}
-			go r.carry(client, Loopback(port))
+			go r.carry(client, dial)
 		}
 	}()
 	t.Cleanup(func() {
@@ -36,9 +41,9 @@ func StartRelay(t T, port int) *Relay {
 	return r
 }
 
-func (r *Relay) carry(client net.Conn, target string) {
+func (r *Relay) carry(client net.Conn, dial func() (net.Conn, error)) {
 	defer func() { _ = client.Close() }()
-	server, err := net.Dial("tcp", target)
+	server, err := dial()
 	if err != nil {
 		return
 	}

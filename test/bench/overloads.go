@@ -1,0 +1,273 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/miekg/dns"
+	"golang.org/x/time/rate"
+
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
+	"github.com/corednsnomad/coredns-nomad/internal/nomadtest"
+	"github.com/corednsnomad/coredns-nomad/internal/peers"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/test/rig"
+)
+
+// promisedServices, of two instances each, must fit. The other numbers in this file are also those of docs/scale.md.
+const promisedServices = 50_000
+
+// overloads can be combined. Most of what they register is in the namespace flood.
+var overloads = []overload{
+	{name: "Registrations", reached: refusalBy(memory.Records), push: func(t *trial, ctx context.Context) error {
+		registerPairs(ctx, t.home, "flood", t.beyond(promisedServices))
+		return nil
+	}},
+	{name: "Large services", reached: refusalBy(memory.Replies), push: (*trial).replaceLargeServices},
+	{name: "Hostnames", reached: refusalBy(memory.Hostnames), push: (*trial).registerHostnames},
+	{name: "Weights and ports", push: (*trial).registerWeightedPorts},
+	{name: "Tracked flows", push: (*trial).openFlows},
+	{name: "An outside zone, and published names", prepare: (*trial).fillOutsideZone, push: (*trial).publishNames},
+	{name: "TCP clients that never read", reached: refusalBy(memory.Connections), prepare: (*trial).registerWide, push: (*trial).leaveRepliesUnread},
+	{name: "Queries for a silent resolver", reached: refusalBy(memory.Forward), prepare: (*trial).addSilentResolver, push: (*trial).askSilentResolver},
+	{name: "Large outside replies", prepare: (*trial).addWordyResolver, push: (*trial).askWordyResolver},
+}
+
+var (
+	promisedRegistry = overload{prepare: func(t *trial) { registerPairs(context.Background(), t.home, "default", t.scaled(promisedServices)) }}
+	joiningFollowers = followers(func(t *trial) int { return t.scaled(20) }, 20)
+	manyFollowers    = followers(func(t *trial) int { return t.beyond(300) }, 100)
+	secondCluster    = overload{name: "A second cluster", reached: refusalBy(memory.Records), prepare: func(t *trial) {
+		far := nomadtest.NewCluster()
+		registerPairs(context.Background(), far, "default", t.beyond(promisedServices/3))
+		t.options = append(t.options, "cluster far {", "address "+t.serveFake(far), "}")
+	}}
+)
+
+func registerPairs(ctx context.Context, cluster *nomadtest.Cluster, namespace string, count int) {
+	for s := 0; s < count && ctx.Err() == nil; s++ {
+		pair := spreadService(fmt.Sprint("svc-", s), pairSize*(s+1), pairSize)
+		cluster.Set(namespace, pair.Key.Service, pair.Registrations...)
+	}
+}
+
+// repeat does something so many times a second, until that fails or ctx ends.
+func repeat(ctx context.Context, perSecond int, do func(n int) error) (err error) {
+	pace := rate.NewLimiter(rate.Limit(perSecond), 1+perSecond/100)
+	for n := 0; err == nil && pace.Wait(ctx) == nil; n++ {
+		err = do(n)
+	}
+	return err
+}
+
+// replaceLargeServices has one that is far too large, and three that just fit and keep changing whole.
+func (t *trial) replaceLargeServices(ctx context.Context) error {
+	const limit, pause = 30_000, 5 * time.Second
+	t.home.Set("flood", "huge", spreadService("huge", 1, t.beyond(limit)).Registrations...)
+	for n := 0; ; n++ {
+		name := fmt.Sprint("large-", n%3)
+		t.home.Set("flood", name, spreadService(name, 1, t.scaled(limit)).Registrations...)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (t *trial) registerHostnames(context.Context) error {
+	const perNamespace = 1000
+	for namespace := range t.beyond(2000) / perNamespace {
+		var instances []registry.Registration
+		for n := range perNamespace {
+			instances = append(instances, instanceAt(fmt.Sprintf("host-%d.tenant-%d.example.net", n, namespace)))
+		}
+		t.home.Set(fmt.Sprint("tenant-", namespace), "external", instances...)
+	}
+	return nil
+}
+
+// registerWeightedPorts asks for the most rules that a registration can.
+func (t *trial) registerWeightedPorts(context.Context) error {
+	var ports []string
+	for port := range 64 {
+		ports = append(ports, fmt.Sprint("dns.port=", 1000+port))
+	}
+	for s := range t.beyond(40) {
+		t.home.Set("weighty", fmt.Sprint("svc-", s),
+			instanceAt("192.0.2.1", append(slices.Clone(ports), "dns.weight=254")...), instanceAt("192.0.2.2", append(slices.Clone(ports), "dns.weight=255")...))
+	}
+	return nil
+}
+
+// openFlows has the hub's kernel track flows of UDP, for 30 s each, while an instance keeps moving.
+func (t *trial) openFlows(ctx context.Context) error {
+	const ports, lifetime = 30_000, 30
+	sockets := make([]net.PacketConn, 1+t.beyond(20_000)/ports)
+	for i := range sockets {
+		if err := t.lab.Nodes[0].Do(func() (err error) {
+			sockets[i], err = net.ListenPacket("udp", "127.0.0.1:0")
+			return err
+		}); err != nil {
+			return err
+		}
+		defer sockets[i].Close()
+	}
+	flows := t.beyond(20_000)
+	return repeat(ctx, flows/lifetime, func(n int) error {
+		if n%(flows/10) == 0 {
+			t.home.Set("default", "restless", instanceAt(fmt.Sprint("192.0.2.", 1+n/(flows/10)%2)))
+		}
+		n %= flows
+		_, err := sockets[n/ports].WriteTo([]byte{0}, &net.UDPAddr{IP: net.IPv4(127, 0, 0, 2), Port: 1 + n%ports})
+		return err
+	})
+}
+
+func (t *trial) fillOutsideZone() {
+	for n := range t.beyond(70_000) {
+		t.zone = append(t.zone, fmt.Sprintf("host-%d A 192.0.2.1", n))
+	}
+}
+
+func (t *trial) publishNames(context.Context) error {
+	const namesEach = 100
+	for s := range t.beyond(10_000) / namesEach {
+		var tags []string
+		for n := range namesEach {
+			tags = append(tags, fmt.Sprintf("dns.publish=n%d-%d.flood.%s", s, n, publishedZone))
+		}
+		t.home.Set("flood", fmt.Sprint("public-", s), instanceAt("192.0.2.1", tags...))
+	}
+	return nil
+}
+
+// registerWide adds a service whose SRV reply fills a message.
+func (t *trial) registerWide() {
+	t.home.Set("default", "wide", spreadService("wide", 1, 1000).Registrations...)
+}
+
+func (t *trial) dialHub(ctx context.Context, network string) (*dns.Conn, error) {
+	conn, err := t.lab.Gateway.Dial(ctx, network, t.lab.Nodes[0].IP+":53")
+	return &dns.Conn{Conn: conn}, err
+}
+
+func (t *trial) leaveRepliesUnread(ctx context.Context) error {
+	const queriesEach = 10
+	clients := make([]*dns.Conn, t.beyond(380))
+	return repeat(ctx, 100, func(n int) error {
+		if old := clients[n%len(clients)]; old != nil {
+			_ = old.Close()
+		}
+		client, err := t.dialHub(ctx, "tcp")
+		if err != nil {
+			return err
+		}
+		clients[n%len(clients)] = client
+		context.AfterFunc(ctx, func() { _ = client.Close() })
+		for range queriesEach {
+			_ = client.WriteMsg(new(dns.Msg).SetQuestion("wide.service.nomad.", dns.TypeSRV)) // It may have been dropped.
+		}
+		return nil
+	})
+}
+
+// addResolver has the job forward a zone to a handler on the gateway.
+func (t *trial) addResolver(zone string, handler dns.HandlerFunc) {
+	server := &dns.Server{Handler: handler}
+	rig.Must(t, t.lab.Gateway.Do(func() (err error) {
+		server.PacketConn, err = net.ListenPacket("udp", t.lab.Gateway.IP+":0")
+		return err
+	}))
+	go func() { _ = server.ActivateAndServe() }()
+	t.Cleanup(func() { _ = server.PacketConn.Close() })
+	t.forward = append(t.forward, fmt.Sprintf("%q=[%q]", zone, server.PacketConn.LocalAddr()))
+}
+
+// askNewNames never asks for a name twice, and reads no reply.
+func (t *trial) askNewNames(ctx context.Context, zone string, perSecond int) error {
+	client, err := t.dialHub(ctx, "udp")
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return repeat(ctx, perSecond, func(n int) error {
+		return client.WriteMsg(new(dns.Msg).SetQuestion(fmt.Sprintf("n%d.%s.", n, zone), dns.TypeTXT).SetEdns0(dns.DefaultMsgSize, false))
+	})
+}
+
+func (t *trial) addSilentResolver() {
+	t.addResolver("silent.test", func(dns.ResponseWriter, *dns.Msg) {})
+}
+
+func (t *trial) askSilentResolver(ctx context.Context) error {
+	const secondsEach = 4
+	return t.askNewNames(ctx, "silent.test", t.beyond(500)/secondsEach)
+}
+
+// wordyReply is the size of each reply of the wordy resolver.
+const wordyReply = 3750
+
+func (t *trial) addWordyResolver() {
+	text := slices.Repeat([]string{strings.Repeat("x", 250)}, wordyReply/250)
+	t.addResolver("wordy.test", func(w dns.ResponseWriter, query *dns.Msg) {
+		reply := new(dns.Msg).SetReply(query)
+		reply.Answer = []dns.RR{&dns.TXT{Hdr: dns.RR_Header{Name: query.Question[0].Name, Rrtype: dns.TypeTXT, Class: dns.ClassINET, Ttl: 3600}, Txt: text}}
+		_ = w.WriteMsg(reply)
+	})
+}
+
+// askWordyResolver offers the cache its excess in 20 s.
+func (t *trial) askWordyResolver(ctx context.Context) error {
+	return t.askNewNames(ctx, "wordy.test", t.beyond(memory.Limit(jobMemory*mebibyte).Share(memory.Cache))/wordyReply/20)
+}
+
+// followers call the hub all at once. At least so many must get its services.
+func followers(count func(*trial) int, fed int) overload {
+	var loaded atomic.Int64
+	return overload{
+		name: "Followers",
+		push: func(t *trial, ctx context.Context) error {
+			loaded.Store(0)
+			c := &crowd{interner: registry.NewInterner()}
+			var running sync.WaitGroup
+			for range count(t) {
+				options := c.followerOptions(netip.MustParseAddrPort(t.peerAddress), quietLog{benchLog{t}}, sync.OnceFunc(func() { loaded.Add(1) }))
+				options.Service.Service, options.Dial = "coredns-peer", t.lab.Gateway.Dial
+				options.Clusters[0].Selection.Nodes, options.Clusters[0].Checker = true, noChecks{}
+				running.Go(func() { peers.New(options).Run(ctx) })
+			}
+			running.Wait()
+			return nil
+		},
+		reached: func(t *trial) error {
+			if got := loaded.Load(); got < int64(t.scaled(fed)) {
+				return fmt.Errorf("only %d followers have the services", got)
+			}
+			return nil
+		},
+	}
+}
+
+// noChecks is the health of a follower that has no node.
+type noChecks struct{}
+
+func (noChecks) Reports(ctx context.Context) iter.Seq[registry.Report] {
+	return func(func(registry.Report) bool) { <-ctx.Done() }
+}
+func (noChecks) Receive(registry.Report) {}
+func (noChecks) Cover(func(string) bool) {}
+func (noChecks) SetConnected(bool)       {}
+
+// quietLog is for followers that are meant to be refused.
+type quietLog struct{ benchLog }
+
+func (quietLog) Warningf(string, ...any) {}
