@@ -22,13 +22,17 @@ func readService(old *service, sources []registry.Service, ownZones names.Zones)
 	}
 	s.instances = make([]Instance, 0, size)
 	var instance *Instance
+	known := cursor(old.instances)
 	for _, source := range sources {
 		for i := range source.Registrations {
-			s.instances = append(s.instances, readInstance(source.Key, &source.Registrations[i], instance))
-			instance = &s.instances[len(s.instances)-1]
-			if instance.Host != nil {
-				instance.Host.Internal = ownZones.Match(instance.Target) != nil
+			registration := &source.Registrations[i]
+			if same := known.find(registration); same != nil {
+				s.instances = append(s.instances, *same)
+			} else {
+				s.instances = append(s.instances, readInstance(source.Key, registration, instance, ownZones))
 			}
+			instance = &s.instances[len(s.instances)-1]
+			instance.Registration = registration
 			s.tune(instance)
 		}
 	}

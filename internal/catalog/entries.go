@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/corednsnomad/coredns-nomad/internal/names"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
 // difference gives -1 for each entry that only before lists, and 1 for each that only after does.
@@ -29,6 +30,45 @@ func union[T comparable](a, b func(add func(T))) map[T]struct{} {
 	a(add)
 	b(add)
 	return all
+}
+
+// subtract returns the entries that only a lists. Its map stays as small as a.
+func subtract[T comparable](a, b func(add func(T))) map[T]struct{} {
+	rest := union(a, func(func(T)) {})
+	if len(rest) > 0 {
+		b(func(entry T) { delete(rest, entry) })
+	}
+	return rest
+}
+
+// cursor finds registrations in another build's instances. It may miss some, unless both are in the order of their IDs.
+type cursor []Instance
+
+func (c *cursor) find(registration *registry.Registration) *Instance {
+	for ; len(*c) > 0; *c = (*c)[1:] {
+		switch next := &(*c)[0]; {
+		case next.Registration.Equal(*registration):
+			*c = (*c)[1:]
+			return next
+		case next.Registration.ID > registration.ID:
+			return nil
+		}
+	}
+	return nil
+}
+
+// notIn returns a service with the instances whose entries the other build may lack.
+func (s *service) notIn(other *service) *service {
+	if len(s.instances) == 0 || len(other.instances) == 0 {
+		return s
+	}
+	rest, others := &service{key: s.key}, cursor(other.instances)
+	for instance := range s.usable {
+		if same := others.find(instance.Registration); same == nil || same.Unreachable != instance.Unreachable {
+			rest.instances = append(rest.instances, *instance)
+		}
+	}
+	return rest
 }
 
 func (s *service) longestTaggedTTL() int16 {

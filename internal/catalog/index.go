@@ -178,13 +178,16 @@ func (x *indexes) replace(old, built *service) (outdated []*derivedSets) {
 
 // reindex updates the entries that depend on the registrations alone, by their difference.
 func (x *indexes) reindex(old, built *service) {
-	for entry, step := range difference(map[groupEntry]uint8{}, old.groups, built.groups) {
-		setOrDelete(x.groups, entry, step > 0)
+	left, came := old.notIn(built), built.notIn(old)
+	came.groups(func(entry groupEntry) { x.groups.Set(entry) })
+	came.endpoints(func(entry endpointEntry) { x.endpoints.Set(entry) })
+	for entry := range subtract(left.groups, built.groups) {
+		x.groups.Delete(entry)
 	}
 	leaving := departure{at: time.Now(), taggedTTL: old.longestTaggedTTL()}
-	for entry, step := range difference(map[endpointEntry]uint8{}, old.endpoints, built.endpoints) {
-		setOrDelete(x.endpoints, entry, step > 0)
-		if step < 0 && x.departed.Len() < x.maxDeparted {
+	for entry := range subtract(left.endpoints, built.endpoints) {
+		x.endpoints.Delete(entry)
+		if x.departed.Len() < x.maxDeparted {
 			leaving.endpoint = entry.endpoint
 			x.departed.Set(leaving)
 		}

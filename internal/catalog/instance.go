@@ -103,7 +103,7 @@ func (i *Instance) Tags() []string {
 func (i *Instance) endpoint() netip.AddrPort { return netip.AddrPortFrom(i.IP, i.Port) }
 
 // readInstance reads a registration. It shares what it can with the previous instance.
-func readInstance(key registry.Key, registration *registry.Registration, previous *Instance) Instance {
+func readInstance(key registry.Key, registration *registry.Registration, previous *Instance, ownZones names.Zones) Instance {
 	instance := Instance{Registration: registration, labels: readLabels(registration, previous), priority: 1, ttl: -1}
 	if registration.Port > 0 && registration.Port <= math.MaxUint16 {
 		instance.Port = uint16(registration.Port)
@@ -116,6 +116,9 @@ func readInstance(key registry.Key, registration *registry.Registration, previou
 	}
 	if instance.Reason != "" {
 		instance.State = Skipped
+	}
+	if instance.Host != nil {
+		instance.Host.Internal = ownZones.Match(instance.Target) != nil
 	}
 	hash := fnv.New32a()
 	_, _ = hash.Write([]byte(instance.Target))
