@@ -13,7 +13,7 @@ type heldView struct {
 func (h *heldView) fits() bool {
 	bytes := 0
 	for i, now := range h.Live.Current().Clusters {
-		if then := h.view.Clusters[i].Snapshot; then != now.Snapshot {
+		if then := h.view.Clusters[i].Snapshot; then.Version != now.Version {
 			bytes += then.Retains(now.Snapshot)
 		}
 	}
