@@ -26,7 +26,7 @@ func serveFake(t rig.T, cluster *nomadtest.Cluster) (url string) {
 func serveFromFake(t rig.T, cluster *nomadtest.Cluster, options ...string) *rig.CoreDNS {
 	t.Helper()
 	corefile := rig.Corefile(append(options, "startup_timeout 100ms", "address "+serveFake(t, cluster))...)
-	return rig.StartCoreDNS(t, rig.CoreDNSOptions{Env: append(rig.JobEnvironment(t), "COREDNS_MEMORY=256"), Corefile: corefile})
+	return rig.StartCoreDNS(t, rig.CoreDNSOptions{Env: rig.JobEnvironment(t), Corefile: corefile})
 }
 
 func setHugeTags(cluster *nomadtest.Cluster) {

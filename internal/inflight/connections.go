@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/miekg/dns"
@@ -29,6 +30,9 @@ const (
 // never refused for the sake of those who do not read.
 type connectionTable struct {
 	account *memory.Account
+	// written has as its keys the connections that have begun or ended a write since they were measured.
+	// A writer takes no lock, or under load many would wait for it, each with its whole reply.
+	written sync.Map
 
 	mu   sync.Mutex
 	open map[*net.TCPConn]*connection
@@ -39,7 +43,9 @@ type connectionTable struct {
 
 type connection struct {
 	socket *net.TCPConn
-	// message is what a write under way holds, and unsent what the kernel still does.
+	// writing is what a write under way holds.
+	writing atomic.Int64
+	// message is writing as it was measured, and unsent what the kernel held then.
 	message, unsent int
 	activeAt        time.Time
 	maxStall        time.Duration
@@ -75,6 +81,7 @@ func (t *connectionTable) watch(w dns.ResponseWriter, query *dns.Msg) dns.Respon
 		limitStall(socket, stall)
 	}
 	c.activeAt = time.Now()
+	t.measureWritten()
 	t.makeRoom(c)
 	t.sweepSoon()
 	return &watchedWriter{w, t, c}
@@ -87,9 +94,14 @@ type watchedWriter struct {
 }
 
 func (w *watchedWriter) WriteMsg(m *dns.Msg) error {
-	w.table.setWriting(w.connection, recordSize*(1+len(m.Answer)+len(m.Ns)+len(m.Extra)))
-	defer w.table.setWriting(w.connection, 0)
+	w.setWriting(recordSize * (1 + len(m.Answer) + len(m.Ns) + len(m.Extra)))
+	defer w.setWriting(0)
 	return w.ResponseWriter.WriteMsg(m)
+}
+
+func (w *watchedWriter) setWriting(bytes int) {
+	w.connection.writing.Store(int64(bytes))
+	w.table.written.Store(w.connection, nil)
 }
 
 // ConnectionState implements dns.ConnectionStater, through which plugins see a client's TLS.
@@ -100,16 +112,13 @@ func (w *watchedWriter) ConnectionState() *tls.ConnectionState {
 	return nil
 }
 
-func (t *connectionTable) setWriting(c *connection, message int) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.open[c.socket] != c {
-		return
-	}
-	t.account.Charge("", message-c.message)
-	c.message, c.activeAt = message, time.Now()
-	if t.measure(c) {
-		t.makeRoom(c)
+func (t *connectionTable) measureWritten() {
+	for key := range t.written.Range {
+		t.written.Delete(key)
+		if c := key.(*connection); t.open[c.socket] == c {
+			c.activeAt = time.Now()
+			t.measure(c)
+		}
 	}
 }
 
@@ -120,8 +129,9 @@ func (t *connectionTable) measure(c *connection) bool {
 		t.forget(c)
 		return false
 	}
-	t.account.Charge("", unsent-c.unsent)
-	c.unsent = unsent
+	before := c.size()
+	c.message, c.unsent = int(c.writing.Load()), unsent
+	t.account.Charge("", c.size()-before)
 	return true
 }
 
@@ -192,7 +202,9 @@ func (t *connectionTable) sweepSoon() {
 	time.AfterFunc(sweepPeriod, func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
+		t.measureWritten()
 		t.sweep()
+		t.makeRoom(nil)
 		t.sweepSet = false
 		t.sweepSoon()
 	})

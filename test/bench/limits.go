@@ -78,10 +78,9 @@ func (b *bench) runTrial(l *lab.Lab, check func(*trial), loads []overload) (row 
 				}
 			})
 		}
-	}
-	for _, load := range loads {
 		if load.reached != nil {
 			t.await(func() error { return load.reached(t) })
+			b.Logf("reached: %s", load.name)
 		}
 	}
 	time.Sleep(b.rest)

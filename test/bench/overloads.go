@@ -25,17 +25,17 @@ import (
 // promisedServices, of two instances each, must fit. The other numbers in this file are also those of docs/scale.md.
 const promisedServices = 50_000
 
-// overloads can be combined. Most of what they register is in the namespace flood.
+// overloads can be combined, each on top of those before it. Registrations leaves no room for any after it.
 var overloads = []overload{
+	{name: "Hostnames", reached: refusalBy(memory.Hostnames), push: (*trial).registerHostnames},
+	{name: "Weights and ports", push: (*trial).registerWeightedPorts},
+	{name: "An outside zone, and published names", prepare: (*trial).fillOutsideZone, push: (*trial).publishNames},
+	{name: "Large services", reached: refusalBy(memory.Replies), push: (*trial).replaceLargeServices},
 	{name: "Registrations", reached: refusalBy(memory.Records), push: func(t *trial, ctx context.Context) error {
 		registerPairs(ctx, t.home, "flood", t.beyond(promisedServices))
 		return nil
 	}},
-	{name: "Large services", reached: refusalBy(memory.Replies), push: (*trial).replaceLargeServices},
-	{name: "Hostnames", reached: refusalBy(memory.Hostnames), push: (*trial).registerHostnames},
-	{name: "Weights and ports", push: (*trial).registerWeightedPorts},
 	{name: "Tracked flows", push: (*trial).openFlows},
-	{name: "An outside zone, and published names", prepare: (*trial).fillOutsideZone, push: (*trial).publishNames},
 	{name: "TCP clients that never read", reached: refusalBy(memory.Connections), prepare: (*trial).registerWide, push: (*trial).leaveRepliesUnread},
 	{name: "Queries for a silent resolver", reached: refusalBy(memory.Forward), prepare: (*trial).addSilentResolver, push: (*trial).askSilentResolver},
 	{name: "Large outside replies", prepare: (*trial).addWordyResolver, push: (*trial).askWordyResolver},

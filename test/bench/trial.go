@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/nomad/api"
 
@@ -75,7 +76,7 @@ func (t *trial) listen() (listener net.Listener) {
 	return listener
 }
 
-// serveFake returns the URL of a cluster in which every check passes. Its variables are the real Nomad's.
+// serveFake returns the URL of a cluster whose jobs have no checks. Its variables are the real Nomad's.
 func (t *trial) serveFake(cluster *nomadtest.Cluster) string {
 	server, err := url.Parse(t.lab.API.Address())
 	rig.Must(t, err)
@@ -88,6 +89,9 @@ func (t *trial) serveFake(cluster *nomadtest.Cluster) string {
 	routes.Handle("/v1/var/", variables)
 	routes.HandleFunc("/v1/client/allocation/{id}/checks", func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = w.Write([]byte("{}"))
+	})
+	routes.HandleFunc("/v1/allocation/{id}", func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = w.Write([]byte(`{"TaskGroup": "g", "Job": {"TaskGroups": [{"Name": "g"}]}}`))
 	})
 	listener, front := t.listen(), &http.Server{Handler: routes}
 	go func() { _ = front.Serve(listener) }()
@@ -153,9 +157,16 @@ func (t *trial) awaitFollowers(count int) {
 
 // await gives up at once if a task has been killed.
 func (t *trial) await(check func() error) {
+	const logPeriod = 20 * time.Second
+	loggedAt := time.Now()
 	rig.Within(t, loadPatience, func() error {
 		t.expectNoKill()
-		return check()
+		err := check()
+		if err != nil && time.Since(loggedAt) > logPeriod {
+			t.Logf("waiting: %v", err)
+			loggedAt = time.Now()
+		}
+		return err
 	})
 }
 
