@@ -37,10 +37,12 @@ const (
 	Cache       Part = "cache"
 )
 
-// All is counted in 256ths of the limit, which are MiB in the shipped job.
 const (
-	whole = 256
-	// goRuntime is GOMEMLIMIT. The rest is for the program's text, and for what the kernel keeps for us.
+	// programText is resident whatever the limit. leastLimit leaves as much again.
+	programText, leastLimit = 32 << 20, 64 << 20
+	// All else is counted in so many units, which are MiB in the shipped job.
+	whole = 224
+	// goRuntime is GOMEMLIMIT. The rest is for the rules and sockets that the kernel keeps for us.
 	goRuntime = 200
 )
 
@@ -63,14 +65,16 @@ func (l Limit) Share(part Part) int {
 	if l == 0 {
 		return unlimited
 	}
-	return int(l) / whole * shares[part]
+	return l.unit() * shares[part]
 }
+
+func (l Limit) unit() int { return (max(int(l), leastLimit) - programText) / whole }
 
 // ProcessLimit returns what Variable says, or else the limit of our control group, if any.
 var ProcessLimit = sync.OnceValues(func() (Limit, error) { return readLimit(os.Getenv(Variable)) })
 
 func readLimit(setting string) (Limit, error) {
-	const least = 64
+	const least = leastLimit >> 20
 	if setting = strings.TrimSpace(setting); setting == "" {
 		bytes, _ := memlimit.FromCgroup() // 0 if there is none.
 		return Limit(min(bytes, unlimited)), nil
@@ -85,6 +89,6 @@ func readLimit(setting string) (Limit, error) {
 // LimitRuntime makes the garbage collector keep within the limit, unless the operator has set GOMEMLIMIT.
 func (l Limit) LimitRuntime() {
 	if l > 0 && os.Getenv("GOMEMLIMIT") == "" {
-		debug.SetMemoryLimit(int64(l) / whole * goRuntime)
+		debug.SetMemoryLimit(int64(l.unit()) * goRuntime)
 	}
 }

@@ -20,7 +20,7 @@ func (l *errorLog) Errorf(format string, args ...any) {
 }
 
 func TestTheSharesLeaveRoomForTheIdleProcessAndGarbage(t *testing.T) {
-	const spare = 38
+	const spare = 8
 	sum := 0
 	for _, share := range shares {
 		sum += share

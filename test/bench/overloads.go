@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"iter"
 	"net"
 	"net/netip"
 	"slices"
@@ -15,6 +14,7 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/time/rate"
 
+	"github.com/corednsnomad/coredns-nomad/internal/health"
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadtest"
 	"github.com/corednsnomad/coredns-nomad/internal/peers"
@@ -29,7 +29,7 @@ const promisedServices = 50_000
 var overloads = []overload{
 	{name: "Hostnames", reached: refusalBy(memory.Hostnames), push: (*trial).registerHostnames},
 	{name: "Weights and ports", push: (*trial).registerWeightedPorts},
-	{name: "An outside zone, and published names", prepare: (*trial).fillOutsideZone, push: (*trial).publishNames},
+	{name: "An outside zone, and published names", reached: refusalBy(memory.Publish), prepare: (*trial).fillOutsideZone, push: (*trial).publishNames},
 	{name: "Large services", reached: refusalBy(memory.Replies), push: (*trial).replaceLargeServices},
 	{name: "Registrations", reached: refusalBy(memory.Records), push: func(t *trial, ctx context.Context) error {
 		registerPairs(ctx, t.home, "flood", t.beyond(promisedServices))
@@ -85,7 +85,7 @@ func (t *trial) replaceLargeServices(ctx context.Context) error {
 
 func (t *trial) registerHostnames(context.Context) error {
 	const perNamespace = 1000
-	for namespace := range t.beyond(2000) / perNamespace {
+	for namespace := range 1 + t.beyond(2000)/perNamespace {
 		var instances []registry.Registration
 		for n := range perNamespace {
 			instances = append(instances, instanceAt(fmt.Sprintf("host-%d.tenant-%d.example.net", n, namespace)))
@@ -140,7 +140,7 @@ func (t *trial) fillOutsideZone() {
 
 func (t *trial) publishNames(context.Context) error {
 	const namesEach = 100
-	for s := range t.beyond(10_000) / namesEach {
+	for s := range t.beyond(5500) / namesEach {
 		var tags []string
 		for n := range namesEach {
 			tags = append(tags, fmt.Sprintf("dns.publish=n%d-%d.flood.%s", s, n, publishedZone))
@@ -242,7 +242,7 @@ func followers(count func(*trial) int, fed int) overload {
 			for range count(t) {
 				options := c.followerOptions(netip.MustParseAddrPort(t.peerAddress), quietLog{benchLog{t}}, sync.OnceFunc(func() { loaded.Add(1) }))
 				options.Service.Service, options.Dial = "coredns-peer", t.lab.Gateway.Dial
-				options.Clusters[0].Selection.Nodes, options.Clusters[0].Checker = true, noChecks{}
+				options.Clusters[0].Selection.Nodes, options.Clusters[0].Checker = true, health.New(health.Options{Shared: true, Log: options.Log})
 				running.Go(func() { peers.New(options).Run(ctx) })
 			}
 			running.Wait()
@@ -256,16 +256,6 @@ func followers(count func(*trial) int, fed int) overload {
 		},
 	}
 }
-
-// noChecks is the health of a follower that has no node.
-type noChecks struct{}
-
-func (noChecks) Reports(ctx context.Context) iter.Seq[registry.Report] {
-	return func(func(registry.Report) bool) { <-ctx.Done() }
-}
-func (noChecks) Receive(registry.Report) {}
-func (noChecks) Cover(func(string) bool) {}
-func (noChecks) SetConnected(bool)       {}
 
 // quietLog is for followers that are meant to be refused.
 type quietLog struct{ benchLog }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/hashicorp/nomad/api"
 
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadtest"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/test/lab"
@@ -63,7 +64,10 @@ func instanceAt(address string, tags ...string) registry.Registration {
 }
 
 // scaled turns a limit of the shipped job into that of this one, and beyond gives the load that passes it.
-func (t *trial) scaled(limit int) int { return limit * t.memory / jobMemory }
+func (t *trial) scaled(limit int) int {
+	return limit * memory.Limit(t.memory*mebibyte).Share(memory.Records) / memory.Limit(jobMemory*mebibyte).Share(memory.Records)
+}
+
 func (t *trial) beyond(limit int) int { return t.scaled(limit) * t.excess }
 
 // listen opens a port on the gateway, which both nodes reach.
@@ -107,7 +111,7 @@ func (t *trial) startJob() {
 		rig.Must(t, err)
 	}
 	// Of Nomad's drivers, raw_exec alone sets no limit under version 1 of control groups.
-	t.lab.SubmitDNS(t, "driver=exec", "virtual=true", fmt.Sprint("memory=", t.memory),
+	t.lab.SubmitDNS(t, "driver=exec", "virtual=true", "capture=true", fmt.Sprint("memory=", t.memory),
 		"options="+hclList(t.options...), "forward={"+strings.Join(t.forward, ",")+"}",
 		fmt.Sprintf("publish={%q=%s}", publishedZone, hclList("owner bench", "rfc2136 "+outside.Addr, "allow default www", "allow flood *.flood")))
 	t.Cleanup(func() { t.lab.Stop(t, lab.DNSJob(nil)) })
@@ -175,7 +179,11 @@ func (t *trial) expectNoKill() {
 		alloc, _, err := t.lab.API.Allocations().Info(id, nil)
 		rig.Must(t, err)
 		if task := alloc.TaskStates["coredns"]; task != nil && int(task.Restarts) >= t.starts[i] {
-			t.Fatalf("the task on %s has been restarted %d times", alloc.NodeName, task.Restarts)
+			var events []string
+			for _, event := range task.Events {
+				events = append(events, event.DisplayMessage)
+			}
+			t.Fatalf("the task on %s has been restarted: %q", alloc.NodeName, events)
 		}
 	}
 }
