@@ -311,8 +311,7 @@ job "coredns" {
         COREDNS_LAST_GOOD    = "${NOMAD_ALLOC_DIR}/data/Corefile.good"
         COREDNS_LAST_RESORT  = "${NOMAD_TASK_DIR}/Corefile.outside"
 
-        GOGC       = "400" # Fewer collections for more memory, up to a limit that the plugin sets.
-        GOMAXPROCS = "1"   # A query costs less on one thread, and a flood takes no more than one core.
+        GOMAXPROCS = "1" # A query costs less on one thread, and a flood takes no more than one core.
       }
 
       # The template has no action, since jsonencode escapes its delimiter. One that

@@ -117,6 +117,7 @@ func (s *Store) Update(update registry.Update, cold bool) {
 			}
 		}
 		for _, source := range update.Services {
+			memory.Pace()
 			key := foldKey(source.Key)
 			old := s.next.service(key)
 			if old == nil {

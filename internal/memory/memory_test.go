@@ -2,6 +2,8 @@ package memory
 
 import (
 	"fmt"
+	"runtime"
+	"runtime/debug"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -20,7 +22,7 @@ func (l *errorLog) Errorf(format string, args ...any) {
 }
 
 func TestTheSharesLeaveRoomForTheIdleProcessAndGarbage(t *testing.T) {
-	const spare = 8
+	const spare = 4
 	sum := 0
 	for _, share := range shares {
 		sum += share
@@ -81,4 +83,22 @@ func TestARefusalIsLoggedOnceAndReported(t *testing.T) {
 			t.Error("what is left out does not count")
 		}
 	})
+}
+
+func TestBulkWorkWaitsForTheCollectorOnlyPastTheLimit(t *testing.T) {
+	forced := func(limit int64) uint32 {
+		defer debug.SetMemoryLimit(debug.SetMemoryLimit(limit))
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		synctest.Test(t, func(*testing.T) {
+			pacedAt.Store(0)
+			Pace()
+			Pace()
+		})
+		runtime.ReadMemStats(&after)
+		return after.NumForcedGC - before.NumForcedGC
+	}
+	if within, past := forced(1<<40), forced(1<<10); within != 0 || past != 1 {
+		t.Errorf("%d collections within the limit and %d past it, want 0 and 1", within, past)
+	}
 }

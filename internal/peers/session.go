@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/wait"
@@ -233,6 +234,7 @@ func (s *session) sendSnapshot(c *cluster) error {
 	s.snapshotAt[c] = s.hub.sendLog.next().offset
 	c.mu.Unlock()
 	for chunk := range records.Snapshot(c.Name) {
+		memory.Pace()
 		err := errors.Join(s.stream.SendMsg(wire.Encode(&wire.Downstream{Change: chunk})), s.pong(s.ping.Load()))
 		if err != nil {
 			return err

@@ -6,10 +6,10 @@ import (
 	"strings"
 )
 
-// What each thing takes in the watch, the record set and its indexes together, besides
+// What each thing takes in the watch, the peers' replica, the record set and its indexes together, besides
 // its texts. TestSizeIsWhatTheHeapHolds in package watch keeps them true.
 const (
-	serviceSize      = 600
+	serviceSize      = 780
 	registrationSize = 360
 	nodeSize         = 400
 	hostnameSize     = 600

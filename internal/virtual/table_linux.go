@@ -10,6 +10,7 @@ import (
 	"github.com/google/nftables"
 
 	"github.com/corednsnomad/coredns-nomad/internal/bridges"
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/nft"
 )
 
@@ -87,6 +88,7 @@ func (t *table) finish() {
 func (t *table) replace(all rules) error {
 	first := true
 	for tx, last := range t.transactions(newRules(), all, all.addresses()) {
+		memory.Pace()
 		err := t.Use(func(conn *nftables.Conn) (err error) {
 			if first {
 				t.Empty(conn)
@@ -135,6 +137,7 @@ func (t *table) adopt(inherited rules) error {
 
 func (t *table) update(before, after rules, changed []address) error {
 	for tx := range t.transactions(before, after, changed) {
+		memory.Pace()
 		if err := t.commit(tx); err != nil {
 			return err
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
@@ -129,6 +130,7 @@ func (w *wanted) replanTags(key registry.Key, now time.Time) {
 
 // replan returns false, and leaves the name as it is, if that would grow by more than so many bytes.
 func (w *wanted) replan(parts view.VirtualName, maxGrowth int, now time.Time) bool {
+	memory.Pace()
 	n, service := nameOf(parts), w.view.Service(parts)
 	if parts.Tag == "" {
 		delete(w.ageing, parts.Key)

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
@@ -180,6 +181,7 @@ func (w *Watcher) startFetches(ctx context.Context, next *alarm) {
 
 // fetch spares the leader, unless the server that answers is behind.
 func (w *Watcher) fetch(ctx context.Context, key registry.Key, need uint64) ([]registry.Registration, uint64, error) {
+	memory.Pace()
 	registrations, meta, err := w.Client.Get(ctx, key, w.Filter, nomadapi.Read{Stale: true})
 	if err == nil && meta.Index < need || nomadapi.FaultOf(err) == nomadapi.Denied {
 		registrations, meta, err = w.Client.Get(ctx, key, w.Filter, nomadapi.Read{})

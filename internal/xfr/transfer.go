@@ -70,6 +70,7 @@ func (p *Primary) Transfer(zone *names.Zone, since uint32) (<-chan []dns.RR, err
 			}
 			reader := &recordReader{view: v, zone: zone, ttl: p.TTL}
 			for owner := range p.owners(v, zone) {
+				memory.Pace()
 				if zone.Contains(owner) && !yield(reader.at(owner)) {
 					return
 				}

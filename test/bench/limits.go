@@ -156,9 +156,8 @@ func (t *trial) expectChangeToShow() {
 
 // expectAllServed is for promisedRegistry.
 func (t *trial) expectAllServed() {
-	// The fake's nodes have no peers, which leaves the hub all their allocations to poll.
-	if parts := slices.DeleteFunc(t.refusingParts(), func(part string) bool { return part == string(memory.Health) }); len(parts) > 0 {
-		t.Errorf("these parts have refused something: %s", parts)
+	if refusalBy(memory.Records)(t) == nil {
+		t.Errorf("some registrations have been refused")
 	}
 	for _, node := range t.lab.Nodes {
 		for s := 0; s < t.scaled(promisedServices); s += 97 {

@@ -2,7 +2,7 @@ package rig
 
 import "regexp"
 
-var runtimeSetting = regexp.MustCompile(`(GOGC|GOMAXPROCS) *= "(\w+)"`)
+var runtimeSetting = regexp.MustCompile(`(GOMAXPROCS) *= "(\w+)"`)
 
 var defaultMemory = regexp.MustCompile(`variable "memory" \{[^}]*default *= (\d+)`)
 
@@ -16,8 +16,8 @@ func JobEnvironment(t T) (env []string) {
 	if match := defaultMemory.FindStringSubmatch(job); match != nil {
 		env = append(env, "COREDNS_MEMORY="+match[1])
 	}
-	if len(env) != 3 {
-		t.Fatalf("the job sets %q, expected GOGC, GOMAXPROCS and COREDNS_MEMORY", env)
+	if len(env) != 2 {
+		t.Fatalf("the job sets %q, expected GOMAXPROCS and COREDNS_MEMORY", env)
 	}
 	return env
 }
