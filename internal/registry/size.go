@@ -20,8 +20,8 @@ const (
 	// A larger service keeps a set of its instances, and an index of their tags.
 	smallService, memberSize, postingSize = 8, 110, 16
 
-	// SmallestService is the least that a service with an instance takes.
-	SmallestService = serviceSize + registrationSize
+	// SmallestService is the least that a service with an instance takes, and UnreadService one without.
+	SmallestService, UnreadService = serviceSize + registrationSize, serviceSize
 )
 
 // Size returns about how many bytes it takes to serve the service.

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/google/nftables"
+
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 )
 
 const (
@@ -94,6 +96,7 @@ func (t *table) audit() error {
 		var checksum uint64
 		for _, set := range t.written() {
 			err := t.EachElement(set, func(element nftables.SetElement) error {
+				memory.Pace()
 				checksum += hash(set, element)
 				return nil
 			})

@@ -12,10 +12,16 @@ import (
 // The mirror holds what fits into the cluster's memory. A namespace of which anything
 // is left out leaves the scope, so that no name in it is denied.
 
-// entrySize is what an entry takes while its service is not served.
-const entrySize = 240
+// refusedSize is what an entry takes while there is no room for its service.
+const refusedSize = 240
 
-func (e *entry) size() int { return max(e.Size(), entrySize+len(e.Key.Service)) }
+func (e *entry) size() int {
+	least := registry.UnreadService // It may become one without asking for room.
+	if e.lack > 0 {
+		least = refusedSize
+	}
+	return max(e.Size(), least+len(e.Key.Service))
+}
 
 // admit returns the entry of a service, or nil if there is none and no room for one. The
 // index is one at which Nomad has the service.
@@ -138,7 +144,7 @@ func (w *Watcher) admitListed(result *listing) {
 			key := registry.Key{Namespace: namespace, Service: service}
 			switch {
 			case m.entries[key] != nil:
-			case promise(namespace, registry.SmallestService-entrySize):
+			case promise(namespace, registry.SmallestService-registry.UnreadService):
 				m.entry(key)
 			default:
 				skipped[namespace] = true
@@ -178,7 +184,9 @@ func (m *mirror) setLack(e *entry, bytes int) {
 			delete(m.lacking, namespace)
 		}
 	}
+	before := e.size()
 	e.lack = bytes
+	m.room.Charge(e.Key.Namespace, e.size()-before)
 }
 
 // scope is the token's, without the namespaces of which something is left out.

@@ -15,6 +15,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadtest"
+	"github.com/corednsnomad/coredns-nomad/internal/peers/replica"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
@@ -190,7 +191,7 @@ func TestSizeIsWhatTheHeapHolds(t *testing.T) {
 	}
 }
 
-// weigh returns what a watcher and its store hold, and the size that they count.
+// weigh returns what a watcher, its store and a replica hold, and the size that they count.
 func weigh(t *testing.T, cluster *nomadtest.Cluster) (held, size int) {
 	t.Helper()
 	agent := cluster.NewAgent()
@@ -203,8 +204,10 @@ func weigh(t *testing.T, cluster *nomadtest.Cluster) (held, size int) {
 	resolver := hostnames.New(hostnames.Options{})
 	store := catalog.NewStore(catalog.Inputs{Hostnames: resolver, Log: quiet{}})
 	watcher := New(Options{Client: client, ObserveSync: func(SyncKind, time.Duration) {}, Log: quiet{}})
+	forPeers := replica.New(registry.Dump{})
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	watcher.Run(ctx, func(update registry.Update) {
+		forPeers.Apply(update)
 		if store.Update(update, true); update.Status.Synced {
 			cancel()
 		}
@@ -220,6 +223,7 @@ func weigh(t *testing.T, cluster *nomadtest.Cluster) (held, size int) {
 	held = liveBytes() - before - resolvedName*resolver.Stats().Names
 	runtime.KeepAlive(watcher)
 	runtime.KeepAlive(store)
+	runtime.KeepAlive(forPeers)
 	runtime.KeepAlive(cluster)
 	return held, snapshot.Size
 }
