@@ -17,7 +17,7 @@ LAB_FLAGS ?= -count=1 -timeout=20m -parallel=3
 FUZZ_TIME ?= 10s
 BENCH = go run ./test/bench $(BENCH_FLAGS)
 
-.PHONY: build build-full dist demo screenshot test test-unit test-e2e test-old-nomad test-lab test-bench root tools lint vet fmt generate fuzz bench bench-scale bench-settings clean
+.PHONY: build build-full dist demo screenshot test test-unit test-e2e test-old-nomad test-lab test-bench root tools lint vet fmt generate fuzz bench bench-scale bench-limits bench-settings clean
 .NOTPARALLEL:
 
 build:
@@ -58,11 +58,11 @@ test-lab: root build
 	go test -tags=grpcnotrace,lab $(LAB_FLAGS) ./test/lab
 
 # Runs each experiment at a tiny size, and asserts no speed.
-test-bench: build
+test-bench: root build
 	go test $(E2E_FLAGS) ./test/bench
 
 root:
-	@[ "$$(id -u)" = 0 ] || { echo 'make test-lab needs root, to make namespaces and run dockerd. make test does not.' >&2; exit 1; }
+	@[ "$$(id -u)" = 0 ] || { echo 'The lab needs root, to make namespaces and run dockerd. make test does not.' >&2; exit 1; }
 
 tools:
 	scripts/tool $(TEST_TOOLS)
@@ -89,6 +89,9 @@ bench: build bin/stock/coredns
 
 bench-scale: build
 	$(BENCH) growth footprint churn scale sizing peers followers
+
+bench-limits: root build
+	$(BENCH) limits
 
 bench-settings: build
 	$(BENCH) settings
