@@ -3,6 +3,7 @@ package nft
 import (
 	"encoding/binary"
 	"errors"
+	"time"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
@@ -11,6 +12,12 @@ import (
 	"github.com/ti-mo/netfilter"
 	"golang.org/x/sys/unix"
 )
+
+// dialReader returns a socket for dumps. The kernel makes its replies as large as the buffer,
+// up to 32 KiB, and walks a set from its start for each.
+func dialReader() (*netlink.Conn, error) {
+	return netlink.Dial(unix.NETLINK_NETFILTER, &netlink.Config{MessageBufferSize: 64 << 10})
+}
 
 // dump visits the kernel's replies one by one. The libraries gather them all first,
 // which for a large set or a busy node takes more memory than the task has.
@@ -37,8 +44,16 @@ func dump(socket *netlink.Conn, header netfilter.Header, filter []netfilter.Attr
 // dumpAttribute visits one attribute of each reply.
 func (t *Table) dumpAttribute(message netfilter.MessageType, filter []netfilter.Attribute, kind uint16, visit func(*netlink.AttributeDecoder)) error {
 	header := netfilter.Header{SubsystemID: netfilter.NFSubsysNFTables, MessageType: message}
-	return t.Use(func(*nftables.Conn) error {
-		return dump(t.socket, header, filter, func(reply netlink.Message) error {
+	return t.Use(func(*nftables.Conn) (err error) {
+		if t.reader == nil {
+			if t.reader, err = dialReader(); err != nil {
+				return err
+			}
+		}
+		if err := t.reader.SetDeadline(time.Now().Add(replyTimeout)); err != nil {
+			return err
+		}
+		return dump(t.reader, header, filter, func(reply netlink.Message) error {
 			_, attributes, err := netfilter.DecodeNetlink(reply)
 			if err != nil {
 				return err

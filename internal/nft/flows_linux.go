@@ -20,7 +20,7 @@ const (
 // rules again. It looks at those with a translated destination, or at all. Its memory
 // does not grow with their number, but its time does. It is safe for concurrent use.
 func ForgetFlows(untranslatedToo bool, stale func(Flow) bool) error {
-	reader, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
+	reader, err := dialReader()
 	if err != nil {
 		return err
 	}

@@ -65,7 +65,7 @@ func TestTableIsReadBack(t *testing.T) {
 	}))
 	read := func() (all []string) {
 		rig.Must(t, table.EachElement(lease, func(element nftables.SetElement) error {
-			all = append(all, fmt.Sprint(element.Key, element.Comment))
+			all = append(all, fmt.Sprintf("%d%s", element.Key, element.Comment))
 			return nil
 		}))
 		return all

@@ -46,9 +46,8 @@ type Table struct {
 	*nftables.Table
 
 	// conn lasts, since closing one after a deletion waits for an RCU grace period.
-	conn   *nftables.Conn
-	socket *netlink.Conn
-	lock   *netlink.Conn
+	conn                 *nftables.Conn
+	socket, reader, lock *netlink.Conn
 }
 
 // NewTable neither connects nor writes.
@@ -89,6 +88,10 @@ func (t *Table) disconnect() {
 	if t.conn != nil {
 		_ = t.conn.CloseLasting()
 		t.conn = nil
+	}
+	if t.reader != nil {
+		_ = t.reader.Close()
+		t.reader = nil
 	}
 }
 

@@ -24,12 +24,17 @@ func numbered(count int, namespace string, instances ...string) (all []registry.
 	return all
 }
 
+func portTags(count int) string {
+	var tags strings.Builder
+	for port := range count {
+		fmt.Fprint(&tags, " dns.port=", port+1)
+	}
+	return tags.String()
+}
+
 func TestTenantWithManyPortsAndWeightsHurtsOnlyItself(t *testing.T) {
 	story(t, "", func(t *testing.T, w *world, k *fakeKernel) {
-		var ports string
-		for port := range maxPorts {
-			ports += fmt.Sprint(" dns.port=", port+1)
-		}
+		ports := portTags(maxPorts)
 		const limit = 1 << 20
 		w.limit(limit)
 		w.register(append(numbered(40, "big", "10.0.0.1:1 dns.weight=254"+ports, "10.0.0.2:2 dns.weight=255"+ports), serviceOf("db", "10.0.0.3:3"))...)

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -30,13 +31,9 @@ func (forgetfulKernel) update(_, _ rules, _ []address) error { return nil }
 func BenchmarkMemory(b *testing.B) {
 	for _, shape := range []struct{ services, instances, ports int }{{50000, 2, 0}, {1000, 100, 0}, {1000, 1, maxPorts}} {
 		b.Run(fmt.Sprintf("services=%d/instances=%d/ports=%d", shape.services, shape.instances, shape.ports), func(b *testing.B) {
-			var tags string
-			for port := range shape.ports {
-				tags += fmt.Sprint(" dns.port=", port+1)
-			}
 			var instances []string
 			for port := range shape.instances {
-				instances = append(instances, fmt.Sprint("10.0.0.1:", port+1, tags))
+				instances = append(instances, fmt.Sprint("10.0.0.1:", port+1, portTags(shape.ports)))
 			}
 			var services []registry.Service
 			for n := range shape.services {
@@ -60,7 +57,7 @@ func BenchmarkMemory(b *testing.B) {
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(float64(usage().Used)/(1<<20), "counted-MiB")
 			b.ReportMetric(float64(heapBytes()-before)/(1<<20), "heap-MiB")
-			b.ReportMetric(float64(kernelBytesFor(b, r.answers.Load().rules))/(1<<20), "kernel-MiB")
+			measureKernel(b, r.answers.Load().rules)
 		})
 	}
 }
@@ -72,8 +69,8 @@ func heapBytes() int {
 	return int(stats.HeapAlloc)
 }
 
-// kernelBytesFor writes the rules from a thread with a network namespace and a control group of its own.
-func kernelBytesFor(b *testing.B, all rules) int {
+// measureKernel writes the rules from a thread with a network namespace and a control group of its own.
+func measureKernel(b *testing.B, all rules) {
 	runtime.LockOSThread() // It ends with the goroutine.
 	rig.Must(b, unix.Unshare(unix.CLONE_NEWNET))
 	groups, err := os.ReadFile("/proc/self/cgroup")
@@ -91,10 +88,19 @@ func kernelBytesFor(b *testing.B, all rules) int {
 
 	ours := newTable(wholeRange)
 	rig.Must(b, ours.replace(all))
+	before := threadTime(b)
+	rig.Must(b, ours.audit())
+	b.ReportMetric(float64((threadTime(b) - before).Milliseconds()), "audit-cpu-ms")
 	ours.close()
 	text, err := os.ReadFile(group + "/memory.kmem.usage_in_bytes")
 	rig.Must(b, err)
 	bytes, err := strconv.Atoi(strings.TrimSpace(string(text)))
 	rig.Must(b, err)
-	return bytes
+	b.ReportMetric(float64(bytes)/(1<<20), "kernel-MiB")
+}
+
+func threadTime(b *testing.B) time.Duration {
+	var spent unix.Timespec
+	rig.Must(b, unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &spent))
+	return time.Duration(spent.Nano())
 }

@@ -48,11 +48,14 @@ func reverseOf(text string) string {
 
 func TestTagsHaveAddressesOfTheirOwn(t *testing.T) {
 	story(t, withZones, func(t *testing.T, w *world, k *fakeKernel) {
+		w.start(k, testRange)
+		w.expectAnswers("without data", map[string]string{reverseOf("db"): "SERVFAIL"})
+		w.register()
+		w.expectAnswers("without services", map[string]string{reverseOf("db"): "NXDOMAIN"})
 		w.register(
 			serviceOf("db", "10.0.0.1:1 DB-0 live v1.2 _x a=b", "10.0.0.2:2 db-1 live"),
 			serviceOf("web", "10.0.0.3:1 alloc=a http", "10.0.0.3:2 alloc=a grpc"),
 			serviceOf("plain", "10.0.0.4:1 alloc=b", "10.0.0.4:2 alloc=b"))
-		w.start(k, testRange)
 		expect(t, "one replica", k.leads("db-0.db"), "0: 10.0.0.1:1*1")
 		expect(t, "both", k.leads("live.db"), "0: 10.0.0.1:1*1 10.0.0.2:2*1")
 		expect(t, "one port of two", k.leads("grpc.web"), "0: 10.0.0.3:2*1")

@@ -69,14 +69,14 @@ func (t *table) readSlots(maps routeMaps, into rules, bytes *int) error {
 			plan.routes = slices.Insert(plan.routes, i, route{port: p})
 			*bytes -= routeBytes
 		}
-		slots := plan.routes[i].slots
-		missing := max(slot+1-len(slots), 0)
-		if *bytes < 0 || slot < 0 || missing > *bytes/slotBytes || missing > 1<<20 {
+		filling := &plan.routes[i]
+		missing := max(slot+1-len(filling.slots), 0)
+		if *bytes < 0 || slot < 0 || missing > min(*bytes/slotBytes, 1<<20) {
 			return errNoRoom
 		}
 		*bytes -= missing * slotBytes
-		plan.routes[i].slots = append(slots, make([]target, missing)...)
-		plan.routes[i].slots[slot] = to
+		filling.slots = append(filling.slots, make([]target, missing)...)
+		filling.slots[slot] = to
 		return nil
 	})
 	if errors.Is(err, unix.ENOENT) { // The first release had no maps for one protocol.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -143,7 +144,7 @@ func TestSweepThatFailsIsRepeated(t *testing.T) {
 		w.register(serviceOf("db", "10.0.0.1:1", "10.0.0.2:2"))
 		w.start(k, testRange)
 		synctest.Wait()
-		k.do(func() { k.flows, k.sweepRefusal = append(left, stayed...), errors.New("no buffer space") })
+		k.do(func() { k.flows, k.sweepRefusal = slices.Concat(left, stayed), errors.New("no buffer space") })
 		w.register(serviceOf("db", "10.0.0.2:2"))
 		time.Sleep(time.Minute)
 		k.do(func() { k.sweepRefusal = nil })

@@ -83,7 +83,7 @@ func (w *writer) step(v *view.View, keys map[registry.Key]bool) {
 			w.warn(n, problemNoAddress, "give virtual a larger range on every node, or rename the service")
 		}
 	}
-	if w.inStep && (len(changed) > 0 || !maps.Equal(w.wanted.budget.short, w.answers.Load().short)) {
+	if given := w.answers.Load(); w.inStep && (len(changed) > 0 || !given.complete || !maps.Equal(w.wanted.budget.short, given.short)) {
 		w.writeDifference(changed)
 		w.repair()
 	}
