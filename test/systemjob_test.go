@@ -97,7 +97,7 @@ func TestSystemJob(t *testing.T) {
 		})
 		run("tll 11")
 		awaitCheck(t, "failure", `unknown option "tll"`)
-		awaitTTL(t, node, "web.service.nomad", 7)
+		awaitWebTTL(t, node, 7)
 	})
 
 	t.Run("so does a program that cannot run", func(t *testing.T) {
@@ -108,7 +108,7 @@ func TestSystemJob(t *testing.T) {
 			}
 			run("ttl 13")
 			awaitCheck(t, "failure", binary+" is missing, damaged")
-			awaitTTL(t, node, "web.service.nomad", 7)
+			awaitWebTTL(t, node, 7)
 		}
 	})
 
@@ -119,12 +119,12 @@ func TestSystemJob(t *testing.T) {
 		crash := rig.WriteFile(t, dir, "crash.sh", "kill -KILL $PPID")
 		nomad.SubmitDNS(t, port, "binary="+program, `options=["ttl 13"]`, fmt.Sprintf("corefile=crash.test:%d {\nimport job\non startup /bin/sh %s\n}", port, crash))
 		alloc := awaitCheck(t, "failure", program+" crashed")
-		awaitTTL(t, node, "web.service.nomad", 7)
+		awaitWebTTL(t, node, 7)
 
 		rig.WriteFile(t, dir, "crash.sh", "")
 		nomad.CLI(t, "alloc", "restart", alloc)
 		awaitCheck(t, "success", "")
-		awaitTTL(t, node, "web.service.nomad", 13)
+		awaitWebTTL(t, node, 13)
 	})
 }
 
@@ -162,10 +162,10 @@ func TestSystemJobOutlivesItsAgent(t *testing.T) {
 	})
 
 	t.Run("reloads on SIGUSR1", func(t *testing.T) {
-		awaitTTL(t, node, web, 7)
+		awaitWebTTL(t, node, 7)
 		rig.WriteFile(t, optionsDir, "options.conf", "ttl 11\n")
 		nomad.CLI(t, "alloc", "signal", "-s", "SIGUSR1", alloc)
-		awaitTTL(t, node, web, 11)
+		awaitWebTTL(t, node, 11)
 	})
 
 	t.Run("answers through a restart of its agent", func(t *testing.T) {
@@ -197,8 +197,9 @@ func taskLog(agent *rig.Agent, alloc string) string {
 	return filepath.Join(agent.Dir, "d/alloc", alloc, "alloc/logs/coredns.stdout.0")
 }
 
-func awaitTTL(t *testing.T, server rig.DNS, name string, want uint32) {
+func awaitWebTTL(t *testing.T, server rig.DNS, want uint32) {
 	t.Helper()
+	const name = "web.service.nomad"
 	rig.Eventually(t, func() error {
 		if reply, err := server.Lookup(name, dns.TypeA); err != nil || len(reply.Answer) == 0 || reply.Answer[0].Header().Ttl != want {
 			return errors.Join(err, fmt.Errorf("want the TTL %d:\n%v", want, reply))
