@@ -80,6 +80,8 @@ func TestSystemJobResolvesOutsideNames(t *testing.T) {
 	recovering, only := startFaultyResolver(t, private, "silent"), startFaultyResolver(t, private, "")
 	zone("recovering", recovering.addr, publicResolver)
 	zone("only", only.addr)
+	company := startFaultyResolver(t, private, "")
+	zone("company", company.addr, startFaultyResolver(t, public, "NXDOMAIN").addr)
 
 	nomad, port := rig.StartNomad(t, rig.NomadOptions{}), rig.Port(t)
 	nomad.SubmitDNS(t, port, "log_queries=true", "forward={"+strings.Join(zones, ", ")+"}",
@@ -131,6 +133,15 @@ func TestSystemJobResolvesOutsideNames(t *testing.T) {
 		probe.Stop()
 		only.fault.Store(new("NXDOMAIN"))
 		node.Await(t, "db.only.test", dns.TypeA, rig.NXDomain)
+	})
+	story("only the first resolver can deny a name that was known", func(t *testing.T) {
+		node.Expect(t, "db.company.test", dns.TypeA, private)
+		company.fault.Store(new("SERVFAIL"))
+		probe := node.Probe(t, "db.company.test", dns.TypeA, private)
+		awaitRemark(t, node, "db.company.test", dns.ExtendedErrorCodeStaleAnswer, "", private)
+		probe.Stop()
+		company.fault.Store(new("NXDOMAIN"))
+		node.Await(t, "db.company.test", dns.TypeA, rig.NXDomain)
 	})
 	story("a block of the operator's own", func(t *testing.T) {
 		node.Expect(t, "db.own.test", dns.TypeA, "10.0.9.9")

@@ -116,15 +116,19 @@ func TestSystemJob(t *testing.T) {
 		dir := rig.Dir(t)
 		program := filepath.Join(dir, "program")
 		rig.Must(t, os.WriteFile(program, []byte(rig.ReadFile(t, "bin/coredns")), 0o755))
-		crash := rig.WriteFile(t, dir, "crash.sh", "kill -KILL $PPID")
-		nomad.SubmitDNS(t, port, "binary="+program, `options=["ttl 13"]`, fmt.Sprintf("corefile=crash.test:%d {\nimport job\non startup /bin/sh %s\n}", port, crash))
+		crash := rig.WriteFile(t, dir, "crash.sh", "sleep 3; kill -KILL $PPID")
+		nomad.SubmitDNS(t, port, "binary="+program, `options=["ttl 13"]`, fmt.Sprintf("corefile=crash.test:%d {\nimport job\non startup /bin/sh %s &\n}", port, crash))
 		alloc := awaitCheck(t, "failure", program+" crashed")
 		awaitWebTTL(t, node, 7)
 
 		rig.WriteFile(t, dir, "crash.sh", "")
+		exposed := rig.WriteFile(t, filepath.Join(nomad.Clients[0].Dir, "d/alloc", alloc, "alloc/data"), "agent_token", "as 1d4d56c left it")
 		nomad.CLI(t, "alloc", "restart", alloc)
 		awaitCheck(t, "success", "")
 		awaitWebTTL(t, node, 13)
+		if _, err := os.Stat(exposed); err == nil {
+			t.Error("an exposed secret is still there")
+		}
 	})
 }
 

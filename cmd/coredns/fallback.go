@@ -27,10 +27,6 @@ const (
 	causeVariable = "COREDNS_FALLBACK_CAUSE"
 )
 
-// probation is how long a Corefile must have served to count as good. The loop
-// plugin gives its verdict in that time.
-const probation = 2 * time.Second
-
 // fallbackFiles are the Corefiles to serve when the given one cannot be. Nomad stops
 // a node's DNS before it starts the next version, so a mistake would leave none.
 type fallbackFiles struct {
@@ -60,6 +56,12 @@ func (f fallbackFiles) run() {
 	if !standsIn {
 		f.startTrial()
 	}
+	caddy.RegisterEventHook("last-good", func(event caddy.EventName, _ any) error {
+		if event == caddy.InstanceStartupEvent { // A reload too.
+			time.AfterFunc(f.probation(), func() { f.pass(standsIn) })
+		}
+		return nil
+	})
 	corefile, err := caddy.LoadCaddyfile(serverType)
 	if err == nil {
 		err = checkNotEmpty(corefile)
@@ -74,15 +76,6 @@ func (f fallbackFiles) run() {
 	if !dnsserver.Quiet {
 		log.Printf("%s-%s", caddy.AppName, caddy.AppVersion)
 	}
-	time.AfterFunc(probation, func() {
-		f.endTrial()
-		if standsIn {
-			return
-		}
-		if err := f.remember(corefile.Body()); err != nil {
-			clog.Warningf("Cannot keep this Corefile and program as the last good ones: %v", err)
-		}
-	})
 	instance.Wait()
 }
 

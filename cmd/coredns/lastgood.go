@@ -5,10 +5,31 @@ import (
 	"errors"
 	"io"
 	"os"
+	"time"
 
+	"github.com/coredns/caddy"
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 	"github.com/google/renameio/v2/maybe"
 )
+
+// probation is how long a server must run to count as good. The loop plugin gives its
+// verdict on a Corefile at once, but a new program must also get through loading the registry.
+func (f fallbackFiles) probation() time.Duration {
+	if f.isOnTrial() {
+		return 30 * time.Second
+	}
+	return 2 * time.Second
+}
+
+// pass ends the probation.
+func (f fallbackFiles) pass(standsIn bool) {
+	f.endTrial()
+	if running := caddy.Instances(); !standsIn && len(running) > 0 {
+		if err := f.remember(running[0].Caddyfile().Body()); err != nil {
+			clog.Warningf("Cannot keep this Corefile and program as the last good ones: %v", err)
+		}
+	}
+}
 
 // remember keeps the Corefile and this program, now that they have proved good. Both
 // are synced before they get their names, since they are needed most after a power cut.
@@ -34,10 +55,16 @@ func isRunningProgram(path string) bool {
 	return err == nil && missing == nil && kept.Size() == running.Size() && kept.ModTime().Equal(running.ModTime())
 }
 
+// isOnTrial reports whether another program is the last good one.
+func (f fallbackFiles) isOnTrial() bool {
+	_, err := os.Stat(f.lastProgram)
+	return err == nil && !isRunningProgram(f.lastProgram)
+}
+
 // startTrial gives a new program one start in each allocation. If that one ended
 // before endTrial, it crashed, and the last good program takes this one's place.
 func (f fallbackFiles) startTrial() {
-	if _, err := os.Stat(f.lastProgram); err != nil || isRunningProgram(f.lastProgram) {
+	if !f.isOnTrial() {
 		return
 	}
 	allocation := os.Getenv("NOMAD_ALLOC_ID")

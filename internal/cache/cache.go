@@ -30,6 +30,8 @@ type handler struct {
 	replies *store
 	// block keeps apart the replies of different upstreams, as in two views or across a reload.
 	block uint32
+	// first is the resolver that forward prefers, if it has several.
+	first string
 }
 
 func (*handler) Name() string { return Directive }
@@ -43,7 +45,7 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	switch {
 	case held == nil || held.age() > held.fresh+maxStale:
 		metrics.CacheMisses.Inc()
-		return h.ask(ctx, w, r, k).writeTo(w)
+		return h.ask(ctx, w, r, k, nil).writeTo(w)
 	case held.age() < held.fresh:
 		metrics.CacheHits.Inc()
 		return write(w, held.current(r))
@@ -53,7 +55,7 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	arrived, detached, again := make(chan outcome, 1), metadata.ContextWithMetadata(context.WithoutCancel(ctx)), r.Copy()
 	failedLately := held.failedWithin(failureMemory)
 	go func() {
-		got := h.ask(detached, w, again, k)
+		got := h.ask(detached, w, again, k, held)
 		if !got.isAnswer() {
 			held.noteFailure()
 		}
@@ -75,14 +77,23 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 }
 
 // ask passes the query on, and keeps what comes back.
-func (h *handler) ask(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, k key) outcome {
+func (h *handler) ask(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, k key, held *entry) outcome {
 	captured := nonwriter.New(w)
 	rcode, err := plugin.NextOrFailure(Directive, h.next, ctx, captured, r)
 	got := outcome{captured.Msg, rcode, err}
+	// A later resolver may lack the private names, so its denial does not end a known one.
+	if held != nil && held.exists && got.isAnswer() && got.reply.Rcode == dns.RcodeNameError && h.wasStoodInFor(ctx) {
+		return outcome{rcode: dns.RcodeServerFailure}
+	}
 	if got.isAnswer() && !got.reply.Truncated {
 		h.replies.set(k, newEntry(got.reply))
 	}
 	return got
+}
+
+func (h *handler) wasStoodInFor(ctx context.Context) bool {
+	answerer := metadata.ValueFunc(ctx, "forward/upstream")
+	return h.first != "" && answerer != nil && answerer() != h.first
 }
 
 // outcome is what the next plugin wrote, if anything, and what it returned.

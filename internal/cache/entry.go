@@ -42,6 +42,7 @@ type entry struct {
 	wire     []byte
 	received time.Time
 	fresh    time.Duration
+	exists   bool
 	failed   atomic.Pointer[time.Time]
 }
 
@@ -64,7 +65,7 @@ func newEntry(reply *dns.Msg) *entry {
 		return nil
 	}
 	// Pack allocates for the uncompressed size.
-	e := &entry{wire: slices.Clone(wire), received: time.Now()}
+	e := &entry{wire: slices.Clone(wire), received: time.Now(), exists: kept.Rcode == dns.RcodeSuccess}
 	// A denial without an SOA has no TTL (RFC 2308 section 5), so it serves only in an outage.
 	if hasSOA || kept.Rcode == dns.RcodeSuccess && len(kept.Answer) > 0 {
 		e.fresh = min(time.Duration(ttl)*time.Second, maxFresh)

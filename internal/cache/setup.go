@@ -34,15 +34,17 @@ var sharedStore = sync.OnceValues(func() (*store, error) {
 })
 
 func setup(c *caddy.Controller) error {
-	if c.Next(); c.Next() {
-		return plugin.Error(Directive, c.Err("expected it once, with no argument"))
+	var first string
+	c.Next()
+	if c.Args(&first); c.Next() {
+		return plugin.Error(Directive, c.Err("expected it once, with at most the IP:PORT of forward's first resolver"))
 	}
 	replies, err := sharedStore()
 	if err != nil {
 		return plugin.Error(Directive, err)
 	}
 	block := lastBlock.Add(1)
-	dnsserver.GetConfig(c).AddPlugin(func(next plugin.Handler) plugin.Handler { return &handler{next, replies, block} })
+	dnsserver.GetConfig(c).AddPlugin(func(next plugin.Handler) plugin.Handler { return &handler{next, replies, block, first} })
 	return nil
 }
 

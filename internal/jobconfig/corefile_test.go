@@ -270,9 +270,7 @@ func TestSecretsAreOnlyInTheSecretsFolder(t *testing.T) {
 	for _, name := range []string{"peers.key", "peers.key.123", "agent_token", "publish_key"} {
 		k.write("data/"+name, "secret")
 	}
-	if _, err := new(loader).load("missing.json", "dns"); err == nil {
-		t.Error("a missing file was loaded")
-	}
+	removeExposedSecrets(k.dir)
 	if left, _ := filepath.Glob("data/*"); !slices.Equal(left, []string{"data/nomad.state"}) {
 		t.Errorf("the data folder has %q", left)
 	}

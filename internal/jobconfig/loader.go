@@ -25,9 +25,19 @@ const Flag = "nomad-job"
 func Register() {
 	path := flag.String(Flag, "", "Build the Corefile from this file of the system job's variables")
 	l := &loader{defaults: defaults{node: newNode()}}
+	runsJob := func() bool {
+		conf := flag.Lookup("conf") // The fallback adds it to the job's command line.
+		return *path != "" && (conf == nil || conf.Value.String() == "")
+	}
+	// Until the job's Corefile has started, the last good one may need those secrets.
+	caddy.RegisterEventHook(Flag, func(event caddy.EventName, _ any) error {
+		if event == caddy.InstanceStartupEvent && runsJob() {
+			removeExposedSecrets(os.Getenv("NOMAD_ALLOC_DIR"))
+		}
+		return nil
+	})
 	caddy.RegisterCaddyfileLoader(Flag, caddy.LoaderFunc(func(serverType string) (caddy.Input, error) {
-		// The fallback adds -conf to the job's command line.
-		if conf := flag.Lookup("conf"); *path == "" || conf != nil && conf.Value.String() != "" {
+		if !runsJob() {
 			return nil, nil
 		}
 		return l.load(*path, serverType)
@@ -50,7 +60,6 @@ func (l *loader) load(path, serverType string) (caddy.Input, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.last == "" {
-		removeExposedSecrets(os.Getenv("NOMAD_ALLOC_DIR"))
 	}
 	v, err := Read(path)
 	if err != nil {

@@ -52,7 +52,7 @@ func writeForward(t *text, resolvers []string) {
 	if len(resolvers) > 2 {
 		timeout /= 2
 	}
-	t.verbatim(cache.Directive)
+	t.linef("%s %s", cache.Directive, endpoint(resolvers[0]))
 	t.block("forward . "+words(resolvers), func() {
 		t.verbatim("policy sequential", "failover SERVFAIL REFUSED NOTIMP")
 		t.linef("read_timeout %s", timeout)
