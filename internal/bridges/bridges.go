@@ -54,7 +54,8 @@ func (all Links) Uplinks() (names []string) {
 	hasSubnet := func(address netip.Prefix) bool { return address.Addr().Is4() && !address.IsSingleIP() }
 	for _, link := range all {
 		toOneTask := (link.Kind == "veth" || link.Kind == "netkit") && !link.Default && !slices.ContainsFunc(link.Addresses, hasSubnet)
-		if link.Name != "lo" && !toOneTask && !all.isBridgeOf(link, "veth", "tuntap", "dummy", "vxlan", "geneve") {
+		toTasks := all.isBridgeOf(link, "veth", "tuntap", "dummy", "vxlan", "geneve") && !machineBridge.MatchString(link.Name)
+		if link.Name != "lo" && !toOneTask && !toTasks {
 			names = append(names, link.Name)
 		}
 	}

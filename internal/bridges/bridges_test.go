@@ -27,7 +27,7 @@ func TestLinksAreToldApart(t *testing.T) {
 	}
 	for _, row := range [][2]string{
 		{fmt.Sprint(links.Subnets()), "[10.88.0.0/16 172.17.0.0/16 172.26.64.0/20]"},
-		{fmt.Sprint(links.Uplinks()), "[eno1 eth0 eth1 lan vxlan0 wg0]"},
+		{fmt.Sprint(links.Uplinks()), "[eno1 eth0 eth1 lan lxdbr0 vxlan0 wg0]"},
 		{fmt.Sprint(links.IsBroadcast(netip.MustParseAddr("10.1.0.255"))), "true"},
 		{fmt.Sprint(links.IsBroadcast(netip.MustParseAddr("10.88.0.255")), links.IsBroadcast(netip.MustParseAddr("10.0.0.11"))), "false false"},
 	} {

@@ -25,7 +25,7 @@ type kernel interface {
 	update(before, after rules, changed []address) error
 	// maintain keeps the table in force. It fails unless that is as it was last written.
 	maintain() error
-	// locate returns where the node sends a connection to each of its own ports.
+	// locate returns where the node sends a connection to each of its own ports, perhaps of only some with an error.
 	// It also brings the table, and the bridges' ports, in line with the node's interfaces.
 	locate(registered []target) (map[target]target, error)
 

@@ -1,6 +1,7 @@
 package virtual
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -68,15 +69,14 @@ func (t *table) locate(registered []target) (map[target]target, error) {
 	links, found := *t.links.Load(), make(map[target]target, len(registered))
 	var own []target
 	for _, instance := range registered {
-		found[instance] = instance
 		if links.Have(instance.address.ip()) {
 			own = append(own, instance)
+		} else {
+			found[instance] = instance
 		}
 	}
 	for some := range slices.Chunk(own, probesAtOnce) {
-		if err := t.probe(some, found); err != nil {
-			return nil, err
-		}
+		err = cmp.Or(t.probe(some, found), err)
 	}
 	var containers []netip.Addr
 	for instance, inside := range found {
@@ -85,7 +85,7 @@ func (t *table) locate(registered []target) (map[target]target, error) {
 		}
 		containers = append(containers, found[instance].address.ip())
 	}
-	return found, t.hairpins.Allow(links, containers)
+	return found, cmp.Or(t.hairpins.Allow(links, containers), err)
 }
 
 // probeKey tells the probes of one batch apart.
@@ -96,6 +96,7 @@ type probeKey struct {
 
 // probe sends a packet to each port. The table notes where the other tables have sent it, and
 // drops it. So it makes no difference which runtime has mapped a port, or how it names things.
+// A port whose probe is lost stays out of found.
 func (t *table) probe(registered []target, found map[target]target) error {
 	err := t.Use(func(conn *nftables.Conn) error {
 		conn.FlushSet(t.probes)
@@ -119,18 +120,16 @@ func (t *table) probe(registered []target, found map[target]target) error {
 			sent[probeKey{protocol, from}] = to
 		}
 	}
-	seen := map[target]bool{}
 	err = t.EachElement(t.probes, func(element nftables.SetElement) error {
 		key := probeKey{element.Key[0], binary.BigEndian.Uint16(element.Key[partSize:])}
 		to, ours := sent[key]
 		inside := targetOf(nft.DecodeEndpoint(element.Key[2*partSize:]))
-		if ours && inside != to && (key.protocol == tcp || found[to] == to) {
+		if earlier, seen := found[to]; ours && (!seen || inside != to && (key.protocol == tcp || earlier == to)) {
 			found[to] = inside
 		}
-		seen[to] = true
 		return nil
 	})
-	if missed := slices.IndexFunc(registered, func(to target) bool { return !seen[to] }); err == nil && missed >= 0 {
+	if missed := slices.IndexFunc(registered, func(to target) bool { return found[to] == target{} }); err == nil && missed >= 0 {
 		return fmt.Errorf("a probe of %s did not pass the table", registered[missed].endpoint())
 	}
 	return err

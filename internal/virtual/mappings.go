@@ -88,7 +88,7 @@ func (m *mappings) read(k kernel) (changed []name, err error) {
 	if whole {
 		m.earliest = began.Add(max(firstReading, readingRate*time.Since(began)))
 		m.due, m.pause = later(m.earliest, time.Now().Add(m.pause)), min(2*m.pause, lastReading)
-	} else if err == nil {
+	} else if len(found) > 0 {
 		m.hurry()
 	}
 	for n, instances := range m.registered {
@@ -99,7 +99,7 @@ func (m *mappings) read(k kernel) (changed []name, err error) {
 			changed = append(changed, n)
 		}
 	}
-	if whole && err == nil {
+	if whole && found != nil {
 		clear(m.inside)
 	}
 	maps.Copy(m.inside, found)

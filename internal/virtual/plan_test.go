@@ -62,10 +62,11 @@ func TestPlans(t *testing.T) {
 		"one protocol and both":    {"10.0.0.1:1 dns.port=53/udp, 10.0.0.2:2 dns.port=53", "53/tcp: 10.0.0.2:2*1; 53/udp: 10.0.0.1:1*1 10.0.0.2:2*1", ""},
 		"unknown protocol":         {"10.0.0.1:1 dns.port=53/sctp", "", "/tcp or /udp"},
 
-		"a canary brings a tag":         {"10.0.0.1:1 alloc=1 label=main, 10.0.0.2:2 alloc=2 label=main dns.port=80", "0: 10.0.0.1:1*1; 80: 10.0.0.1:1*1 10.0.0.2:2*1", ""},
+		"a canary brings a tag":         {"10.0.0.1:1 alloc=1 label=main, 10.0.0.2:2 alloc=2 label=main dns.port=80 newer", "0: 10.0.0.1:1*1; 80: 10.0.0.1:1*1 10.0.0.2:2*1", ""},
 		"a canary brings a second port": {"10.0.0.1:1 alloc=a, 10.0.0.2:2 alloc=b, 10.0.0.2:3 alloc=b", "0: 10.0.0.1:1*1", "several ports"},
+		"a canary lacks the tag":        {"10.0.0.1:1 alloc=1 label=main dns.port=80, 10.0.0.2:2 alloc=2 label=main newer", "80: 10.0.0.1:1*1", "it has none"},
 		"a canary brings both": {
-			"10.0.0.1:1 alloc=1 label=main, 10.0.0.2:2 alloc=2 label=main dns.port=80, 10.0.0.2:3 alloc=2 label=admin dns.port=81",
+			"10.0.0.1:1 alloc=1 label=main, 10.0.0.2:2 alloc=2 label=main dns.port=80 newer, 10.0.0.2:3 alloc=2 label=admin dns.port=81 newer",
 			"0: 10.0.0.1:1*1; 80: 10.0.0.1:1*1 10.0.0.2:2*1; 81: 10.0.0.1:1*1 10.0.0.2:3*1", "",
 		},
 		"a side port that is left last": {

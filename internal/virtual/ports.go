@@ -1,6 +1,7 @@
 package virtual
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -42,7 +43,8 @@ type allocation struct {
 // old one out of service. wasOpen says that the name has had a route for any port until now.
 func readPorts(service string, instances []*catalog.Instance, wasOpen bool, left *notes) portTable {
 	table := portTable{tied: map[endpoint][]port{}, open: map[endpoint]bool{}}
-	allocs, taggedTasks := map[string]allocation{}, map[block]bool{}
+	// taggedSince has the Raft index of each task's oldest tagged registration.
+	allocs, taggedSince := map[string]allocation{}, map[block]uint64{}
 	var untagged []*catalog.Instance
 	for _, instance := range instances {
 		ports, problem := taggedPorts(instance.Registration)
@@ -55,7 +57,8 @@ func readPorts(service string, instances []*catalog.Instance, wasOpen bool, left
 			alloc.tagged = true
 			left.add(instance, problem)
 		case len(ports) > 0:
-			alloc.tagged, taggedTasks[blockOf(service, instance).task()] = true, true
+			task, created := blockOf(service, instance).task(), instance.Registration.Created
+			alloc.tagged, taggedSince[task] = true, min(cmp.Or(taggedSince[task], created), created)
 			table.tied[at] = append(table.tied[at], ports...)
 		case instance.Port != 0:
 			untagged = append(untagged, instance)
@@ -72,10 +75,11 @@ func readPorts(service string, instances []*catalog.Instance, wasOpen bool, left
 	}
 	for _, instance := range untagged {
 		alloc, own := allocs[instance.Registration.Alloc], blockOf(service, instance)
-		otherVersion := taggedTasks[own.task()] && !sidePorts[own]
+		since, taskIsTagged := taggedSince[own.task()]
+		olderVersion := taskIsTagged && !sidePorts[own] && (wasOpen || instance.Registration.Created < since)
 		switch {
 		case table.tied[endpointOf(instance)] != nil:
-		case alloc.tagged, len(table.tied) > 0 && !otherVersion:
+		case alloc.tagged, len(table.tied) > 0 && !olderVersion:
 			left.add(instance, "others have the tag dns.port and it has none")
 		case alloc.several:
 			table.ambiguous = true
@@ -86,6 +90,39 @@ func readPorts(service string, instances []*catalog.Instance, wasOpen bool, left
 	}
 	table.ambiguous = table.ambiguous && len(table.tied)+len(table.open) == 0
 	return table
+}
+
+// knownSidePorts has, for each name, the untagged registrations that were seen beside a
+// tagged one of their allocation. They stay out while that one's task restarts.
+type knownSidePorts map[name]map[string]bool
+
+// without returns the instances but for side ports that are now alone, and notes the present ones.
+func (k knownSidePorts) without(n name, instances []*catalog.Instance) []*catalog.Instance {
+	isTagged := func(instance *catalog.Instance) bool {
+		ports, problem := taggedPorts(instance.Registration)
+		return len(ports) > 0 || problem != ""
+	}
+	taggedAllocs, before := map[string]bool{}, k[n]
+	for _, instance := range instances {
+		if isTagged(instance) {
+			taggedAllocs[instance.Registration.Alloc] = true
+		}
+	}
+	delete(k, n)
+	if len(taggedAllocs)+len(before) == 0 {
+		return instances
+	}
+	return slices.DeleteFunc(slices.Clone(instances), func(instance *catalog.Instance) bool {
+		id, besideTagged := instance.Registration.ID, taggedAllocs[instance.Registration.Alloc]
+		if isTagged(instance) || !besideTagged && !before[id] {
+			return false
+		}
+		if k[n] == nil {
+			k[n] = map[string]bool{}
+		}
+		k[n][id] = true
+		return !besideTagged
+	})
 }
 
 // block is a service block of a job, whatever the allocation.

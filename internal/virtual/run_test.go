@@ -177,6 +177,19 @@ func TestPortMappingIsFollowedWithoutNomad(t *testing.T) {
 	})
 }
 
+func TestSidePortDoesNotStandInWhileTheMainTaskRestarts(t *testing.T) {
+	story(t, "", func(t *testing.T, w *world, k *fakeKernel) {
+		const main, side = "10.0.0.1:1 alloc=1 label=main dns.port=5432", "10.0.0.1:2 alloc=1 label=metrics"
+		w.register(serviceOf("db", main, side))
+		w.start(k, testRange)
+		expect(t, "with both", k.leads("db"), "5432: 10.0.0.1:1*1")
+		w.register(serviceOf("db", side))
+		expect(t, "with the side port alone", k.leads("db"), "")
+		w.register(serviceOf("db", side, "10.0.0.2:3 alloc=2 label=main"))
+		expect(t, "with a version that has one port", k.leads("db"), "0: 10.0.0.2:3*1")
+	})
+}
+
 func TestSecondRouterOnANodeWaitsItsTurn(t *testing.T) {
 	story(t, "", func(t *testing.T, w *world, k *fakeKernel) {
 		k.holder = errors.New("another process")

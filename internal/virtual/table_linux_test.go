@@ -18,6 +18,7 @@ import (
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
+	"github.com/corednsnomad/coredns-nomad/internal/nft"
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
@@ -302,6 +303,28 @@ func TestTableFromBeforeARebootIsNotInherited(t *testing.T) {
 		rig.Must(t, earlier.update(saved, saved, nil))
 		_, got, _ := newRouter(Options{Range: testRange}, newTable(testRange)).Address(partsOf("db"))
 		expect(t, "with a table of the boot "+boot, got, problem)
+	}
+}
+
+func TestKernelLocatesTheOtherPortsIfOneProbeIsLost(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	ours, firewall := newTable(testRange), nft.NewTable("firewall")
+	defer ours.close()
+	defer firewall.Close()
+	rig.Must(t, ours.replace(newRules()))
+	rig.Must(t, firewall.Use(func(conn *nftables.Conn) error {
+		firewall.Empty(conn)
+		firewall.AddChains(conn, nft.Chain{Name: "raw", Type: nftables.ChainTypeFilter, Hook: nftables.ChainHookOutput, Priority: *nftables.ChainPriorityRaw, Rules: []nft.Rule{
+			nft.Join(nft.DestinationPort(nft.First), nft.Equals([]byte{0, 1}), nft.Drop()),
+		}})
+		return nil
+	}))
+	open := targetAt("10.0.0.1:2")
+	found, err := ours.locate([]target{targetAt("10.0.0.1:1"), open})
+	if len(found) != 1 || found[open] != open || !strings.Contains(fmt.Sprint(err), "10.0.0.1:1 did not pass") {
+		t.Errorf("got %v, %v", found, err)
 	}
 }
 

@@ -23,9 +23,10 @@ const (
 // wanted is what the table should hold. It follows the view one service at a time.
 type wanted struct {
 	*assigner
-	planner  planner
-	mappings *mappings
-	warn     func(n name, problem, fix string)
+	planner   planner
+	mappings  *mappings
+	sidePorts knownSidePorts
+	warn      func(n name, problem, fix string)
 
 	view *view.View
 	// ageing has the services that time alone may change.
@@ -145,6 +146,7 @@ func (w *wanted) replan(parts view.VirtualName, maxGrowth int, now time.Time) bo
 	if previous.outlasts(service) {
 		return true
 	}
+	service.Reachable = w.sidePorts.without(n, service.Reachable)
 	made := w.plan(n, service, previous, widest)
 	room := w.budget.roomFor(n)
 	switch growth := cost(n, made.routes) - paid; {
@@ -156,6 +158,7 @@ func (w *wanted) replan(parts view.VirtualName, maxGrowth int, now time.Time) bo
 	case growth <= room:
 	case paid == 0:
 		w.mappings.track(n)
+		delete(w.sidePorts, n)
 		w.budget.refuse(n, "gets no virtual address")
 		return true
 	default:

@@ -43,7 +43,7 @@ func firstCandidate(text string) address { return called(text).candidates(testRa
 
 func targetAt(endpoint string) target { return targetOf(netip.MustParseAddrPort(endpoint)) }
 
-// instance reads "ADDRESS:PORT [TAG...]". The words local, alloc=ID and label=PORT-LABEL are not tags.
+// instance reads "ADDRESS:PORT [TAG...]". The words local, newer, alloc=ID and label=PORT-LABEL are not tags.
 func instance(text string) registry.Registration {
 	words := strings.Fields(text)
 	r := registry.Registration{ID: text, Alloc: words[0], Node: "node-2", Created: 1}
@@ -56,6 +56,8 @@ func instance(text string) registry.Registration {
 			r.Alloc = alloc
 		case strings.HasPrefix(word, "label="):
 			r.ID = fmt.Sprintf("_nomad-task-%s-group-main-db-%s", r.Alloc, word[len("label="):])
+		case word == "newer":
+			r.Created++
 		case word == "local":
 			r.Node = thisNode
 		default:

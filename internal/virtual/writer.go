@@ -39,7 +39,7 @@ func newWriter(r *Router, inherited rules) *writer {
 	w := &writer{Router: r, sweeper: newSweeper(r), holdersChanged: wait.NewSignal(), written: inherited}
 	w.wanted = &wanted{
 		assigner: newAssigner(r.options.Range, inherited, newBudget(r.options.Memory), time.Now()),
-		planner:  r.planner(), mappings: newMappings(), warn: w.warn, ageing: map[registry.Key]bool{},
+		planner:  r.planner(), mappings: newMappings(), sidePorts: knownSidePorts{}, warn: w.warn, ageing: map[registry.Key]bool{},
 	}
 	return w
 }
