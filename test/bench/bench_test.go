@@ -30,6 +30,7 @@ func TestEveryExperimentRunsAndReports(t *testing.T) {
 		"peers":     "against 3 that stand alone",
 		"followers": "resident memory for each follower",
 		"limits":    "All together",
+		"herd":      "Reports each",
 	}
 	for name, experiment := range experiments {
 		t.Run(name, func(t *testing.T) {

@@ -60,6 +60,7 @@ var experiments = map[string]func(*bench){
 	"peers":     (*bench).peers,
 	"followers": (*bench).followers,
 	"limits":    (*bench).limits,
+	"herd":      (*bench).herd,
 }
 
 func main() {
