@@ -304,3 +304,19 @@ func TestPeersAgreeAfterRandomChangesOfCoverage(t *testing.T) {
 		})
 	}
 }
+
+func TestAPeerThatRestartsInAnOutageGoesByTheLastVerdictsHoweverLateTheyCome(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		restarted, other, a := peerOn(t, "a"), peerOn(t, "b"), web("a")
+		last := registry.Report{Node: a.Node, By: a.Node, Verdicts: []registry.Verdict{failingVerdict(serviceKey("web"), a)}}
+		other.Receive(last)
+		other.load(a)
+		restarted.edit(func() { restarted.errs["a"] = errServersDown })
+		restarted.load(a)
+		time.Sleep(time.Second)
+		restarted.Receive(last)
+		relay(restarted, other)
+		other.after(time.Hour, a, "withheld")
+		restarted.after(0, a, "served withheld")
+	})
+}

@@ -224,7 +224,7 @@ func (p *poller) ignore(a *allocation, inst *instance) {
 	}
 }
 
-// adopt takes another peer's verdicts on the instances that we have yet to poll.
+// adopt takes another peer's verdicts on the instances of which we have yet to read a result.
 func (p *poller) adopt(node string, report *receivedReport) {
 	n := p.nodes[node]
 	if n == nil || len(report.Verdicts) == 0 {
@@ -232,7 +232,8 @@ func (p *poller) adopt(node string, report *receivedReport) {
 	}
 	for a := range n.allocs {
 		for _, inst := range a.instances {
-			if inst.ignored || inst.polled || inst.unsettled != nil {
+			neverRead := !inst.polled || a.unreadable && inst.checks == unknownChecks
+			if inst.ignored || !neverRead || inst.unsettled != nil {
 				continue
 			}
 			if v, found := report.verdict(inst.key()); found {

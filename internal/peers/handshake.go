@@ -1,6 +1,7 @@
 package peers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -31,21 +32,22 @@ type handshaker struct {
 	ctx   context.Context
 
 	mu sync.Mutex
-	// open holds the handshakes under way, oldest first, and bySource counts them.
-	open     []*handshake
-	bySource counts[netip.Addr]
+	// open holds the handshakes under way, oldest first, which the others count.
+	open                []*handshake
+	bySource, byAddress counts[netip.Addr]
 }
 
 func (g *Group) handshaker(ctx context.Context) *handshaker {
-	return &handshaker{TransportCredentials: insecure.NewCredentials(), group: g, ctx: ctx, bySource: counts[netip.Addr]{}}
+	return &handshaker{TransportCredentials: insecure.NewCredentials(), group: g, ctx: ctx, bySource: counts[netip.Addr]{}, byAddress: counts[netip.Addr]{}}
 }
 
 // handshake is a connection whose caller has proved nothing yet.
 type handshake struct {
 	net.Conn
 	// source is the address of a registered peer. All other addresses count as one, the zero value, since a stranger may have many.
-	source netip.Addr
-	began  time.Time
+	source  netip.Addr
+	address netip.Addr
+	began   time.Time
 	// reader is limited until the caller is known.
 	reader io.Reader
 }
@@ -77,6 +79,7 @@ func (h *handshaker) ServerHandshake(plain net.Conn) (net.Conn, credentials.Auth
 func (h *handshaker) shake(plain net.Conn) (*secret.Conn, error) {
 	next := &handshake{Conn: plain, began: time.Now(), reader: io.LimitReader(plain, maxHandshakeBytes)}
 	from, _ := netip.ParseAddrPort(plain.RemoteAddr().String())
+	next.address = from.Addr()
 	if registered, _ := h.group.directory.rankings(); registered.hosts[from.Addr().Unmap()] {
 		next.source = from.Addr()
 	}
@@ -93,13 +96,15 @@ func (h *handshaker) shake(plain net.Conn) (*secret.Conn, error) {
 	return nil, faultf(faultTooMuch, "%d other callers have not yet finished their handshake", most)
 }
 
-// admit makes room at the cost of the source that has most, so that none can keep out another.
+// admit makes room at the cost of the source that has most, and within it of the address that has most.
 func (h *handshaker) admit(next *handshake, most int) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(h.open) >= most {
-		oldest := slices.MaxFunc(h.open, func(a, b *handshake) int { return h.bySource[a.source] - h.bySource[b.source] })
-		hasMore := h.bySource[oldest.source] > h.bySource[next.source]+1
+		oldest := slices.MaxFunc(h.open, func(a, b *handshake) int {
+			return cmp.Or(h.bySource[a.source]-h.bySource[b.source], h.byAddress[a.address]-h.byAddress[b.address])
+		})
+		hasMore := h.bySource[oldest.source] > h.bySource[next.source]+1 || h.byAddress[oldest.address] > h.byAddress[next.address]+1
 		if !hasMore && time.Since(oldest.began) < handshakeGrace {
 			return false
 		}
@@ -108,6 +113,7 @@ func (h *handshaker) admit(next *handshake, most int) bool {
 	}
 	h.open = append(h.open, next)
 	h.bySource.add(next.source, +1)
+	h.byAddress.add(next.address, +1)
 	return true
 }
 
@@ -117,6 +123,7 @@ func (h *handshaker) remove(done *handshake) bool {
 	if at >= 0 {
 		h.open = slices.Delete(h.open, at, at+1)
 		h.bySource.add(done.source, -1)
+		h.byAddress.add(done.address, -1)
 	}
 	return at >= 0
 }

@@ -11,9 +11,11 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
+const recordsShare = 1 << 20
+
 // limit gives a host its shares. Call it before the host starts.
-func (w *world) limit(h *host, peers, records int) {
-	h.share, h.records = memory.Open(memory.Peers, peers, h), memory.Open(memory.Records, records, h)
+func (w *world) limit(h *host, peers int) {
+	h.share, h.records = memory.Open(memory.Peers, peers, h), memory.Open(memory.Records, recordsShare, h)
 	w.t.Cleanup(h.share.Close)
 	w.t.Cleanup(h.records.Close)
 }
@@ -33,12 +35,11 @@ func (w *world) watching() []*host {
 
 func TestFullHubsAreJoinedByMoreUntilThereIsRoomAgain(t *testing.T) {
 	story(t, 20, func(w *world) {
-		const records = 1 << 20
 		for _, h := range w.hosts {
-			w.limit(h, 2*4*sessionSize, records)
+			w.limit(h, 2*4*sessionSize)
 		}
 		w.startAll()
-		w.setLarge(records - records/32)
+		w.setLarge(recordsShare - recordsShare/32)
 		time.Sleep(40 * time.Second)
 		watches := w.watchesStarted()
 		w.set("web", 5)
@@ -60,7 +61,7 @@ func TestFullHubsAreJoinedByMoreUntilThereIsRoomAgain(t *testing.T) {
 func TestAFollowerWithTooLittleMemoryForTheHubsRecordsWatchesNomadItself(t *testing.T) {
 	story(t, 5, func(w *world) {
 		small := w.hosts[4]
-		w.limit(small, 4<<20, 1<<20)
+		w.limit(small, 4<<20)
 		w.startAll()
 		w.setLarge(2 << 20)
 		w.within(15*time.Second, w.logged("the hub's records do not fit"), w.areCurrent(w.hosts))
@@ -104,7 +105,7 @@ func TestAFollowerWaitsItsTurnForASnapshotAndLeavesNomadAlone(t *testing.T) {
 func TestVerdictsThatAHubCannotHoldStillReachItsFollowers(t *testing.T) {
 	story(t, 4, func(w *world) {
 		for _, h := range w.hosts {
-			w.limit(h, 2<<20, 1<<20)
+			w.limit(h, 2<<20)
 		}
 		w.startAll()
 		follower := w.hosts[3]

@@ -278,11 +278,19 @@ func TestCallersThatNeverFinishTheirHandshakeKeepNoPeerOut(t *testing.T) {
 	for name, source := range map[string]func(w *world, call int) string{
 		"from many addresses": func(_ *world, call int) string { return fmt.Sprint("198.51.100.", call%250) },
 		"from a peer's node":  func(w *world, _ int) string { return w.hosts[2].ip },
+		"from one address, while the peer is not registered either": func(w *world, call int) string {
+			if call == 0 {
+				w.hosts[1].registered = false
+				w.register()
+				time.Sleep(time.Second)
+			}
+			return "198.51.100.1"
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			story(t, 3, func(w *world) {
 				hub := w.hosts[0]
-				w.limit(hub, 4<<20, 1<<20)
+				w.limit(hub, 4<<20)
 				w.startAll()
 				for round := range 5 {
 					for call := range 5 * hub.group.limits().handshakes {
