@@ -5,6 +5,7 @@ package lab_test
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -31,11 +32,16 @@ func (l *virtualLab) testListing(t *testing.T) {
 	want := rig.ReadFile(t, "test/lab/testdata/virtual.nft")
 	rig.Eventually(t, func() error {
 		got := revisionElement.ReplaceAllString(m.Run(t, "nft --stateless list ruleset"), `REVISION`)
-		if got != want {
+		if !slices.Equal(sortedParts(got), sortedParts(want)) {
 			return fmt.Errorf("the ruleset is not that of testdata/virtual.nft:\n%s", got)
 		}
 		return nil
 	})
+}
+
+// sortedParts returns a table's sets and chains, which nft lists in the order of their making.
+func sortedParts(table string) []string {
+	return slices.Sorted(strings.SplitSeq(strings.TrimSuffix(table, "\n}\n"), "\n\n"))
 }
 
 // testUpgrade has the last release write the table. It needs the services of testListing.
