@@ -122,7 +122,7 @@ func (t *trial) startJob() {
 	// The second node is not registered as a peer, so it follows.
 	peer, metrics := t.hubService("coredns-peer"), t.hubService("coredns-metrics")
 	t.peerAddress = net.JoinHostPort(peer.Address, strconv.Itoa(peer.Port))
-	t.home.Set("default", peer.ServiceName, registry.Registration{Address: peer.Address, Port: peer.Port, Node: peer.NodeID})
+	t.home.Set("default", peer.ServiceName, registry.Registration{Address: peer.Address, Port: peer.Port, Node: peer.NodeID, Job: peer.JobID})
 	t.metrics = &rig.CoreDNS{MetricsPort: rig.Port(t)}
 	listener, err := net.Listen("tcp", rig.Loopback(t.metrics.MetricsPort))
 	rig.Must(t, err)
