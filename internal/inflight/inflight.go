@@ -12,6 +12,7 @@ import (
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
 	clog "github.com/coredns/coredns/plugin/pkg/log"
+	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
@@ -48,7 +49,7 @@ func setup(c *caddy.Controller) error {
 	}
 	config := dnsserver.GetConfig(c)
 	config.AddPlugin(func(next plugin.Handler) plugin.Handler {
-		return &forwardLimit{next: next, zone: config.Zone, account: forwarded()}
+		return newForwardLimit(next, config.Zone, forwarded())
 	})
 	return nil
 }
@@ -92,6 +93,14 @@ type forwardLimit struct {
 	next    plugin.Handler
 	zone    string
 	account *memory.Account
+	// clients divides the zone's part in turn, so one that asks for a silent domain starves no other.
+	clients *memory.Account
+}
+
+func newForwardLimit(next plugin.Handler, zone string, account *memory.Account) *forwardLimit {
+	clients := account.Scratch()
+	clients.SetLimit(clients.RoomFor(zone))
+	return &forwardLimit{next: next, zone: zone, account: account, clients: clients}
 }
 
 func (*forwardLimit) Name() string { return Directive }
@@ -101,7 +110,12 @@ func (l *forwardLimit) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dn
 	if edns := r.IsEdns0(); edns != nil {
 		size += int(edns.UDPSize())
 	}
-	if !l.account.TakeFor(l.zone, size) {
+	client := (&request.Request{W: w, Req: r}).IP()
+	fits := l.clients.TakeFor(client, size)
+	if fits {
+		defer l.clients.Charge(client, -size)
+	}
+	if !fits || !l.account.TakeFor(l.zone, size) {
 		_ = l.account.Refuse("too many queries wait for the resolvers of %q, so further ones are refused", l.zone)
 		return dns.RcodeRefused, nil
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/coredns/coredns/plugin"
+	"github.com/coredns/coredns/plugin/test"
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
@@ -139,21 +140,21 @@ func TestTheLongestIdleConnectionMakesRoomButClosedOnesGoFirst(t *testing.T) {
 	}
 }
 
-func TestASilentResolverStarvesNoOtherZone(t *testing.T) {
+func TestASilentResolverStarvesNoOtherZoneOrClient(t *testing.T) {
 	t.Parallel()
 	account := memory.Open(memory.Forward, 1<<20, &countingLog{})
 	defer account.Close()
 	arrived, answered := make(chan struct{}), make(chan struct{})
-	silent := &forwardLimit{zone: "corp.", account: account, next: plugin.HandlerFunc(func(context.Context, dns.ResponseWriter, *dns.Msg) (int, error) {
+	silent := newForwardLimit(plugin.HandlerFunc(func(context.Context, dns.ResponseWriter, *dns.Msg) (int, error) {
 		arrived <- struct{}{}
 		<-answered
 		return dns.RcodeSuccess, nil
-	})}
+	}), "corp.", account)
 	query, refused := new(dns.Msg).SetQuestion("a.corp.", dns.TypeA), make(chan struct{})
 	var waiting sync.WaitGroup
 	for count := 0; refused != nil; count++ {
 		waiting.Go(func() {
-			if rcode, _ := silent.ServeDNS(t.Context(), nil, query); rcode == dns.RcodeRefused {
+			if rcode, _ := silent.ServeDNS(t.Context(), &test.ResponseWriter{}, query); rcode == dns.RcodeRefused {
 				refused <- struct{}{}
 			}
 		})
@@ -166,11 +167,14 @@ func TestASilentResolverStarvesNoOtherZone(t *testing.T) {
 			refused = nil
 		}
 	}
-	other := &forwardLimit{zone: ".", account: account, next: plugin.HandlerFunc(func(context.Context, dns.ResponseWriter, *dns.Msg) (int, error) {
+	other := newForwardLimit(plugin.HandlerFunc(func(context.Context, dns.ResponseWriter, *dns.Msg) (int, error) {
 		return dns.RcodeSuccess, nil
-	})}
-	if rcode, _ := other.ServeDNS(t.Context(), nil, query); rcode != dns.RcodeSuccess {
+	}), ".", account)
+	if rcode, _ := other.ServeDNS(t.Context(), &test.ResponseWriter{}, query); rcode != dns.RcodeSuccess {
 		t.Errorf("another zone got %s", dns.RcodeToString[rcode])
+	}
+	if silent.clients.RoomFor("192.0.2.1") < 2*waitingQuery || account.RoomFor("corp.") < 2*waitingQuery {
+		t.Error("another client of the zone has no room")
 	}
 	close(answered)
 	if waiting.Wait(); account.Free() != 1<<20 {

@@ -46,7 +46,7 @@ const (
 	goRuntime = 200
 )
 
-// shares leave room for the idle process and for garbage. Half of Virtual is in the kernel.
+// shares leave little room for garbage if all are full at once, so bulk work calls Pace. Half of Virtual is in the kernel.
 var shares = map[Part]int{
 	Records: 92, Replies: 12, DerivedSets: 6, Hostnames: 3, Transfers: 3,
 	Health: 20, Peers: 16, Virtual: 32, Publish: 10, StatusPage: 4,

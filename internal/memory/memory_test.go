@@ -21,7 +21,7 @@ func (l *errorLog) Errorf(format string, args ...any) {
 	l.lines = append(l.lines, fmt.Sprintf(format, args...))
 }
 
-func TestTheSharesLeaveRoomForTheIdleProcessAndGarbage(t *testing.T) {
+func TestTheSharesAddUpToLessThanTheLimit(t *testing.T) {
 	const spare = 4
 	sum := 0
 	for _, share := range shares {
@@ -91,7 +91,7 @@ func TestBulkWorkWaitsForTheCollectorOnlyPastTheLimit(t *testing.T) {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		synctest.Test(t, func(*testing.T) {
-			pacedAt.Store(0)
+			nextPace.Store(0)
 			Pace()
 			Pace()
 		})

@@ -10,19 +10,22 @@ import (
 // pacePeriod is the time that bulk work gets between two looks at the runtime.
 const pacePeriod = 50 * time.Millisecond
 
-// pacedAt is in Unix nanoseconds.
-var pacedAt atomic.Int64
+// nextPace is in Unix nanoseconds.
+var nextPace atomic.Int64
 
 // Pace waits for the garbage collector while the runtime is past GOMEMLIMIT. Bulk work calls it for each
 // item. Go gives the collector at most half the CPU, and rather lets a busy loop take the heap past the limit.
 func Pace() {
-	if since := time.Duration(time.Now().UnixNano() - pacedAt.Load()); since >= 0 && since < pacePeriod {
+	began := time.Now()
+	if wait := time.Duration(nextPace.Load() - began.UnixNano()); wait > 0 && wait < time.Minute {
 		return
 	}
+	pause := pacePeriod
 	if isPastLimit() {
 		runtime.GC()
+		pause = max(pause, time.Since(began)/4) // Work goes on even if the live heap itself is past the limit.
 	}
-	pacedAt.Store(time.Now().UnixNano())
+	nextPace.Store(time.Now().Add(pause).UnixNano())
 }
 
 // isPastLimit allows for a runtime that works well, and so stays right at its limit.

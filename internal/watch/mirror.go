@@ -39,6 +39,8 @@ type mirror struct {
 
 	// room is charged with the size of each entry, and of the nodes.
 	room *memory.Account
+	// mostHeld is the most that each namespace has held while all of it fitted.
+	mostHeld map[string]int
 	// lacking counts the entries of each namespace that have a lack.
 	lacking map[string]int
 	// skippedAt is the last index at which a namespace had a service that got no entry.
@@ -48,7 +50,7 @@ type mirror struct {
 func newMirror(seed []registry.Service, room *memory.Account) mirror {
 	m := mirror{
 		entries: make(map[registry.Key]*entry, len(seed)), held: map[string]int{}, changed: map[registry.Key]*entry{},
-		room: room, lacking: map[string]int{}, skippedAt: map[string]uint64{},
+		room: room, mostHeld: map[string]int{}, lacking: map[string]int{}, skippedAt: map[string]uint64{},
 	}
 	for _, service := range seed {
 		m.set(m.entry(service.Key), service)
@@ -91,6 +93,7 @@ func (m *mirror) set(e *entry, service registry.Service) bool {
 			delete(m.held, namespace)
 		}
 	}
+	m.noteHeld(e.Key.Namespace)
 	before := e.size()
 	e.Service, m.changed[e.Key] = service, e
 	m.room.Charge(e.Key.Namespace, e.size()-before)

@@ -23,11 +23,27 @@ func (e *entry) size() int {
 	return max(e.Size(), least+len(e.Key.Service))
 }
 
+// roomFor lets a namespace take back what it has held, although another has since filled
+// the share. Or a service that restarts in a large namespace would not return.
+func (m *mirror) roomFor(namespace string) int {
+	forNewcomers := m.room.Limit() / 64
+	return max(m.room.RoomFor(namespace), min(m.mostHeld[namespace]-m.room.HeldBy(namespace), m.room.Free()-forNewcomers))
+}
+
+// noteHeld comes before a change, which may shrink the namespace.
+func (m *mirror) noteHeld(namespace string) {
+	if m.held[namespace] == 0 {
+		delete(m.mostHeld, namespace)
+	} else if _, skipped := m.skippedAt[namespace]; !skipped && m.lacking[namespace] == 0 {
+		m.mostHeld[namespace] = max(m.mostHeld[namespace], m.room.HeldBy(namespace))
+	}
+}
+
 // admit returns the entry of a service, or nil if there is none and no room for one. The
 // index is one at which Nomad has the service.
 func (w *Watcher) admit(key registry.Key, index uint64) *entry {
 	m := &w.mirror
-	if m.entries[key] != nil || m.room.RoomFor(key.Namespace) >= registry.SmallestService {
+	if m.entries[key] != nil || m.roomFor(key.Namespace) >= registry.SmallestService {
 		return m.entry(key)
 	}
 	w.skipNames(key.Namespace, index)
@@ -53,7 +69,7 @@ func (w *Watcher) keep(e *entry, registrations []registry.Registration) bool {
 	if !w.progress.status.Loaded {
 		w.makeRoom(namespace, wanted)
 	}
-	room := w.mirror.room.RoomFor(namespace)
+	room := w.mirror.roomFor(namespace)
 	if len(e.Registrations) > 0 {
 		const slack = 256 // An instance may always give way to one with a slightly longer ID or tag.
 		room = max(room, min(slack, w.mirror.room.Free()))
@@ -122,8 +138,9 @@ func (w *Watcher) admitListed(result *listing) {
 	m, index, promised := &w.mirror, result.meta.Index, map[string]int{}
 	m.room.SetLimit(w.Memory.Limit()) // A reload may have changed it.
 	promise := func(namespace string, bytes int) bool {
-		fits := m.room.TakeFor(namespace, bytes)
+		fits := bytes <= m.roomFor(namespace)
 		if fits {
+			m.room.Charge(namespace, bytes)
 			promised[namespace] += bytes
 		}
 		return fits

@@ -83,6 +83,20 @@ func TestANamespaceThatGrowsPastItsRoomHurtsOnlyItself(t *testing.T) {
 	})
 }
 
+func TestAServiceOfALargeNamespaceReturnsAfterAnotherHasFilledTheShare(t *testing.T) {
+	cramped(t, func(w *world) {
+		w.fill("large", 75, 2)
+		w.startAndSettle()
+		w.fill("greedy", 300, 2)
+		w.pass(time.Minute)
+		w.expect(w.covers("greedy", false))
+		w.fill("large", 1, 0)
+		w.pass(time.Minute)
+		w.fill("large", 1, 2)
+		w.within(time.Minute, w.has("large/svc-0", 2))
+	})
+}
+
 func TestAServiceThatOutgrowsTheRoomKeepsItsLiveInstancesAndLosesItsDead(t *testing.T) {
 	cramped(t, func(w *world) {
 		w.set("prod/api", 3)

@@ -123,6 +123,9 @@ func (t *trial) startProbes() (stop func()) {
 		for _, prober := range probers {
 			prober.Stop()
 		}
+		if lost, all := t.lost.Load(), t.probes.Load(); lost > all/10 {
+			t.Errorf("%d of %d probes got no reply in time", lost, all)
+		}
 	}
 }
 
