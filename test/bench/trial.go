@@ -188,9 +188,18 @@ func (t *trial) expectNoKill() {
 	}
 }
 
+// scrape tries again if the hub is too busy to reply in time.
+func (t *trial) scrape() (series map[string][]rig.Series) {
+	t.await(func() (err error) {
+		series, err = t.metrics.TryScrape()
+		return err
+	})
+	return series
+}
+
 // refusingParts returns those of the hub that have refused anything.
 func (t *trial) refusingParts() (parts []string) {
-	for _, series := range t.metrics.Scrape(t)["coredns_nomad_memory_refusals_total"] {
+	for _, series := range t.scrape()["coredns_nomad_memory_refusals_total"] {
 		if series.Value > 0 {
 			parts = append(parts, series.Labels["part"])
 		}
@@ -221,7 +230,7 @@ func (t *trial) notePeaks() {
 		t.peaks[i] = max(t.peaks[i], used.peak/mebibyte)
 	}
 	var used []string
-	for _, series := range t.metrics.Scrape(t)["coredns_nomad_memory_used_bytes"] {
+	for _, series := range t.scrape()["coredns_nomad_memory_used_bytes"] {
 		used = append(used, series.Labels["part"]+" "+figure(series.Value/mebibyte))
 	}
 	t.Logf("the hub's parts hold, in MiB: %s", strings.Join(used, ", "))

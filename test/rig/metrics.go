@@ -18,15 +18,28 @@ type Series struct {
 // _sum and _count names.
 func (c *CoreDNS) Scrape(t T) map[string][]Series {
 	t.Helper()
-	text, err := Get("http://" + Loopback(c.MetricsPort) + "/metrics")
+	scrape, err := c.TryScrape()
 	Must(t, err)
+	return scrape
+}
+
+// TryScrape is Scrape that returns its error.
+func (c *CoreDNS) TryScrape() (map[string][]Series, error) {
+	text, err := Get("http://" + Loopback(c.MetricsPort) + "/metrics")
+	if err != nil {
+		return nil, err
+	}
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(strings.NewReader(text))
-	Must(t, err)
+	if err != nil {
+		return nil, err
+	}
 	scrape := map[string][]Series{}
 	for _, family := range families {
 		samples, err := expfmt.ExtractSamples(&expfmt.DecodeOptions{}, family)
-		Must(t, err)
+		if err != nil {
+			return nil, err
+		}
 		for _, sample := range samples {
 			labels := map[string]string{}
 			for label, value := range sample.Metric {
@@ -37,7 +50,7 @@ func (c *CoreDNS) Scrape(t T) map[string][]Series {
 			scrape[name] = append(scrape[name], Series{Labels: labels, Value: float64(sample.Value)})
 		}
 	}
-	return scrape
+	return scrape, nil
 }
 
 // Metric sums the series of a name that have all the labels, each given as
