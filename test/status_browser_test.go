@@ -36,7 +36,7 @@ const (
 var pageFaults = map[string]string{"sticks out": sticksOut, "is too faint": lowContrast, "has no label": unlabelled, "is wrong": notOneHeading}
 
 func browse(t *testing.T, s *statusSite) {
-	b, page := rig.StartBrowser(t), pageOf(s.follower)
+	b, page := rig.StartBrowser(t), pageOf(s.hub)
 	text := func() string { return b.Eval(t, "document.body.innerText") }
 	tabTo := func(t *testing.T, selector string) {
 		t.Helper()

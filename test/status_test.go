@@ -18,6 +18,22 @@ import (
 // oddCheck would run a script, or else fetch a picture, if a page took it for markup.
 const oddCheck = `<img src=x onerror="document.title='ran'">`
 
+// jobsHosts are the server blocks that the job writes for its variable hosts.
+const jobsHosts = `legacy.test:{{.Port}} {
+	bind 127.0.0.1
+	view hosts {
+		expr name() in ['legacy.test.']
+	}
+	hosts /dev/null {
+		192.0.2.7 legacy.test
+	}
+}
+.:{{.Port}} {
+	bind 127.0.0.1
+	nomad_root
+}
+`
+
 // statusSite is a hub and its follower, and a service with one instance whose check the test controls.
 type statusSite struct {
 	hub, follower *peerProcess
@@ -31,14 +47,15 @@ func startStatusSite(t *testing.T) *statusSite {
 	nodes, _, err := nomad.API().Nodes().List(nil)
 	rig.Must(t, err)
 	s := &statusSite{backend: startCheckedBackend(t, 1, true), nodeName: nodes[0].Name, private: []string{"private-tag", checkOutput, peerSecret}}
-	checkout := s.backend.service("checkout", s.private[0])
+	checkout := s.backend.service("checkout", s.private[0], "dns.publish=pay."+publishedZone, "dns.publish.address=192.0.2.9", "dns.publish=admin."+publishedZone)
 	checkout.Checks[0].Name = oddCheck
 	nomad.Run(t, rig.Job{ID: "shop", Namespace: "shop", Services: []rig.Service{
 		checkout, {Name: strings.Repeat("long", 15), Address: "2001:db8:1111:2222:3333:4444:5555:6666", Port: 8080},
 	}, Edit: func(job *api.Job) { job.Update = &api.UpdateStrategy{MaxParallel: new(0)} }})
 
-	corefile := peersCorefile(keyFileLine+"\nhubs 1", quickHealth, "node_names", "status_page {$PAGE}")
-	corefile = strings.Replace(corefile, "\terrors\n", "\terrors\n\thosts /dev/null legacy.test {\n192.0.2.7 legacy.test\n}\n", 1)
+	publishing := publishBlock(rig.StartBINDPrimary(t, publishedZone), "east", "allow shop pay")
+	corefile := peersCorefile(keyFileLine+"\nhubs 1", quickHealth, "node_names", "status_page {$PAGE}", publishing)
+	corefile = "nomad" + strings.TrimPrefix(corefile, ".") + jobsHosts
 	group := newPeerGroup(t, nomad, 2, corefile)
 	for _, c := range group.peers {
 		rig.WriteFile(t, c.Dir, "keys", peerSecret+"\n")
@@ -126,6 +143,16 @@ func TestSeeingWhatIsDown(t *testing.T) {
 		})
 	}
 	s.command(t, 0, "services")
+	t.Run("published names", func(t *testing.T) {
+		const why = "_why.pay." + publishedZone
+		awaitExplanation(t, s.hub.CoreDNS, why, s.private, "^the service checkout in the namespace shop asks for it$", "^published=pay.example.test", ": served$")
+		awaitExplanation(t, s.hub.CoreDNS, "_why.admin."+publishedZone, s.private, "^rejected=admin.example.test: .*no allow line")
+		awaitExplanation(t, s.hub.CoreDNS, "_why.none."+publishedZone, s.private, "^no service has the tag")
+		awaitExplanation(t, s.follower.CoreDNS, why, s.private, "^requested=pay.example.test")
+		s.command(t, 0, "why", "pay."+publishedZone, "-address", pageOf(s.hub))
+		s.command(t, 1, "why", "admin."+publishedZone, "-address", pageOf(s.hub))
+		s.command(t, 2, "why", "admin."+publishedZone)
+	})
 	s.backend.passing.Store(false)
 	s.hub.WaitForLog(t, lost)
 	s.follower.WaitForLog(t, lost, oddCheck)
@@ -143,6 +170,7 @@ func TestSeeingWhatIsDown(t *testing.T) {
 		expectText(t, s.command(t, 0, "why", "legacy.test"), "hosts gives the address 192.0.2.7")
 		expectText(t, s.command(t, 0, "status"), "follower", s.nodeName+", 1 follower", "2 on ")
 		expectText(t, s.command(t, 0, "-help"), "services [TEXT]", "-check")
+		awaitExplanation(t, s.follower.CoreDNS, "_why.legacy.test", nil, "^hosts gives the address 192.0.2.7")
 		awaitExplanation(t, s.follower.CoreDNS, "_status.nomad", nil, "^page="+pageOf(s.follower))
 	})
 	t.Run("in Chromium", func(t *testing.T) { browse(t, s) })

@@ -177,6 +177,10 @@ func (p *problems) addPublishing(zone *publish.Status) {
 	}
 	failed := slices.DeleteFunc(slices.Concat(zone.Unsettled, zone.Rejected), func(name publish.NameStatus) bool { return !name.State.Failed() })
 	for _, name := range failed[:min(len(failed), maxProblems)] {
-		p.add(Warning, name.Detail, "%s is not published (%s)", trimDot(name.Name), name.State)
+		if name.State == publish.Rejected {
+			p.add(Warning, name.Detail, "%s asks for a name that cannot be published", name.Name)
+		} else {
+			p.add(Warning, name.Detail, "%s is not published (%s)", trimDot(name.Name), name.State)
+		}
 	}
 }

@@ -117,7 +117,7 @@ func (q *question) explainPublished(name string) error {
 			isThis := published.Name == e.Name || published.State == publish.Rejected && strings.Contains(names.Fold(published.Detail), `"`+e.Name)
 			if isThis && !slices.Contains(e.Published, published) {
 				e.Published = append(e.Published, published)
-				e.Works = e.Works || verdicts.Targets > 0 && !published.Failed()
+				e.Works = e.Works || verdicts.Targets > 0 && published.State == publish.Published
 			}
 		}
 		if len(e.Notes) == maxRequesters {

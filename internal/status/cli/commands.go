@@ -113,7 +113,8 @@ func defineWhy(flags *flag.FlagSet) func(*client, string) (bool, error) {
 		} else {
 			err = printExplanation(c.out, e)
 		}
-		if err == nil && e.Result == status.Elsewhere && len(e.Published) == 0 {
+		isKnown := slices.ContainsFunc(e.Published, func(name status.PublishedName) bool { return name.State != status.Requested })
+		if err == nil && e.Result == status.Elsewhere && !isKnown {
 			err = errors.New("the answer depends on " + e.Reason)
 		}
 		return e.Works, err
