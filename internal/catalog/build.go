@@ -115,6 +115,7 @@ func without(registrations []registry.Registration, skipped map[*registry.Regist
 // complete adds what health and hostnames say now.
 func (in *Inputs) complete(s *service) {
 	anyServed := false
+	s.lastResort = false
 	for key, instance := range s.withSources {
 		if instance.State != Skipped {
 			in.completeInstance(key, instance)
@@ -124,7 +125,8 @@ func (in *Inputs) complete(s *service) {
 	s.inState = [states]int32{}
 	for _, instance := range s.withSources {
 		if instance.Doubted && !anyServed {
-			instance.State, instance.Reason, instance.Unhealthy, instance.Doubted = Served, "", false, false
+			instance.State, instance.Unhealthy, instance.Doubted, instance.LastResort = Served, false, false, true
+			s.lastResort = true
 		}
 		s.inState[instance.State]++
 	}
@@ -143,7 +145,7 @@ func (in *Inputs) completeInstance(key registry.Key, instance *Instance) {
 		withheld := in.Health.Withheld(key, instance.Registration)
 		instance.Reason, instance.Doubted = withheld.Reason, withheld.Doubt && !instance.Unreachable
 	}
-	instance.Unhealthy = instance.Reason != ""
+	instance.Unhealthy, instance.LastResort = instance.Reason != "", false
 	if instance.Unreachable {
 		instance.Reason = reasonBridged
 	}

@@ -55,8 +55,10 @@ type Instance struct {
 	Unhealthy bool
 	// Doubted is set if it is Withheld on a mere doubt. A name that has no other instance gives it.
 	Doubted bool
+	// LastResort is set if it is Served in spite of a doubt, because the service has no other.
+	LastResort bool
 
-	// Reason says why the instance is not Served.
+	// Reason says why the instance is not Served, or is a LastResort.
 	Reason       string
 	Registration *registry.Registration
 	// labels is nil if the registration's own will do, as they mostly will.

@@ -42,4 +42,7 @@ func (s *Snapshot) Spelling(key registry.Key, instance *Instance) registry.Key {
 }
 
 // Healthy is the same on every node, unlike State.
-func (i *Instance) Healthy() bool { return i.State != Skipped && !i.Unhealthy }
+func (i *Instance) Healthy() bool { return i.State != Skipped && !i.Unhealthy && !i.LastResort }
+
+// MayBeUnhealthy is false if every instance that is not Skipped is Healthy.
+func (c Counts) MayBeUnhealthy() bool { return c.Instances[Withheld]+c.LastResorts > 0 }

@@ -42,12 +42,16 @@ type tally struct {
 	inState       [states]int32
 	badTags       int32
 	unread, stale bool
+	lastResort    bool
 }
 
 func (s *service) counts() Counts {
 	counts := Counts{Services: min(len(s.sources), 1), BadTags: int(s.badTags)}
 	for state, count := range s.inState {
 		counts.Instances[state] = int(count)
+	}
+	if s.lastResort {
+		counts.LastResorts = counts.Instances[Served]
 	}
 	return counts
 }

@@ -24,11 +24,14 @@ type Counts struct {
 	Services  int
 	Instances [states]int
 	BadTags   int
+	// LastResorts are among the Served.
+	LastResorts int
 }
 
 func (c *Counts) add(other Counts, sign int) {
 	c.Services += sign * other.Services
 	c.BadTags += sign * other.BadTags
+	c.LastResorts += sign * other.LastResorts
 	for state, count := range other.Instances {
 		c.Instances[state] += sign * count
 	}

@@ -46,16 +46,31 @@ func buildPages(g *Generation) error {
 			listeners = append(listeners, listener)
 			running.closers = append(running.closers, func() { _ = listener.Close() })
 		}
-		if len(listeners) > 0 {
-			b.Status.Page = "http://" + listeners[0].Addr().String() + "/"
-		}
+		b.Status.Page = b.pageURL(listeners)
 		server := web.New(web.Options{
 			Source: &b.Status,
-			Allows: func(client netip.Addr) bool { return b.ExplainTo.Contains(client) && b.Allow.Contains(client) },
+			Allows: b.maySeePage,
 			Memory: b.home().memory[memory.StatusPage],
 			Log:    Log,
 		})
 		running.add(func(ctx context.Context) { server.Serve(ctx, listeners...) })
 	}
 	return nil
+}
+
+// maySeePage does not let allow shut out the command line, if explain names loopback.
+func (b *Block) maySeePage(client netip.Addr) bool {
+	return b.ExplainTo.Contains(client) && (b.Allow.Contains(client) || client.IsLoopback() && len(b.ExplainTo) > 0)
+}
+
+// pageURL has the first address, or one on loopback if only that may see the page.
+func (b *Block) pageURL(listeners []net.Listener) string {
+	if len(listeners) == 0 {
+		return ""
+	}
+	shown := 0
+	if len(b.ExplainTo) > 0 && !slices.ContainsFunc(b.ExplainTo, func(network netip.Prefix) bool { return !network.Addr().IsLoopback() }) {
+		shown = max(slices.IndexFunc(listeners, func(l net.Listener) bool { return l.Addr().(*net.TCPAddr).IP.IsLoopback() }), 0)
+	}
+	return "http://" + listeners[shown].Addr().String() + "/"
 }

@@ -4,6 +4,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -47,6 +48,7 @@ func TestCommandsTellByTheirExitStatus(t *testing.T) {
 		"services -namespace blog":             {0, "blog db degraded 1/2"},
 		"services wbe":                         {1, "No service matches"},
 		"services -state down -namespace blog": {0, "No service matches"},
+		"services -namespace blgo":             {1, "No service matches"},
 		"services -state ill":                  {2, "expected one of"},
 		"services -help":                       {0, "The exit status is 1 if a listed service is down"},
 		"services -yaml":                       {2, "not defined: -yaml"},
@@ -62,6 +64,8 @@ func TestCommandsTellByTheirExitStatus(t *testing.T) {
 		"stat":                                 {2, "there is no command"},
 	})
 
+	w.store.Update(registry.Update{Status: registry.Status{Loaded: true, StaleSince: time.Now(), Problem: "Nomad is unreachable"}}, false)
+	expectCommands(t, map[string]outcome{"services db -json": {2, `"stale": "Nomad is unreachable"`}})
 	w.store.Update(registry.Update{Status: registry.Status{Problem: "Nomad is unreachable"}}, false)
 	expectCommands(t, map[string]outcome{
 		"status":        {1, "CRITICAL Nothing is loaded from Nomad"},

@@ -57,6 +57,21 @@ func TestOneLineIsLoggedForTheLastHealthyInstanceAndOneForTheNext(t *testing.T) 
 	})
 }
 
+func TestADoubtIsNoRecoveryAndWhatCannotBeReadHasNotGone(t *testing.T) {
+	recording(t, func(w *world) {
+		w.put(service("shop/web", "10.0.0.1"), service("shop/db", "10.0.0.2"))
+		w.wantLogAfter(time.Second)
+		w.check(failing, "10.0.0.1")
+		w.wantLogAfter(time.Second, logDown)
+		w.check(registry.Withholding{Reason: "its node is disconnected", Doubt: true}, "10.0.0.1")
+		w.put(registry.Service{Key: registry.Key{Namespace: "shop", Service: "db"}, Unread: true})
+		w.wantLogAfter(time.Hour)
+		wantText(t, w.get("/api/v1/problems", http.StatusOK), "web has no healthy instance", "its node is disconnected")
+		w.check(registry.Withholding{}, "10.0.0.1")
+		w.wantLogAfter(time.Second, logUp)
+	})
+}
+
 func TestANewServiceIsLoggedOnlyIfItStaysDown(t *testing.T) {
 	recording(t, func(w *world) {
 		w.check(failing, "10.0.0.1", "10.0.0.2")

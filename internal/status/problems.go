@@ -68,7 +68,7 @@ func (p problems) sorted() []Problem {
 }
 
 func (c *clusterView) serviceProblems() (list problems) {
-	if c.Unusable != nil || c.Counts.Instances[catalog.Withheld]+c.Counts.Instances[catalog.Skipped] == 0 {
+	if c.Unusable != nil || !c.Counts.MayBeUnhealthy() && c.Counts.Instances[catalog.Skipped] == 0 {
 		return nil
 	}
 	severities, seen := map[State]Severity{Down: Critical, Degraded: Warning, Unusable: Warning}, map[State]int{}

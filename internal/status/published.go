@@ -1,11 +1,8 @@
 package status
 
 import (
-	"errors"
 	"slices"
 	"strings"
-
-	"golang.org/x/time/rate"
 
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
@@ -92,16 +89,7 @@ func (s *Source) publishes(name string) bool {
 	return slices.ContainsFunc(s.Publishers, func(current func() *publish.Publisher) bool { return isWithin(name, current().Status().Zone) })
 }
 
-// searches bounds the questions that look at every service, which any task may ask.
-var searches = rate.NewLimiter(2, 20)
-
-// ErrBusy is for a question past that bound.
-var ErrBusy = errors.New("too many questions about published names: expected at most 2 a second")
-
 func (q *question) explainPublished(name string) error {
-	if !searches.Allow() {
-		return ErrBusy
-	}
 	e, home := q.answer, q.view.Home().Snapshot
 	e.ReadAs, e.Result, e.Reason, e.merged = "a name in a published zone", Elsewhere, "the zone's own servers", true
 	for key := range scan(home) {

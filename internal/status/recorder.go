@@ -67,6 +67,9 @@ func (h *History) Record(ctx context.Context, store *catalog.Store, log registry
 }
 
 func (r *recorder) compare(key registry.Key, before, after *catalog.Snapshot) {
+	if after.MayHide(new(selectorOf(key))) || !after.Status.Scope.Covers(key.Namespace) {
+		return // What cannot be read has not gone.
+	}
 	changes := instanceChanges(key, before, after)
 	if len(changes) == 0 {
 		return

@@ -146,7 +146,7 @@ func (c *clusterView) addChecks(instance *Instance, verdict view.Verdict, checks
 	case !checks.ResultAt.IsZero() && time.Since(checks.ResultAt) > oldResult:
 		instance.Checks = "old"
 	}
-	if verdict.Instance.Unhealthy && !checks.Since.IsZero() {
+	if !verdict.Instance.Healthy() && !checks.Since.IsZero() {
 		instance.Since = checks.Since
 	}
 	reason := verdict.Reason

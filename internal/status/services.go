@@ -119,7 +119,7 @@ func textOf(reason *view.Reason) string {
 	if reason == nil {
 		return ""
 	}
-	return reason.Text
+	return printable(reason.Text, longestReason)
 }
 
 // clusterView is one cluster of a Source at one instant.

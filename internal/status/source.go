@@ -34,6 +34,8 @@ type Source struct {
 	// ShortNames and HostNamespace are those of the option short_names.
 	ShortNames    bool
 	HostNamespace string
+
+	tasks taskLimits
 }
 
 // ClusterParts are equal for stanzas that share a cluster.

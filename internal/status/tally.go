@@ -59,14 +59,15 @@ type Tally struct {
 }
 
 func tallyOf(cluster *catalog.Snapshot, key registry.Key) Tally {
-	all := cluster.CountsOf(key).Instances
+	counts := cluster.CountsOf(key)
+	all := counts.Instances
 	t := Tally{key, Counts{Healthy: all[catalog.Served] + all[catalog.Withheld], Skipped: all[catalog.Skipped]}}
-	if all[catalog.Withheld] == 0 {
+	if !counts.MayBeUnhealthy() {
 		return t
 	}
 	// Some may be withheld only on this node, which cannot reach them.
 	for _, instance := range cluster.InstancesOf(key) {
-		if instance.Unhealthy {
+		if instance.Unhealthy || instance.LastResort {
 			t.Healthy, t.Unhealthy = t.Healthy-1, t.Unhealthy+1
 		}
 	}
@@ -118,7 +119,7 @@ func (c *Cluster) Tallies(limit int) (list []Tally) {
 
 func down(cluster *catalog.Snapshot) iter.Seq[Tally] {
 	return func(yield func(Tally) bool) {
-		if cluster.Counts.Instances[catalog.Withheld] == 0 {
+		if !cluster.Counts.MayBeUnhealthy() {
 			return
 		}
 		for key := range scan(cluster) {

@@ -64,6 +64,9 @@ func IsShort(name string) bool { return names.IsLabel(trimDot(name)) }
 
 // Why explains a lower-case name that ends in a dot.
 func (s *Source) Why(name string, asker Asker) (*Explanation, error) {
+	if asker.Confined && !s.tasks.allow(asker.Namespace) {
+		return nil, ErrBusy
+	}
 	q := &question{Source: s, view: s.Live.Current(), asker: asker, answer: &Explanation{Name: printable(trimDot(name), longestReason)}}
 	var err error
 	switch zone, fixed := s.Options.Zones.Match(name), s.hosts(name); {
@@ -108,7 +111,7 @@ func (q *question) explainOwn(zone *names.Zone, subject string) error {
 	q.view.Find(&result, zone, subject, true)
 	// Not the result's own name, which may be an ancestor's.
 	name := zone.Parse(subject)
-	if q.asker.Confined && !q.mayKnow(&name, &result) {
+	if q.asker.Confined && !q.mayKnow(&name) {
 		return ErrForeign
 	}
 	q.answer.ReadAs = view.Describe(&name)
@@ -120,11 +123,13 @@ func (q *question) explainOwn(zone *names.Zone, subject string) error {
 	return q.addDetails(&name)
 }
 
-func (q *question) mayKnow(name *names.Name, result *view.Result) bool {
-	if name.Kind == names.Nothing {
-		return result.Presence != view.Present
+// mayKnow admits a name that merges namespaces only if the asker's has a part in it, since its result is about all of them.
+func (q *question) mayKnow(name *names.Name) bool {
+	own := names.Fold(q.asker.Namespace)
+	if name.Kind != names.Instances && name.Kind != names.Virtual || !names.Namespaces(name.Namespace).Includes(own) {
+		return false
 	}
-	return (name.Kind == names.Instances || name.Kind == names.Virtual) && names.Namespaces(name.Namespace).Includes(names.Fold(q.asker.Namespace))
+	return !name.Merged || q.view.Verdicts(name.In(own), view.Window{}).Total > 0
 }
 
 func (q *question) explainShort(service string) error {

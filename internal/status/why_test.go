@@ -48,7 +48,7 @@ func TestATaskLearnsNothingOfAnotherNamespace(t *testing.T) {
 	w.put(service("shop/db", "10.0.0.1"), service("shops/db", "10.7.7.1"), service("bank/db", "10.7.7.2"), service("bank/ledger", "10.7.7.3"), service("bank/shop", "10.7.7.4"))
 	for name, want := range map[string]string{
 		"db": "10.0.0.1", "db.service.shop.nomad": "10.0.0.1", "db.service.consul": "10.0.0.1", "db.job.shop.nomad": "10.0.0.1",
-		"dbb": "close spelling exists: db", "ledger": "result=NXDOMAIN", "ledger.service.shop.nomad": "result=NXDOMAIN", "ledgre.service.consul": "result=NXDOMAIN",
+		"dbb": "close spelling exists: db", "ledger": "result=NXDOMAIN", "ledger.service.shop.nomad": "result=NXDOMAIN",
 	} {
 		text := w.why(name, task)
 		if wantText(t, text, want); strings.Contains(text, "bank") || strings.Contains(text, "shops") || strings.Contains(text, "10.7.7.") || strings.Contains(text, "exists: ledger") {
@@ -60,7 +60,8 @@ func TestATaskLearnsNothingOfAnotherNamespace(t *testing.T) {
 	}
 	wantText(t, w.why("ledger", status.Asker{Namespace: "shop"}), "ledger exists in the namespace bank")
 
-	for _, name := range []string{"db.service.bank.nomad", "none.service.bank.nomad", "db.service.none.nomad", "db.service.nomad", "worker-1.node.nomad", "10-7-7-2-80.addr.nomad"} {
+	for _, name := range []string{"db.service.bank.nomad", "none.service.bank.nomad", "db.service.none.nomad", "db.service.nomad", "worker-1.node.nomad", "10-7-7-2-80.addr.nomad",
+		"bank.nomad", "nobank.nomad", "ledger.service.consul", "nothing.service.consul"} {
 		if _, err := w.Why(name+".", task); !errors.Is(err, status.ErrForeign) {
 			t.Errorf("%s: got %v, want a refusal", name, err)
 		}
@@ -83,4 +84,20 @@ func TestWhyCoversNamesThatAreNotInTheRegistry(t *testing.T) {
 	wantText(t, w.why("web", status.Asker{}), "lacks the option short_names: the service's full name is web.service.default.nomad")
 	w.ShortNames = true
 	wantText(t, w.why("web", status.Asker{}), "result=NOERROR", "that is for a task in default")
+}
+
+func TestATaskThatKeepsAskingHoldsUpOnlyItsOwnNamespace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, answered := newWorld(t), 0
+		for range 100 {
+			if _, err := w.Why("db.service.shop.nomad.", status.Asker{Namespace: "shop", Confined: true}); !errors.Is(err, status.ErrBusy) {
+				answered++
+			}
+		}
+		if answered != 30 {
+			t.Errorf("%d were answered, want the burst of 30", answered)
+		}
+		w.why("db.service.bank.nomad", status.Asker{Namespace: "bank", Confined: true})
+		w.why("db.service.shop.nomad", status.Asker{Namespace: "shop"})
+	})
 }

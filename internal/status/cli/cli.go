@@ -37,7 +37,7 @@ type command struct {
 }
 
 var commands = []command{
-	{"services", "[TEXT]", "List the services, or those whose name has the text", "a listed service is down, or none matches", defineServices},
+	{"services", "[TEXT]", "List the services, or those whose name has the text", "a listed service is down, or none has the text or the namespace", defineServices},
 	{"why", "NAME", "Show the answer that a name gets, and why", "the name leads to nothing", defineWhy},
 	{"status", "", "Show how the server and its peers are", "the server has a critical problem", defineStatus},
 }

@@ -46,11 +46,16 @@ func defineServices(flags *flag.FlagSet) func(*client, string) (bool, error) {
 	return func(c *client, search string) (bool, error) {
 		query := url.Values{"namespace": {*namespace}, "state": {*state}, "cluster": {*cluster}, "search": {search}, "limit": {strconv.Itoa(web.MaxLimit)}}
 		list, anyDown, err := c.printServices(query)
-		if err == nil && list.Incomplete != "" && !anyDown {
-			err = errors.New("the list may be incomplete: " + list.Incomplete)
+		switch {
+		case err != nil || anyDown:
+			return false, err
+		case list.Incomplete != "":
+			return false, errors.New("the list may be incomplete: " + list.Incomplete)
+		case list.Stale != "":
+			return false, errors.New("the list may be out of date: " + list.Stale)
 		}
 		// Looking for trouble and finding none is no failure.
-		return err == nil && !anyDown && (list.Total > 0 || search == "" || *state != ""), err
+		return len(list.States) > 0 || search == "" && *namespace == "", nil
 	}
 }
 
@@ -73,15 +78,24 @@ func (c *client) printServices(query url.Values) (last *status.ServiceList, anyD
 			return nil, false, err
 		}
 	}
-	switch {
-	case c.json && printed == 0:
-		_, err = fmt.Fprintln(c.out, `{"items": []}`)
-	case c.json:
-		_, err = fmt.Fprintln(c.out, "]}")
-	case printed == 0:
-		_, err = fmt.Fprintln(c.out, "No service matches.")
+	return last, anyDown, c.printEnd(last, printed)
+}
+
+func (c *client) printEnd(last *status.ServiceList, printed int) error {
+	end := ""
+	if c.json {
+		if printed == 0 {
+			end = `{"items": [`
+		}
+		// Both are printable text, which Go and JSON quote alike.
+		end += fmt.Sprintf(`], "incomplete": %q, "stale": %q, "unchecked": %t}`+"\n", last.Incomplete, last.Stale, last.Unchecked)
+	} else if printed == 0 {
+		end = "No service matches.\n"
+	} else if last.Unchecked {
+		end = "The server lacks the option health, so every instance counts as healthy.\n"
 	}
-	return last, anyDown, err
+	_, err := io.WriteString(c.out, end)
+	return err
 }
 
 func (c *client) printService(t table, s status.Service, first bool) error {

@@ -54,7 +54,7 @@ func statusOf(err error) int {
 		return http.StatusBadRequest
 	case errors.Is(err, status.ErrNotFound):
 		return http.StatusNotFound
-	case errors.Is(err, status.ErrBusy), errors.Is(err, errOverloaded):
+	case errors.Is(err, errOverloaded):
 		return http.StatusTooManyRequests
 	}
 	return http.StatusServiceUnavailable
