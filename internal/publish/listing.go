@@ -1,6 +1,10 @@
 package publish
 
-import "context"
+import (
+	"context"
+	"maps"
+	"slices"
+)
 
 // maxListedWithBeat is how many names a read may ask for that a beat has to wait for. More wait for a whole read.
 const maxListedWithBeat = 4 * batchSize
@@ -21,7 +25,7 @@ func (p *Publisher) list(ctx context.Context, scope Scope, r *receiver) error {
 		query.Below, r.repeatsClaims = OwnersName(p.Zone), true
 		p.zone.forgetHeartbeats()
 		if len(asked) > maxListedWithBeat {
-			asked = nil
+			asked = p.mostUrgent(asked)
 		}
 	}
 	for _, name := range asked {
@@ -35,6 +39,21 @@ func (p *Publisher) list(ctx context.Context, scope Scope, r *receiver) error {
 	}
 	// Nothing else shows what others have done.
 	p.whole.routine = true
-	p.whole.needed = p.whole.needed || scope == Whole && err != nil
+	if scope == Whole {
+		p.whole.needed, p.whole.failed = err != nil, err != nil
+	}
 	return err
+}
+
+// mostUrgent picks the names that may hold a dead address, and those above them.
+func (p *Publisher) mostUrgent(names []string) []string {
+	picked := map[string]struct{}{}
+	for _, name := range names {
+		if e := p.entries[name]; e != nil && len(e.withdrawn) > 0 && len(picked) < maxListedWithBeat {
+			for above := range p.zone.upwards(name) {
+				picked[above] = struct{}{}
+			}
+		}
+	}
+	return slices.Collect(maps.Keys(picked))
 }

@@ -146,6 +146,16 @@ func TestAtSizeTenantPastItsShareKeepsItsNamesAndHurtsNobody(t *testing.T) {
 	})
 }
 
+func TestFullTenantKeepsNoDeadAddressOfAnother(t *testing.T) {
+	story(t, func(w *world) {
+		w.start("east", allowAll).want("www 10.0.0.1").stop()
+		east := w.start("east", allowAll, withMemory(1<<18)).want(numbered("shop/bulk:n%d 10.0.1.1", 300)...)
+		time.Sleep(beat)
+		w.expectStatus(east, "Out of memory")
+		w.expect(www, publish.A)
+	})
+}
+
 func TestTooManyOwnersAreRefused(t *testing.T) {
 	story(t, func(w *world) {
 		w.primary.Add(numbered("o%d._owner._nomad."+origin+` TXT "v=1" "beat=1" "interval_ms=60000"`, 2000)...)

@@ -45,7 +45,7 @@ type plan struct {
 	kept int
 	// spared is set if a dead owner stays only because of intent.keepOthers.
 	spared bool
-	// obstacle is why nothing can be added, if the zone is the reason.
+	// obstacle is why not all can be added, if the zone or a limit is the reason.
 	obstacle outcome
 }
 
@@ -65,7 +65,8 @@ func makePlan(z *zone, in intent) plan {
 	unclaimed := present.minus(ours).minus(claimedValues(others))
 
 	var p plan
-	desired := chooseKind(in.desired, in.healthy, present)
+	ofOneKind := chooseKind(in.desired, in.healthy, present)
+	desired := withinLimits(ofOneKind, &in, present)
 	if in.adopt && !in.frozen && findObstacle(z, in, nil).state == "" {
 		p.adopted = unclaimed.intersect(desired).intersect(in.healthy)
 		ours, unclaimed = ours.union(p.adopted), unclaimed.minus(p.adopted)
@@ -112,6 +113,9 @@ func makePlan(z *zone, in intent) plan {
 	if len(p.Changes) > 0 {
 		p.Conditions = conditions(z, in.name, p.evicted)
 	}
+	if len(desired) < len(ofOneKind) {
+		p.obstacle = cmp.Or(p.obstacle, outcome{Refused, fmt.Sprintf("it has more values than the provider's limit, which is %d of them", len(desired))})
+	}
 	return p
 }
 
@@ -134,13 +138,22 @@ func findObstacle(z *zone, in intent, unclaimed values) outcome {
 	if len(unclaimed) > 0 {
 		return outcome{Foreign, fmt.Sprintf("it holds %v, which no owner claims", unclaimed.sorted()[0])}
 	}
-	if len(in.desired) > in.limits.MaxValues {
-		return outcome{Refused, fmt.Sprintf("it would have %d values, and the limit is %d", len(in.desired), in.limits.MaxValues)}
-	}
-	if size := len((&claim{owner: in.owner, ttl: in.ttl, values: in.desired}).encode()); size > in.limits.MaxClaimBytes {
-		return outcome{Refused, fmt.Sprintf("its %d values would take %d bytes in the ownership record, and the limit is %d", len(in.desired), size, in.limits.MaxClaimBytes)}
-	}
 	return outcome{}
+}
+
+// withinLimits returns as many values as one claim can have: the healthy first, and then those that are there.
+func withinLimits(desired values, in *intent, present values) values {
+	fitting := values{}
+	bytes := len((&claim{owner: in.owner, ttl: in.ttl}).encode())
+	for _, preferred := range []values{in.healthy.intersect(present), in.healthy, present, desired} {
+		for _, value := range desired.intersect(preferred).minus(fitting).sorted() {
+			if bytes += len(` "="`) + len(value.Type) + len(value.Data); bytes > in.limits.MaxClaimBytes || len(fitting) == in.limits.MaxValues {
+				return fitting
+			}
+			fitting[value] = struct{}{}
+		}
+	}
+	return fitting
 }
 
 // dropUnhealthy leaves an unhealthy value in if there would be no other of its type.

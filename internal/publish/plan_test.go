@@ -128,10 +128,11 @@ func TestMakePlan(t *testing.T) {
 		"adopting no ill one":      {zone: ours[1:], want: "10.0.0.2", ill: "10.0.0.1", intent: intent{adopt: true}, plan: "foreign"},
 		"adopting beside an alias": {zone: lines{"A 10.0.0.1", "opaque an alias"}, want: "10.0.0.1", intent: intent{adopt: true}, plan: "foreign"},
 
-		"an alias":         {zone: lines{"opaque an alias"}, want: "10.0.0.1", plan: "foreign"},
-		"too many values":  {want: "1.0.0.1 1.0.0.2 1.0.0.3 1.0.0.4 1.0.0.5", plan: "refused"},
-		"too long a claim": {want: "2001:db8::1 2001:db8::2 2001:db8::3 2001:db8::4", plan: "refused"},
-		"a later format":   {zone: append(lines{`claim "v=9"`}, ours...), plan: "unreadable"},
+		"an alias":                            {zone: lines{"opaque an alias"}, want: "10.0.0.1", plan: "foreign"},
+		"past the limit, what is there stays": {zone: ours, want: "1.0.0.2 1.0.0.3 1.0.0.4 1.0.0.5 10.0.0.1", ill: "1.0.0.1", plan: "claims[east:4] A[1.0.0.2 1.0.0.3 1.0.0.4 10.0.0.1] 30 refused"},
+		"too many values":                     {want: "1.0.0.1 1.0.0.2 1.0.0.3 1.0.0.4 1.0.0.5", plan: "claims[east:4] A[1.0.0.1 1.0.0.2 1.0.0.3 1.0.0.4] 30 refused"},
+		"too long a claim":                    {want: "2001:db8::1 2001:db8::2 2001:db8::3 2001:db8::4", plan: "claims[east:3] AAAA[2001:db8::1 2001:db8::2 2001:db8::3] 30 refused"},
+		"a later format":                      {zone: append(lines{`claim "v=9"`}, ours...), plan: "unreadable"},
 	} {
 		in := row.intent
 		in.name, in.owner, in.ttl = cmp.Or(in.name, "www."+planZone), "east", cmp.Or(in.ttl, 30)

@@ -61,6 +61,8 @@ type Publisher struct {
 	// full says by namespace why some of its tags are left out, and readAllAt when all were last tried.
 	full      map[string]string
 	readAllAt time.Time
+	// leftOut holds the names of the services that did not fit.
+	leftOut nameFilter
 
 	zone     *zone
 	whole    wholeReads
@@ -80,6 +82,7 @@ func New(options Options) *Publisher {
 		Options: options, limits: limits, wake: wait.NewSignal(), writerState: newWriterState(),
 		desired: newDesiredRecords(options.Zone), stale: "Nomad has not been read yet", full: map[string]string{},
 		zone:    newZone(options.Zone, options.filterBytes(), !limits.Transfers),
+		leftOut: newNameFilter(options.filterBytes() / 4),
 		entries: map[string]*entry{}, dirty: map[string]struct{}{}, report: newReport(),
 	}
 	p.status.Store(p.makeStatus())
@@ -112,7 +115,7 @@ func (o *Options) filterBytes() int {
 // openAccounts divides the memory. The zone gets more than twice as much as the tags, so that it has room for all that is admitted.
 func (p *Publisher) openAccounts() (closeAll func()) {
 	if p.Memory > 0 {
-		rest := p.Memory - p.filterBytes()
+		rest := p.Memory - p.filterBytes() - p.leftOut.size
 		p.desired.memory = memory.Open(memory.Publish, rest/16*5, p.Log)
 		p.zone.memory = memory.Open(memory.Publish, rest/16*11, p.Log)
 	}

@@ -19,8 +19,10 @@ const (
 type wholeReads struct {
 	// needed is set if a name waits for it, and routine if it may bring something new.
 	needed, routine bool
-	endedAt         time.Time
-	took            time.Duration
+	// failed is set if the latest listing did.
+	failed  bool
+	endedAt time.Time
+	took    time.Duration
 }
 
 // due returns whether to read now, and else the longest that the next step may wait.
@@ -109,8 +111,8 @@ func (r *receiver) noteClaim(name string, received Record) {
 	if received.Removed || r.entries[name] != nil || c.owner != r.Owner && r.notAlive[c.owner] != abandoned {
 		return
 	}
-	// Half of the room stays free for the records of those that are tracked.
-	if r.zone.memory.RoomFor("") < r.zone.memory.Limit()/2 {
+	// A quarter of the room stays free for the records of those that are tracked.
+	if r.zone.memory.RoomFor("") < r.zone.memory.Limit()/4 {
 		r.whole.routine = true
 		return
 	}

@@ -229,7 +229,10 @@ func (p *Publisher) intentOf(name string) (in intent, doubt string) {
 	case in.keepOthers:
 		in.keep, in.withdrawn, doubt = true, valuesOf(e.withdrawn), "a service that asks for it cannot be read from Nomad"
 	default:
-		doubt = cmp.Or(p.reasonOfAllowed(p.incomplete, name), p.reasonOfAllowed(p.full, name))
+		doubt = p.reasonOfAllowed(p.incomplete, name)
+		if p.leftOut.mayHold(name) {
+			doubt = cmp.Or(doubt, p.reasonOfAllowed(p.full, name))
+		}
 		in.keep, in.withdrawn = doubt != "", valuesOf(e.withdrawn)
 	}
 	return in, doubt

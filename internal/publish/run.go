@@ -107,7 +107,7 @@ func (p *Publisher) step(ctx context.Context) (time.Duration, error) {
 
 // noteSuccess ends an error if err is nil. A beat alone does not, since the names may still fail.
 func (p *Publisher) noteSuccess(err error) error {
-	if err == nil {
+	if err == nil && !p.whole.failed {
 		p.noteError(nil)
 	}
 	return err

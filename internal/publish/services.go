@@ -92,6 +92,7 @@ func (p *Publisher) takePending() (changed bool) {
 func (p *Publisher) takeAll(update *ServiceUpdate) (changed bool) {
 	wasFull := p.full
 	p.full, p.readAllAt = map[string]string{}, time.Now()
+	p.leftOut.clear()
 	// The known ones come first, since they may be gone or make room.
 	for _, key := range slices.AppendSeq(p.report.rejectedServices(), maps.Keys(p.desired.byService)) {
 		changed = p.takeService(update, key) || changed
@@ -116,6 +117,11 @@ func (p *Publisher) takeService(update *ServiceUpdate, key registry.Key) (change
 	}
 	var rejections []string
 	admitted, all := p.desired.admit(key, &service, p.readService(key.Namespace, service.Instances, &rejections))
+	if !all {
+		for r := range p.readService(key.Namespace, service.Instances, new([]string)) {
+			p.leftOut.add(r.name)
+		}
+	}
 	added, removed := p.desired.set(key, admitted)
 	if fit := p.noteRejections(key, rejections); (!all || !fit) && p.full[key.Namespace] == "" {
 		p.full[key.Namespace] = p.desired.memory.Refuse("the namespace %+.64q publishes no further names in %s", key.Namespace, p.Zone).Error()

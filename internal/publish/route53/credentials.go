@@ -40,6 +40,9 @@ func (c *Client) credentials(ctx context.Context) (aws.Credentials, error) {
 // keyLine matches in a credentials file, and in a file of environment variables.
 var keyLine = regexp.MustCompile(`(?im)^[ \t]*(?:export )?aws_(access_key_id|secret_access_key|session_token)[ \t]*=[ \t"']*([^\s"']*)`)
 
+// otherForm matches the CSV and JSON in which AWS hands out a key, which must not lead to the node's own role.
+var otherForm = regexp.MustCompile(`(?i:access ?key ?id)|\bA[KS]IA[A-Z0-9]{16}\b`)
+
 // readKey is called for every request, so a key may arrive late or be rotated. Its errors quote nothing.
 func readKey(path string) (aws.Credentials, error) {
 	text, err := textfile.Read(path, maxKeyFile)
@@ -55,8 +58,8 @@ func readKey(path string) (aws.Credentials, error) {
 		fields[name] = match[2]
 	}
 	key := aws.Credentials{AccessKeyID: fields["access_key_id"], SecretAccessKey: fields["secret_access_key"], SessionToken: fields["session_token"]}
-	if len(fields) > 0 && !key.HasKeys() {
-		return key, errors.New("expected both aws_access_key_id and aws_secret_access_key")
+	if (len(fields) > 0 || otherForm.Match(text)) && !key.HasKeys() {
+		return key, errors.New("expected both aws_access_key_id and aws_secret_access_key, as in ~/.aws/credentials")
 	}
 	return key, err
 }

@@ -166,11 +166,13 @@ func TestKeyAsPeopleSaveIt(t *testing.T) {
 		for text, want := range map[string]string{
 			"\ufeff# aws_access_key_id = old\r\n" + strings.ReplaceAll(good, "\n", "\r\n"):                                          "",
 			"export AWS_ACCESS_KEY_ID=\"" + route53test.AccessKeyID + "\"\n\tAWS_SECRET_ACCESS_KEY='" + route53test.SecretKey + "'": "",
-			good + good:                           "of one profile",
-			"aws_access_key_id = x":               "expected both",
-			strings.Replace(good, "AKID", "X", 1): "InvalidClientTokenId",
-			strings.Replace(good, "+", "x", 1):    "SignatureDoesNotMatch",
-			route53test.SecretKey:                 "found no AWS credentials",
+			"Access key ID,Secret access key\r\nx,y":                                                                                "expected both",
+			`{"AccessKey":{"AccessKeyId":"x"}}`:                                                                                     "expected both",
+			good + good:                                                                                                             "of one profile",
+			"aws_access_key_id = x":                                                                                                 "expected both",
+			strings.Replace(good, "AKID", "X", 1):                                                                                   "InvalidClientTokenId",
+			strings.Replace(good, "+", "x", 1):                                                                                      "SignatureDoesNotMatch",
+			route53test.SecretKey:                                                                                                   "found no AWS credentials",
 		} {
 			writeFile(t, client.keyFile, text)
 			_, err := read(t, client)
