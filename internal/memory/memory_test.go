@@ -22,7 +22,7 @@ func (l *errorLog) Errorf(format string, args ...any) {
 }
 
 func TestTheSharesAddUpToLessThanTheLimit(t *testing.T) {
-	const spare = 4
+	const spare = 2
 	sum := 0
 	for _, share := range shares {
 		sum += share

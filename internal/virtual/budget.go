@@ -10,8 +10,9 @@ import (
 // task too. BenchmarkMemory measures both.
 const (
 	nameBytes        = 290
-	routeBytes       = 32 + 64
-	slotBytes        = 8 + 64
+	routeBytes       = 42 + elementBytes
+	slotBytes        = 9 + elementBytes
+	elementBytes     = 73
 	reservationBytes = 170
 )
 
