@@ -28,6 +28,8 @@ const failingTag = "check=failing"
 // inputs stands in for the health poller and the hostname resolver.
 type inputs struct{ hosts map[string]hostnames.Result }
 
+const doubtedTag = "doubted"
+
 type (
 	healthByTag  struct{}
 	resolvedFrom struct{ *inputs }
@@ -38,6 +40,9 @@ func (healthByTag) Track(registry.Key, []registry.Registration, bool) {}
 func (healthByTag) Withheld(_ registry.Key, r *registry.Registration) registry.Withholding {
 	if slices.Contains(r.Tags, failingTag) {
 		return registry.Withholding{Reason: "a check fails"}
+	}
+	if slices.Contains(r.Tags, doubtedTag) {
+		return registry.Withholding{Reason: "its node does not answer", Doubt: true}
 	}
 	return registry.Withholding{}
 }

@@ -43,6 +43,26 @@ func TestLocalityMovesTierByTier(t *testing.T) {
 	)
 }
 
+func TestADoubtMovesOnToTheNextTierAndEmptiesNoName(t *testing.T) {
+	h := newHarness(t, "nomad", "cluster eu {\n}", "locality near dc2 dc1 eu", "locality narrow dc2 dc3")
+	sound, doubted := in("dc1", at("10.0.0.1", 80)), in("dc2", at("10.0.0.2", 80, doubtedTag))
+	h.put(1, service("web", at("10.1.0.1", 80)))
+	h.put(0, service("web", sound, doubted))
+	h.expect(
+		"web.service.default.near.nomad A => 10.0.0.1",
+		"web.service.default.dc2.nomad A => 10.0.0.2",
+		"web.service.default.narrow.nomad A => 10.0.0.2",
+	)
+	h.put(0, service("web", doubted))
+	h.expect(
+		"web.service.nomad A => 10.0.0.2",
+		"web.service.default.near.nomad A => 10.1.0.1",
+		"web.service.default.*.nomad A => 10.1.0.1",
+	)
+	h.put(1, service("web"))
+	h.expect("web.service.default.near.nomad A => 10.0.0.2", "web.service.default.*.nomad A => 10.0.0.2")
+}
+
 func TestClusterOutOfContactIsDemotedThenDropped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := newHarness(t, "nomad", "cluster eu {\nmax_stale 5m\n}", "cluster us {\n}", "locality far eu us", "locality near home us")

@@ -52,7 +52,7 @@ func TestADoubtWithholdsOnlyFromNamesThatHaveAnotherInstance(t *testing.T) {
 			expect(names.Selector{Service: "db", Tag: "blue"}, Place{}, sound)
 			expect(names.Selector{Service: "db", Tag: "primary"}, Place{}, doubted)
 			expect(names.Selector{Group: names.ByJob, ID: "old"}, Place{}, doubted)
-			expect(names.Selector{Service: "db"}, Place{Datacenter: "dc2"}, "")
+			expect(names.Selector{Service: "db"}, Place{Datacenter: "dc2"}, doubted)
 			if !store.Snapshot().Has(names.Selector{Tag: "primary"}, Place{}) {
 				t.Error("the ancestors of the tag's name are denied")
 			}

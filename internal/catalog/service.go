@@ -112,11 +112,10 @@ func (f *filter) picks(instance *Instance) bool {
 }
 
 // lastResort returns the filter to try if f picks nothing, so that a doubt empties no name.
-// A place has none, since a locality must move on to its next tier.
 func (f *filter) lastResort() (next filter, exists bool) {
 	next = *f
 	next.doubted = true
-	return next, !f.doubted && f.Place == Place{}
+	return next, !f.doubted
 }
 
 // HasPrefix reports whether the instance is tagged for a client's _<x>._<proto>.

@@ -33,9 +33,10 @@ func (r route) place(member Member) catalog.Place {
 }
 
 // demotes reports whether a set is used only if no tier has a better one: its cluster
-// is out of contact, or it holds only hostnames without an address.
+// is out of contact, or it holds only instances in doubt, or only hostnames without an address.
 func (v *View) demotes(r route, found *candidate, nested bool) bool {
-	return !r.KeepsAll && (found.Demoted || len(r.Tiers) > 1 && v.leadsNowhere(found.set, nested))
+	anySound := slices.ContainsFunc(found.set.Members, func(member catalog.Member) bool { return !member.Doubted && !member.LastResort })
+	return !anySound || !r.KeepsAll && (found.Demoted || len(r.Tiers) > 1 && v.leadsNowhere(found.set, nested))
 }
 
 // findInstances answers from the first tier that has an instance. The query's type
