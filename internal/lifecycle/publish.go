@@ -50,6 +50,9 @@ func publishersConflict(a, b *config.Config) error {
 	return nil
 }
 
+// publishingHubs keeps the requests to a provider from growing with the cluster.
+const publishingHubs = 3
+
 func buildPublishers(g *Generation) error {
 	leases := map[leaseKey]struct{}{}
 	for _, b := range g.blocks {
@@ -62,7 +65,7 @@ func buildPublishers(g *Generation) error {
 		for _, block := range b.Publish {
 			p := publish.New(publish.Options{
 				Settings: block.Settings, Log: Log, Memory: shareOf(memory.Publish) / len(leases),
-				Eligible: func() bool { return group == nil || group.Watching() },
+				Eligible: func() bool { return group == nil || group.AmongFirstHubs(publishingHubs) },
 				Provider: block.Provider.Open(block.Zone),
 			})
 			current := publishers.add(g, leaseKeyOf(&block), p)

@@ -48,6 +48,9 @@ func TestFullHubsAreJoinedByMoreUntilThereIsRoomAgain(t *testing.T) {
 		if hubs := w.watching(); len(hubs) <= minHubs || len(hubs) > len(w.hosts)/2 || w.watchesStarted() != watches {
 			w.t.Errorf("the hubs are %v, and %d more watches were started", hubs, w.watchesStarted()-watches)
 		}
+		if first := slices.DeleteFunc(w.live(), func(h *host) bool { return !h.group.AmongFirstHubs(3) }); len(first) != 3 {
+			w.t.Errorf("the first three hubs are %v", first)
+		}
 		for _, h := range w.watching() {
 			if followers := h.group.Status().Followers; followers > h.group.limits().followers {
 				w.t.Errorf("%s has %d followers", h, followers)
