@@ -117,7 +117,8 @@ func TestMistakesInTheSystemJob(t *testing.T) {
 			awaitFile(t, node, good)
 			node.Run(t, `: >"$1"`, good) // as a power cut may leave it
 		}
-		l.SubmitDNS(t, "driver=docker", "virtual=true", `options=["tll 30"]`)
+		// Docker gives the task no resolver but the nodes.
+		l.SubmitDNS(t, "driver=docker", "virtual=true", `upstreams=["`+lab.UpstreamIP+`"]`, `options=["tll 30"]`)
 		var node *lab.Machine
 		awaitOnlyAlloc(t, l, func(alloc *api.AllocationListStub) error {
 			node = l.Nodes[slices.IndexFunc(l.Nodes, func(m *lab.Machine) bool { return m.NodeID == alloc.NodeID })]
