@@ -166,6 +166,8 @@ func TestAFirewallEndsTheCaptureOfWhatItClosesAndOfNothingElse(t *testing.T) {
 				n.do(func() { n.queried[in] = time.Now() })
 			}
 			n.expect(t, 3*renewInterval, "203.0.113.11")
+			n.Lock()
+			defer n.Unlock()
 			if !slices.Equal(n.rules.blocked, blocked) || (c.Status().State == Blocked) != (blocked != nil) {
 				t.Errorf("the state is %s with %v, want %v", c.Status().State, n.rules.blocked, blocked)
 			}
