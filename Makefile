@@ -44,7 +44,7 @@ test: tools build test-unit test-e2e test-old-nomad
 # The tests at size would take minutes with it.
 test-unit:
 	CGO_ENABLED=1 go test -race -cpu=1 -skip '^TestAtSize' $$($(TESTED) | grep -Ev "^$$(go list -m)/test(/|$$)")
-	go test -run '^TestAtSize' ./internal/publish/...
+	go test -run '^TestAtSize' ./internal/peers ./internal/publish/... ./internal/watch
 
 test-e2e: tools build
 	go test $(E2E_FLAGS) $$(go list ./test/... | grep -v /test/bench)

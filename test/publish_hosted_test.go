@@ -119,7 +119,7 @@ func TestTheJobPublishesWithAnIdentityAndWithAKeyForEachZone(t *testing.T) {
 	site := publishing("www", "192.0.2.1")
 	site[0].Tags = append(site[0].Tags, "dns.publish=www.bind.test", "dns.publish=www.cloudflare.test")
 	nomad.Run(t, publishingJob(site))
-	env := append(aws.env[:len(aws.env)-1], "CLOUDFLARE_BASE_URL="+cloudflare.URL+cloudflaretest.BasePath)
+	env := append(slices.Clone(aws.env[:len(aws.env)-1]), "CLOUDFLARE_BASE_URL="+cloudflare.URL+cloudflaretest.BasePath)
 	nomad.SubmitDNSFrom(t, jobWithIdentity(t, env), rig.Port(t), fmt.Sprintf(`options=["resolvers %s"]`, primary.Addr), fmt.Sprintf(
 		`publish={"bind.test"=[%[1]s, "rfc2136 %[2]s"], "example.test"=[%[1]s, "route53 %[3]s"], "Cloudflare.test."=[%[1]s, "cloudflare %[4]s"]}`,
 		`"owner east", "allow default *"`, primary.Addr, route53test.ZoneID, cloudflaretest.ZoneID))

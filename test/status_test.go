@@ -101,11 +101,12 @@ func expectText(t *testing.T, text string, wanted ...string) {
 func startPrometheus(t *testing.T, servers ...*peerProcess) (firing func(alert string) (string, error)) {
 	address := rig.Loopback(rig.Port(t))
 	prometheus := rig.NewProcess(t, rig.Tool(t, "prometheus"), "--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address="+address)
-	config := "global: {scrape_interval: 1s, evaluation_interval: 1s}\nrule_files: [alerts.yml]\nscrape_configs:\n- job_name: dns\n  static_configs:\n"
+	var config strings.Builder
+	config.WriteString("global: {scrape_interval: 1s, evaluation_interval: 1s}\nrule_files: [alerts.yml]\nscrape_configs:\n- job_name: dns\n  static_configs:\n")
 	for _, c := range servers {
-		config += fmt.Sprintf("  - targets: [%q]\n", rig.Loopback(c.MetricsPort))
+		fmt.Fprintf(&config, "  - targets: [%q]\n", rig.Loopback(c.MetricsPort))
 	}
-	rig.WriteFile(t, prometheus.Dir, "prometheus.yml", config)
+	rig.WriteFile(t, prometheus.Dir, "prometheus.yml", config.String())
 	rig.WriteFile(t, prometheus.Dir, "alerts.yml", regexp.MustCompile(`for: \w+`).ReplaceAllString(rig.ReadFile(t, "deploy/alerts.yml"), "for: 1s"))
 	prometheus.Start(t)
 	return func(name string) (summaries string, err error) {

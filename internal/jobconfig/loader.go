@@ -59,8 +59,6 @@ type loader struct {
 func (l *loader) load(path, serverType string) (caddy.Input, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.last == "" {
-	}
 	v, err := Read(path)
 	if err != nil {
 		return nil, err

@@ -10,7 +10,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/nomadtest"
 )
 
-func TestAFollowerChangesHubsWhileTheWatchesNeverRest(t *testing.T) {
+func TestAtSizeAFollowerChangesHubsWhileTheWatchesNeverRest(t *testing.T) {
 	for name, c := range map[string]struct {
 		hasEvents    bool
 		gap, latency time.Duration

@@ -69,6 +69,7 @@ func TestANodesOwnReportCountsForMoreThanAHubs(t *testing.T) {
 		if reason, _, _ := follower.checker.state(last.node); reason != "" {
 			w.t.Errorf("got %q, want the node's own verdict", reason)
 		}
+		last.fail("failing") // Or a hub's next poll, which may come at once, would say otherwise.
 		last.kill()
 		w.within(2*time.Second, w.allKnow(last.node, "failing"))
 	})

@@ -7,7 +7,7 @@ import (
 )
 
 // What each thing takes in the watch, the peers' replica, the record set and its indexes together, besides
-// its texts. TestSizeIsWhatTheHeapHolds in package watch keeps them true.
+// its texts. TestAtSizeTheCountIsWhatTheHeapHolds in package watch keeps them true.
 const (
 	serviceSize      = 780
 	registrationSize = 360
@@ -20,8 +20,10 @@ const (
 	// A larger service keeps a set of its instances, and an index of their tags.
 	smallService, memberSize, postingSize = 8, 110, 16
 
-	// SmallestService is the least that a service with an instance takes, and UnreadService one without.
-	SmallestService, UnreadService = serviceSize + registrationSize, serviceSize
+	// SmallestService is the least that a service with an instance takes.
+	SmallestService = serviceSize + registrationSize
+	// UnreadService is what one without takes.
+	UnreadService = serviceSize
 )
 
 // Size returns about how many bytes it takes to serve the service.

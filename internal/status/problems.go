@@ -82,10 +82,12 @@ func (c *clusterView) serviceProblems() (list problems) {
 		}
 		service := c.service(t, 0)
 		title := fmt.Sprintf("%s has %d of %d instances healthy", service.Name, t.Healthy, t.Total())
-		if service.State == Down {
+		switch service.State {
+		case Down:
 			title = service.Name + " has no healthy instance"
-		} else if service.State == Unusable {
+		case Unusable:
 			title = service.Name + " cannot be put into DNS"
+		default:
 		}
 		list = append(list, Problem{Severity: severities[service.State], Title: title, Detail: service.Reason, Since: service.Since, Service: &service})
 	}

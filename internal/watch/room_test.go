@@ -169,7 +169,7 @@ type quiet struct{ registry.Logger }
 func (quiet) Infof(string, ...any)    {}
 func (quiet) Warningf(string, ...any) {}
 
-func TestSizeIsWhatTheHeapHolds(t *testing.T) {
+func TestAtSizeTheCountIsWhatTheHeapHolds(t *testing.T) {
 	numbered := func(format string, count, from int) (texts []string) {
 		for i := range count {
 			texts = append(texts, fmt.Sprintf(format, from*count+i))

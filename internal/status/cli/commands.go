@@ -83,15 +83,16 @@ func (c *client) printServices(query url.Values) (last *status.ServiceList, anyD
 
 func (c *client) printEnd(last *status.ServiceList, printed int) error {
 	end := ""
-	if c.json {
+	switch {
+	case c.json:
 		if printed == 0 {
 			end = `{"items": [`
 		}
 		// Both are printable text, which Go and JSON quote alike.
 		end += fmt.Sprintf(`], "incomplete": %q, "stale": %q, "unchecked": %t}`+"\n", last.Incomplete, last.Stale, last.Unchecked)
-	} else if printed == 0 {
+	case printed == 0:
 		end = "No service matches.\n"
-	} else if last.Unchecked {
+	case last.Unchecked:
 		end = "The server lacks the option health, so every instance counts as healthy.\n"
 	}
 	_, err := io.WriteString(c.out, end)

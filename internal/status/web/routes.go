@@ -18,8 +18,9 @@ import (
 
 const (
 	apiPrefix = "/api/v1"
-	// pageSize services are listed, unless the parameter limit asks for up to MaxLimit.
+	// pageSize services are listed, unless the parameter limit says otherwise.
 	pageSize = 50
+	// MaxLimit is the most services in one reply.
 	MaxLimit = 500
 )
 
