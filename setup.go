@@ -18,7 +18,8 @@ import (
 func init() {
 	plugin.Register(pluginName, setup)
 	plugin.Register(config.RootDirective, setupRoot)
-	dnsserver.Directives = slices.Insert(slices.Clone(dnsserver.Directives), max(slices.Index(dnsserver.Directives, "forward"), 0), config.RootDirective)
+	// Short names are logged and counted, but the stanza's allow spares them the cost of acl.
+	dnsserver.Directives = slices.Insert(slices.Clone(dnsserver.Directives), max(slices.Index(dnsserver.Directives, "acl"), 0), config.RootDirective)
 	// With these, any CoreDNS that has the plugin can run the system job.
 	jobconfig.Register()
 	cache.Register()
