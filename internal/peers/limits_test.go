@@ -33,7 +33,7 @@ func (w *world) watching() []*host {
 	return slices.DeleteFunc(w.live(), func(h *host) bool { return !h.group.Watching() })
 }
 
-func TestFullHubsAreJoinedByMoreUntilThereIsRoomAgain(t *testing.T) {
+func TestAtSizeFullHubsAreJoinedByMoreUntilThereIsRoomAgain(t *testing.T) {
 	story(t, 20, func(w *world) {
 		for _, h := range w.hosts {
 			w.limit(h, 2*4*sessionSize)

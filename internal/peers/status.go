@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"time"
-
-	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 )
 
 // Role is what a peer does. The values are metric labels.
@@ -53,12 +51,7 @@ func (g *Group) setStatus(status Status) {
 // Watching reports whether the peer is a hub or alone. It takes no lock.
 func (g *Group) Watching() bool { return g.hub.Load() != nil }
 
-// AmongFirstHubs is Watching, while fewer than so many current hubs have a lower address. It takes no lock.
+// AmongFirstHubs is Watching, while fewer than so many current hubs outrank the peer.
 func (g *Group) AmongFirstHubs(count int) bool {
-	for _, hub := range *g.knownHubs.Load() {
-		if hub.GetState() == wire.Hub_CURRENT && hub.GetAddress() < g.directory.self {
-			count--
-		}
-	}
-	return count > 0 && g.Watching()
+	return g.Watching() && g.directory.position(*g.knownHubs.Load()).currentAbove < count
 }
