@@ -26,8 +26,13 @@ for alloc in "$dir"/d/alloc/*-* "$dir"/alloc/*-*; do
 	[ -d "$alloc" ] || continue
 	rmdir /sys/fs/cgroup/*/*/"${alloc##*/}".* 2>/dev/null
 done
-cut -d' ' -f2 /proc/mounts | while read -r mount; do
-	case $mount in "$dir"/*) umount -l "$mount" ;; esac
+# The list of mounts may skip one while other tests change it.
+for _ in 1 2 3 4 5; do
+	cut -d' ' -f2 /proc/mounts | while read -r mount; do
+		case $mount in "$dir"/*) umount -l "$mount" ;; esac
+	done
+	chmod -R u+rwX "$dir"
+	rm -rf "$dir" && exit
+	sleep 0.1
 done
-chmod -R u+rwX "$dir"
-rm -rf "$dir"
+exit 1
