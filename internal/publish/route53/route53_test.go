@@ -175,6 +175,7 @@ func TestKeyAsPeopleSaveIt(t *testing.T) {
 			route53test.SecretKey:                                                                                                   "found no AWS credentials",
 		} {
 			writeFile(t, client.keyFile, text)
+			client.api = nil // The SDK keeps the signing key of an access key's ID, whatever its secret.
 			_, err := read(t, client)
 			if want == "" && err == nil {
 				continue
