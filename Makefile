@@ -85,7 +85,7 @@ fuzz:
 	scripts/fuzz $(FUZZ_TIME)
 
 bench: build bin/stock/coredns
-	$(BENCH) -chart docs/bench.svg compare kinds
+	$(BENCH) -chart docs/bench.svg compare outside kinds
 
 bench-scale: build
 	$(BENCH) growth footprint churn scale sizing peers followers herd

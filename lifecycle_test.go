@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	_ "github.com/coredns/coredns/plugin/bind"
 	_ "github.com/coredns/coredns/plugin/nsid"
 	_ "github.com/coredns/coredns/plugin/template"
+	"github.com/coredns/coredns/plugin/test"
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/nomadtest"
@@ -145,6 +147,50 @@ func TestReloadHandsDataOnlyToTheBlockThatHadIt(t *testing.T) {
 	agent.SetDown(true)
 	s.reload(block("a", nomadBlock(address, "token rotated")))
 	s.expect("db.service.secret.a", "10.9.9.9")
+}
+
+// resolverOf returns the option for a server that gives every hostname one address.
+func resolverOf(t *testing.T, address string) string {
+	socket, err := net.ListenPacket("udp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = socket.Close() })
+	upstream := dns.Server{PacketConn: socket, Handler: dns.HandlerFunc(func(w dns.ResponseWriter, r *dns.Msg) {
+		reply := new(dns.Msg).SetReply(r)
+		if reply.RecursionAvailable = true; r.Question[0].Qtype == dns.TypeA {
+			reply.Answer = []dns.RR{test.A(r.Question[0].Name + " 1 IN A " + address)}
+		}
+		_ = w.WriteMsg(reply)
+	})}
+	go func() { _ = upstream.ActivateAndServe() }()
+	return "resolvers " + socket.LocalAddr().String()
+}
+
+func TestOtherResolversNeedNoSecondCopyOfTheRecords(t *testing.T) {
+	cluster, agent, address := fakeNomad(t)
+	cluster.Set("default", "db", at("db.example.net", 80))
+	first, second := resolverOf(t, "192.0.2.1"), resolverOf(t, "192.0.2.2")
+	s := startServer(t, block("a", nomadBlock(address, first)))
+	s.await("db.service.a", "192.0.2.1")
+
+	// A second watch would begin by reading the service, and the reload would wait for that.
+	var reads atomic.Int32
+	agent.Intercept(func(r *http.Request) http.Handler {
+		if r.URL.Path == "/v1/service/db" {
+			reads.Add(1)
+		}
+		return nil
+	})
+	s.reload(block("a", nomadBlock(address, second)))
+	s.await("db.service.a", "192.0.2.2")
+	if reads.Load() > 0 {
+		t.Error("the reload has started a second watch")
+	}
+
+	s.reload(block("a", nomadBlock(address, second)), block("b", nomadBlock(address, first)))
+	s.await("db.service.b", "192.0.2.1")
+	s.expect("db.service.a", "192.0.2.2")
 }
 
 func TestBlocksThatShareAWatchStartFromTheStateFileOfEither(t *testing.T) {

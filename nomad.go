@@ -64,8 +64,8 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	if h.Explain && q.result.Name.IsExplanation() {
 		return h.explain(ctx, &q)
 	}
-	if q.result.Presence == view.Absent && h.next != nil && h.Fall.Through(name) {
-		return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
+	if q.result.Presence != view.Present && h.next != nil && h.Fall.Through(name) {
+		return h.fallThrough(ctx, &q)
 	}
 	return h.answer(ctx, &q)
 }

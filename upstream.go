@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/coredns/coredns/plugin"
+	"github.com/coredns/coredns/plugin/pkg/nonwriter"
 	"github.com/coredns/coredns/plugin/pkg/upstream"
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
@@ -150,6 +151,21 @@ func (h *handler) lookUpTarget(ctx context.Context, state request.Request, name 
 	// Its only error is that no server is running, and comes with no reply.
 	target, _ := upstream.New().Lookup(context.WithValue(ctx, lookUpDepthKey{}, depth+1), state, name, qtype)
 	return target
+}
+
+// fallThrough is for a name that we lack. If that spans namespaces, one that cannot be read must not take
+// it from the next plugin, as during a move from Consul. But the next plugin cannot deny it either.
+func (h *handler) fallThrough(ctx context.Context, q *query) (int, error) {
+	if q.result.Presence == view.Absent {
+		return plugin.NextOrFailure(pluginName, h.next, ctx, q.w, q.request)
+	}
+	if q.result.IsAbsentFromScope() {
+		next := nonwriter.New(q.w)
+		if _, err := h.next.ServeDNS(ctx, next, q.request); err == nil && next.Msg != nil && next.Msg.Rcode == dns.RcodeSuccess {
+			return dns.RcodeSuccess, q.w.WriteMsg(next.Msg)
+		}
+	}
+	return h.answer(ctx, q)
 }
 
 // passOn hands a name outside our zones to the next plugin. Where there is none, the

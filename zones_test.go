@@ -1,11 +1,13 @@
 package nomad
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/coredns/coredns/plugin/test"
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
@@ -91,6 +93,29 @@ func TestMergedNamespacesAreUnknownOnlyIfNothingIsFound(t *testing.T) {
 	}
 	h.setStatus(0, registry.Status{Loaded: true, Scope: registry.Scope{Denied: []string{"default"}}})
 	h.expect("nope.service.two A => SERVFAIL !Other", "nope.service.one A => NXDOMAIN")
+}
+
+func TestANamespaceOutsideTheScopeTakesNoNameFromTheNextPlugin(t *testing.T) {
+	h := newHarness(t, "nomad", "consul_zone consul *", "fallthrough")
+	h.setStatus(0, registry.Status{Loaded: true, Scope: registry.Scope{Denied: []string{"flood"}}})
+	h.put(0, registry.Service{Key: registry.Key{Namespace: "blog", Service: "unread"}, Unread: true})
+	h.next = test.HandlerFunc(func(_ context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+		reply := new(dns.Msg).SetReply(r)
+		if question := r.Question[0]; strings.HasPrefix(question.Name, "nope.") {
+			reply.Rcode = dns.RcodeNameError
+		} else {
+			reply.Answer = []dns.RR{test.A(question.Name + " 5 IN A 192.0.2.1")}
+		}
+		return dns.RcodeSuccess, w.WriteMsg(reply)
+	})
+	if got := h.ask("vault.service.consul", dns.TypeA); len(got.Answer) != 1 {
+		t.Errorf("a name that only Consul has: got %v", got)
+	}
+	h.expect(
+		"nope.service.consul A => SERVFAIL !Other",
+		"unread.service.consul A => SERVFAIL !Not Ready",
+		"vault.service.flood.nomad A => SERVFAIL !Other",
+	)
 }
 
 func TestPrefixPicksThePortThatIsTaggedForIt(t *testing.T) {

@@ -44,26 +44,32 @@ type answer struct {
 
 // client is a stub resolver. The standard library's hides TTLs and applies search domains.
 type client struct {
-	configured []string
 	resolvConf string
 	limiter    *rate.Limiter
 	queries    atomic.Uint64
 
-	mu     sync.Mutex // guards the two below
-	system []string
-	readAt time.Time
+	mu                 sync.Mutex // guards those below
+	configured, system []string
+	readAt             time.Time
 }
 
 func newClient(servers []string) *client {
 	return &client{configured: servers, resolvConf: "/etc/resolv.conf", limiter: rate.NewLimiter(queriesPerSecond, queryBurst)}
 }
 
+// SetServers replaces Options.Servers.
+func (r *Resolver) SetServers(servers []string) {
+	r.client.mu.Lock()
+	defer r.client.mu.Unlock()
+	r.client.configured = servers
+}
+
 func (c *client) servers() ([]string, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if len(c.configured) > 0 {
 		return c.configured, nil
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	if len(c.system) > 0 && time.Since(c.readAt) < rereadResolvConf {
 		return c.system, nil
 	}

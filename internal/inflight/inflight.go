@@ -29,8 +29,12 @@ func Register() {
 
 // Each bound is for the whole process, whatever its server blocks and reloads.
 var (
-	connections = sync.OnceValue(func() *connectionTable { return newConnectionTable(open(memory.Connections)) })
-	forwarded   = sync.OnceValue(func() *memory.Account { return open(memory.Forward) })
+	connections = sync.OnceValue(func() *connectionTable {
+		account := open(memory.Connections)
+		go limitUnanswered(account)
+		return newConnectionTable(account)
+	})
+	forwarded = sync.OnceValue(func() *memory.Account { return open(memory.Forward) })
 )
 
 func open(part memory.Part) *memory.Account {

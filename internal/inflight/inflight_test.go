@@ -47,7 +47,7 @@ func startServer(t *testing.T, share int) *server {
 	s.table = newConnectionTable(memory.Open(memory.Connections, share, &s.log))
 	limit := &connectionLimit{table: s.table, next: plugin.HandlerFunc(s.answer)}
 	started := make(chan struct{})
-	inner := &dns.Server{Listener: listener, NotifyStartedFunc: func() { close(started) }, IdleTimeout: func() time.Duration { return time.Hour }}
+	inner := &dns.Server{Listener: listener, NotifyStartedFunc: func() { close(started) }, ReadTimeout: time.Hour, IdleTimeout: func() time.Duration { return time.Hour }}
 	inner.Handler = dns.HandlerFunc(func(w dns.ResponseWriter, r *dns.Msg) {
 		_, _ = limit.ServeDNS(t.Context(), request.NewScrubWriter(r, w), r)
 	})

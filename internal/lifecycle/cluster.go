@@ -58,7 +58,7 @@ func newCluster(spec clusterSpec, from seed, accounts clusterMemory) (*cluster, 
 	c.settle = sync.OnceFunc(func() { close(c.settled) })
 	c.closers = append(c.closers, client.Close, accounts.close)
 
-	c.hostnames = hostnames.New(hostnames.Options{Servers: spec.resolvers, Changed: c.refresh, Memory: accounts[memory.Hostnames], Log: c.log})
+	c.hostnames = hostnames.New(hostnames.Options{Changed: c.refresh, Memory: accounts[memory.Hostnames], Log: c.log})
 	c.add(c.hostnames.Run)
 	inputs := catalog.Inputs{Hostnames: c.hostnames, Log: c.log, Records: accounts[memory.Records], Derived: accounts[memory.DerivedSets]}
 	for _, zone := range spec.ownZones {

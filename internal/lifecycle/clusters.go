@@ -13,7 +13,6 @@ import (
 type clusterSpec struct {
 	config.Cluster
 	localNode config.LocalNode
-	resolvers []string
 	// ownZones tells which hostnames are ours.
 	ownZones []string
 	// One group of peers feeds all of a stanza's clusters, so a reload keeps them all or none.
@@ -22,7 +21,7 @@ type clusterSpec struct {
 }
 
 func clusterSpecOf(stanza *config.Config, index int) clusterSpec {
-	spec := clusterSpec{Cluster: stanza.Clusters[index], localNode: stanza.LocalNode, resolvers: stanza.Resolvers, ownZones: stanza.Zones.Names()}
+	spec := clusterSpec{Cluster: stanza.Clusters[index], localNode: stanza.LocalNode, ownZones: stanza.Zones.Names()}
 	if stanza.Peers.IsSet() {
 		spec.peers, spec.peersClusters = stanza.Peers, stanza.Clusters
 	}
@@ -37,6 +36,11 @@ func (s clusterSpec) stored() state.Cluster {
 }
 
 func buildClusters(g *Generation) error {
+	g.parts = append(g.parts, part{start: g.adjustClusters, stop: func() {
+		if len(process.running) > 0 { // After a reload that failed, the old settings hold again.
+			process.running[len(process.running)-1].adjustClusters()
+		}
+	}})
 	files := state.Files{}
 	for _, b := range g.blocks {
 		for i := range b.Clusters {
@@ -54,10 +58,28 @@ func buildClusters(g *Generation) error {
 	return nil
 }
 
+// adjustClusters sets what may change while a cluster runs. The job reloads whenever the
+// node's resolvers change, and a new cluster would hold the records a second time.
+func (g *Generation) adjustClusters() {
+	for _, b := range g.blocks {
+		for _, c := range b.clusters {
+			c.hostnames.SetServers(b.Resolvers)
+			for part, account := range c.memory {
+				account.SetLimit(g.clusterShare(c.spec, part))
+			}
+		}
+	}
+}
+
 // findOrBuild returns a running cluster with this spec, or builds one with the best data
 // there is: that of a running cluster of the same origin, else the state file's.
 func (g *Generation) findOrBuild(b *Block, spec clusterSpec, files state.Files) (*cluster, error) {
-	if same := findCluster(func(_ *Block, c *cluster) bool { return c.spec.Equal(spec) }); same != nil {
+	hasOtherResolvers := func(c *cluster) bool {
+		return slices.ContainsFunc(g.blocks, func(other *Block) bool {
+			return slices.Contains(other.clusters, c) && !slices.Equal(other.Resolvers, b.Resolvers)
+		})
+	}
+	if same := findCluster(func(_ *Block, c *cluster) bool { return c.spec.Equal(spec) && !hasOtherResolvers(c) }); same != nil {
 		return same, nil
 	}
 	wanted := spec.stored()

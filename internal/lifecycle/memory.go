@@ -9,14 +9,9 @@ import (
 )
 
 // buildMemory comes first, so that the other features may use shareOf.
-func buildMemory(g *Generation) error {
+func buildMemory(*Generation) error {
 	limit, err := memory.ProcessLimit()
 	limit.LimitRuntime()
-	g.parts = append(g.parts, part{start: g.divideMemory, stop: func() {
-		if len(process.running) > 0 { // After a reload that failed, the old division holds again.
-			process.running[len(process.running)-1].divideMemory()
-		}
-	}})
 	return err
 }
 
@@ -63,16 +58,5 @@ func (g *Generation) openClusterMemory(spec clusterSpec) clusterMemory {
 func (m clusterMemory) close() {
 	for _, account := range m {
 		account.Close()
-	}
-}
-
-// divideMemory is for the clusters that outlive a reload which adds or removes others.
-func (g *Generation) divideMemory() {
-	for _, b := range g.blocks {
-		for _, c := range b.clusters {
-			for part, account := range c.memory {
-				account.SetLimit(g.clusterShare(c.spec, part))
-			}
-		}
 	}
 }

@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
@@ -15,7 +16,8 @@ import (
 
 // peersConflict refuses two stanzas that would each take some of the calls to one address.
 func peersConflict(a, b *config.Config) error {
-	if a.Peers.Listen.IsValid() && a.Peers.Listen == b.Peers.Listen && !clusterSpecOf(a, view.HomeIndex).Equal(clusterSpecOf(b, view.HomeIndex)) {
+	shareClusters := clusterSpecOf(a, view.HomeIndex).Equal(clusterSpecOf(b, view.HomeIndex)) && slices.Equal(a.Resolvers, b.Resolvers)
+	if a.Peers.Listen.IsValid() && a.Peers.Listen == b.Peers.Listen && !shareClusters {
 		return fmt.Errorf("another block listens for peers at %s: expected the same zones, clusters and peers in both, "+
 			"or an address for each", a.Peers.Listen)
 	}

@@ -29,7 +29,7 @@ type ServiceUpdate struct {
 // Service is what publishing needs to know of one.
 type Service struct {
 	Instances []Instance
-	// Stale is set if they may be out of date, and Incomplete if there may be more.
+	// Stale is set if they may be out of date, and Incomplete if one that is missing may still exist.
 	Stale, Incomplete bool
 }
 

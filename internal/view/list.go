@@ -14,11 +14,16 @@ import (
 type Listing struct {
 	// Instances come whatever their state, each with the lower-case key of its service.
 	Instances iter.Seq2[registry.Key, *catalog.Instance]
-	// Incomplete is set if there may be more, or if these are too old to use. Whatever
-	// writes to the outside world must then remove nothing.
+	// Incomplete is set if there may be more, or if these are too old to use.
 	Incomplete *Reason
 	// Stale is set if some may no longer follow Nomad.
 	Stale *Reason
+}
+
+// ConfirmsRemovals reports whether an instance that an earlier listing had, and this one lacks, has left
+// Nomad. That holds outside the scope too: nothing that is served is dropped for want of memory or permission.
+func (l Listing) ConfirmsRemovals() bool {
+	return l.Incomplete == nil || l.Incomplete == namespaceDenied
 }
 
 // List lists a cluster's instances. The zero selector picks all, and Where is not read.
@@ -36,10 +41,10 @@ func (v *View) List(index int, selector names.Selector) Listing {
 // unreadable returns why the selector may pick instances that we cannot read, or nil.
 func (c *Cluster) unreadable(selector *names.Selector) *Reason {
 	switch {
-	case !c.covers(selector):
-		return namespaceDenied
 	case c.MayHide(selector):
 		return serviceUnread
+	case !c.covers(selector):
+		return namespaceDenied
 	}
 	return nil
 }

@@ -41,6 +41,11 @@ type Result struct {
 	existsButUnavailable bool
 }
 
+// IsAbsentFromScope reports whether a name of several namespaces is Unknown only because some are outside the scope.
+func (r *Result) IsAbsentFromScope() bool {
+	return r.Presence == Unknown && r.Name.Merged && r.Reason == namespaceDenied && !r.existsButUnavailable
+}
+
 // miss makes a result Absent, unless there is a reason why it is Unknown.
 func (r *Result) miss(unknown *Reason) {
 	r.Presence = Absent

@@ -15,8 +15,10 @@ type Service struct {
 	Served []catalog.Member
 	// ServedFrom lists the clusters of those.
 	ServedFrom []int
-	// UnknownIn lists the clusters that cannot say, if the plain name is unknown for it.
+	// UnknownIn lists the clusters that cannot say what has become of the instances that they had.
 	UnknownIn []int
+	// MayBeHidden is set if no cluster has an instance, but one may have some that we have never seen.
+	MayBeHidden bool
 	// Ageing is set if the service is stale on its own, so that time may change the rest.
 	Ageing bool
 }
@@ -47,10 +49,11 @@ func (v *View) Service(name VirtualName) Service {
 		if serves {
 			found.ServedFrom = append(found.ServedFrom, i)
 		}
-		if unknown && listing.Incomplete != nil {
+		if unknown && !listing.ConfirmsRemovals() {
 			found.UnknownIn = append(found.UnknownIn, i)
 		}
 		found.Ageing = found.Ageing || listing.Stale != cluster.Stale
 	}
+	found.MayBeHidden = unknown && len(found.Instances) == 0
 	return found
 }

@@ -21,8 +21,10 @@ type plan struct {
 
 func clusterBit(cluster int) uint32 { return 1 << (cluster % 32) }
 
-// inheritedPlan may lead to any cluster.
-func inheritedPlan() *plan { return &plan{clusters: math.MaxUint32} }
+// anyCluster is where the rules of an earlier process may lead.
+const anyCluster = math.MaxUint32
+
+func inheritedPlan() *plan { return &plan{clusters: anyCluster} }
 
 func (p *plan) equal(other *plan) bool {
 	return p.clusters == other.clusters && p.ambiguous == other.ambiguous && p.routes.equal(other.routes)
@@ -31,7 +33,8 @@ func (p *plan) equal(other *plan) bool {
 // outlasts reports whether the plan must stay as it is, because a cluster to which it
 // may lead cannot say what has become of the service.
 func (p *plan) outlasts(s view.Service) bool {
-	return slices.ContainsFunc(s.UnknownIn, func(cluster int) bool { return p.clusters&clusterBit(cluster) != 0 })
+	return p.clusters == anyCluster && s.MayBeHidden ||
+		slices.ContainsFunc(s.UnknownIn, func(cluster int) bool { return p.clusters&clusterBit(cluster) != 0 })
 }
 
 // describe returns a line for each of the first ports.

@@ -80,16 +80,17 @@ func TestWhatIsUnknownKeepsItsRuleAndHoldsUpNoOther(t *testing.T) {
 		w.stores[0].Update(fromFile, false)
 		expect(t, "with a state file, before Nomad answers", k.history(), "[all 3 adopt]")
 
-		w.register(registry.Service{Key: partsOf("unread").Key, Unread: true}, serviceOf("hidden", "10.0.0.4:4"))
-		expect(t, "unread", k.leads("unread"), "0: 10.0.0.1:1*1")
-		expect(t, "gone", k.leads("gone"), "")
-
 		denied := current
 		denied.Scope.Denied = []string{"default"}
+		w.stores[0].Update(registry.Update{Services: []registry.Service{serviceOf("hidden", "10.0.0.4:4")}, Status: denied}, false)
+		expect(t, "never seen, outside the scope", k.leads("gone"), "0: 10.0.0.2:2*1")
+		expect(t, "served, outside the scope", k.leads("hidden"), "0: 10.0.0.4:4*1")
 		w.stores[0].Update(registry.Update{Services: []registry.Service{serviceOf("hidden")}, Status: denied}, false)
-		expect(t, "denied", k.leads("hidden"), "0: 10.0.0.4:4*1")
-		w.register(serviceOf("db", "10.0.0.5:5"))
-		expect(t, "known to be gone", k.leads("hidden"), "")
+		expect(t, "seen to leave, outside the scope", k.leads("hidden"), "")
+
+		w.register(registry.Service{Key: partsOf("unread").Key, Unread: true}, serviceOf("db", "10.0.0.5:5"))
+		expect(t, "unread", k.leads("unread"), "0: 10.0.0.1:1*1")
+		expect(t, "gone", k.leads("gone"), "")
 
 		w.stores[0].Update(registry.Update{Status: registry.Status{Loaded: true, StaleSince: time.Now()}}, false)
 		time.Sleep(time.Hour)

@@ -20,6 +20,7 @@ func TestEveryExperimentRunsAndReports(t *testing.T) {
 	t.Parallel()
 	lastRows := map[string]string{
 		"compare":   "Memory and freshness",
+		"outside":   "Against Unbound",
 		"kinds":     "from 1,000 instances",
 		"settings":  "GOGC=400",
 		"scale":     "random names",

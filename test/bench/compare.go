@@ -70,9 +70,11 @@ func (b *bench) compare() {
 	cached := onNomad(fmt.Sprint("Stock plugin, cache ", b.cacheTTL), coreDNS{binary: stockBinary, block: []string{stanza, fmt.Sprint("cache ", b.cacheTTL)}})
 	cached.caches = true
 	consul := &contestant{name: "Consul 1.7.3", workload: workload{consulForm, services}, server: agent.server, remover: agent.remover}
-	ceiling := &contestant{name: "Ceiling (fixed answer)", workload: ceilingWorkload(w), server: b.buildCeiling(ours.server, w.name(services[0])).start(b)}
-	shipped := &contestant{name: "The shipped job", workload: w, server: b.startSystemJob(nomad, w), remover: b.nomadRemover(nomad)}
-	nsd := &contestant{name: "NSD (a zone file)", workload: w, server: b.startNSD(w)}
+	fixed := b.buildCeiling(ours.server, w.name(services[0]))
+	fixed.env = []string{"GOMAXPROCS=1"} // As in the job.
+	ceiling := &contestant{name: "Ceiling (fixed answer)", workload: ceilingWorkload(w), server: fixed.start(b)}
+	shipped := &contestant{name: "The shipped job", workload: w, server: b.startSystemJob(nomad, w, rig.Loopback(rig.Port(b))), remover: b.nomadRemover(nomad)}
+	nsd := &contestant{name: "NSD (a zone file)", workload: w, server: b.startNSD("nomad.", 5, w)}
 
 	all := []*contestant{shipped, ours, nsd, ceiling, cached, consul, stock}
 	interleave(b.rounds, all, func(c *contestant) { b.contest(c, nomad) })
@@ -80,7 +82,12 @@ func (b *bench) compare() {
 		c.change = b.timeChanges(c, probes[i*b.trials:][:b.trials])
 	}
 
+	against := func(other *contestant) []series {
+		return []series{shipped.speed[0].cpu.over(other.speed[0].cpu), shipped.speed[1].cpu.over(other.speed[1].cpu)}
+	}
 	b.printContestants(all, nsd)
+	b.table("Targets", []string{"CPU of the shipped job", "Target", "A", "SRV"},
+		atMost(2.8).row("Against NSD", against(nsd)...), atMost(1.05).row("Against the ceiling", against(ceiling)...))
 	if b.chart != "" {
 		rig.Must(b, os.WriteFile(b.chart, []byte(b.drawChart(all)), 0o644))
 	}

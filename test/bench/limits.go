@@ -47,7 +47,7 @@ func (b *bench) limits() {
 			})
 		}
 	}
-	run("The most that is promised", (*trial).expectAllServed, promisedRegistry, joiningFollowers)
+	run("The most that is promised, and a reload", (*trial).reload, promisedRegistry, joiningFollowers)
 	for _, load := range slices.Concat(overloads, []overload{manyFollowers}) {
 		run(load.name, func(*trial) {}, load)
 	}
@@ -155,6 +155,25 @@ func (t *trial) expectChangeToShow() {
 	address := fmt.Sprint("192.0.2.", 100+t.moves)
 	t.home.Set("default", "moving", instanceAt(address))
 	t.awaitAnswer("moving.service.nomad", address)
+}
+
+// reload gives both nodes another resolver, which the job follows.
+func (t *trial) reload() {
+	t.expectAllServed()
+	stopProbes := t.startProbes()
+	for i, node := range t.lab.Nodes {
+		node.Run(t, `echo nameserver 10.0.0.3 >>/proc/$(pidof coredns)/root/etc/resolv.conf`)
+		t.await(func() error {
+			if !strings.Contains(t.lab.Log(t.allocs[i]), "Reloading complete") {
+				return fmt.Errorf("%s has not reloaded", node.Name)
+			}
+			return nil
+		})
+	}
+	time.Sleep(t.rest)
+	t.expectChangeToShow()
+	stopProbes()
+	t.expectAllServed()
 }
 
 // expectAllServed is for promisedRegistry.

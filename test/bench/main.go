@@ -50,6 +50,7 @@ type bench struct {
 
 var experiments = map[string]func(*bench){
 	"compare":   (*bench).compare,
+	"outside":   (*bench).outside,
 	"kinds":     (*bench).kinds,
 	"settings":  (*bench).settings,
 	"scale":     (*bench).scale,

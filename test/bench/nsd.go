@@ -27,28 +27,28 @@ server:
 remote-control:
   control-enable: no
 zone:
-  name: nomad
-  zonefile: nomad.zone
+  name: %s
+  zonefile: records.zone
 `
 
 // startNSD serves the workload's records from a zone file, as fast as this machine allows.
-func (b *bench) startNSD(w workload) server {
+func (b *bench) startNSD(origin string, ttl int, w workload) server {
 	var zone strings.Builder
-	zone.WriteString("$TTL 5\nnomad. SOA ns.nomad. hostmaster.nomad. 1 30 5 3600 5\nnomad. NS ns.nomad.\nns.nomad. A 127.0.0.1\n")
+	fmt.Fprintf(&zone, "$TTL %d\n@ SOA ns hostmaster 1 30 5 3600 5\n@ NS ns\nns A 127.0.0.1\n", ttl)
 	for _, s := range w.services {
 		for _, instance := range s.instances {
-			target := names.EndpointLabel(instance) + ".addr.nomad."
+			target := names.EndpointLabel(instance) + ".addr"
 			fmt.Fprintf(&zone, "%[1]s A %[2]s\n%[1]s SRV 1 1 %[3]d %[4]s\n%[4]s A %[2]s\n", w.name(s), instance.Addr(), instance.Port(), target)
 		}
 	}
 	port := rig.Ports(b, 1)
 	nsd := rig.NewProcess(b, rig.Tool(b, "nsd"), "-d", "-c", "nsd.conf")
-	rig.WriteFile(b, nsd.Dir, "nomad.zone", zone.String())
-	rig.WriteFile(b, nsd.Dir, "nsd.conf", fmt.Sprintf(nsdConfig, port))
+	rig.WriteFile(b, nsd.Dir, "records.zone", zone.String())
+	rig.WriteFile(b, nsd.Dir, "nsd.conf", fmt.Sprintf(nsdConfig, port, origin))
 	nsd.Start(b)
 	b.Cleanup(func() { nsd.Stop(b) }) // A kill would leave its children running.
 	nsd.WaitUntil(b, func() error {
-		_, err := rig.DNSAt(rig.Loopback(port)).Lookup("nomad", dns.TypeSOA)
+		_, err := rig.DNSAt(rig.Loopback(port)).Lookup(origin, dns.TypeSOA)
 		return err
 	})
 	return server{Process: nsd, address: rig.Loopback(port), pid: b.lastDescendant(nsd.PID()), omitsGlue: true}

@@ -23,7 +23,7 @@ import (
 )
 
 // promisedServices, of two instances each, must fit. The other numbers in this file are also those of docs/scale.md.
-const promisedServices = 50_000
+const promisedServices, tcpClients = 50_000, 380
 
 // overloads can be combined, each on top of those before it. Registrations leaves no room for any after it.
 var overloads = []overload{
@@ -37,6 +37,9 @@ var overloads = []overload{
 	}},
 	{name: "Tracked flows", push: (*trial).openFlows},
 	{name: "TCP clients that never read", reached: refusalBy(memory.Connections), prepare: (*trial).registerWide, push: (*trial).leaveRepliesUnread},
+	{name: "TCP clients that never ask", reached: refusalBy(memory.Connections), push: (*trial).connectSilently},
+	{name: "Ever new subsets", prepare: (*trial).registerTagged, push: (*trial).askForSubsets},
+	{name: "The status page", push: (*trial).reloadStatusPage},
 	{name: "Queries for a silent resolver", reached: refusalBy(memory.Forward), prepare: (*trial).addSilentResolver, push: (*trial).askSilentResolver},
 	{name: "Large outside replies", prepare: (*trial).addWordyResolver, push: (*trial).askWordyResolver},
 }
@@ -155,28 +158,93 @@ func (t *trial) registerWide() {
 	t.home.Set("default", "wide", spreadService("wide", 1, 1000).Registrations...)
 }
 
+// taggedSize is the number of instances, and of tags, in the service of registerTagged.
+const taggedSize = 1000
+
+func (t *trial) registerTagged() {
+	tagged := spreadService("tagged", 1, taggedSize).Registrations
+	for i := range tagged {
+		for n := range 10 {
+			tagged[i].Tags = append(tagged[i].Tags, fmt.Sprint("t", (i+n)%taggedSize))
+		}
+	}
+	t.home.Set("default", "tagged", tagged...)
+}
+
+// askForSubsets asks for each tag in ever more places, and reads no reply.
+func (t *trial) askForSubsets(ctx context.Context) error {
+	const seconds = 60
+	client, err := t.dialHub(ctx, "udp")
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	return repeat(ctx, t.beyond(13_000)/seconds, func(n int) error {
+		name := fmt.Sprintf("t%d.tagged.service.default.dc%d.nomad.", n%taggedSize, n/taggedSize)
+		return client.WriteMsg(new(dns.Msg).SetQuestion(name, dns.TypeA))
+	})
+}
+
+// reloadStatusPage asks ten times as often as pages are built, while new services come and go.
+func (t *trial) reloadStatusPage(ctx context.Context) error {
+	var requests sync.WaitGroup
+	defer requests.Wait()
+	client := t.lab.Nodes[0].HTTP()
+	return repeat(ctx, 10*t.excess, func(n int) error {
+		if n%10 == 0 {
+			t.home.Set("brief", fmt.Sprint("svc-", n), instanceAt("192.0.2.1"))
+			t.home.Set("brief", fmt.Sprint("svc-", n-100))
+		}
+		requests.Go(func() {
+			if reply, err := client.Get("http://" + rig.Loopback(t.statusPort)); err == nil { // Most are refused.
+				_ = reply.Body.Close()
+			}
+		})
+		return nil
+	})
+}
+
 func (t *trial) dialHub(ctx context.Context, network string) (*dns.Conn, error) {
 	conn, err := t.lab.Gateway.Dial(ctx, network, t.lab.Nodes[0].IP+":53")
 	return &dns.Conn{Conn: conn}, err
 }
 
-func (t *trial) leaveRepliesUnread(ctx context.Context) error {
-	const queriesEach = 10
-	clients := make([]*dns.Conn, t.beyond(380))
-	return repeat(ctx, 100, func(n int) error {
-		if old := clients[n%len(clients)]; old != nil {
-			_ = old.Close()
+// keepConnecting holds many TCP connections, and replaces the oldest so many times a second.
+func (t *trial) keepConnecting(ctx context.Context, perSecond int, use func(n int, client *dns.Conn)) error {
+	var open []*dns.Conn
+	defer func() {
+		for _, client := range open {
+			_ = client.Close()
+		}
+	}()
+	return repeat(ctx, perSecond, func(n int) error {
+		if len(open) == t.beyond(tcpClients) {
+			_ = open[0].Close()
+			open = open[1:]
 		}
 		client, err := t.dialHub(ctx, "tcp")
-		if err != nil {
-			return err
+		if err == nil {
+			open = append(open, client)
+			use(n, client)
 		}
-		clients[n%len(clients)] = client
-		context.AfterFunc(ctx, func() { _ = client.Close() })
+		return err
+	})
+}
+
+func (t *trial) leaveRepliesUnread(ctx context.Context) error {
+	const queriesEach = 10
+	return t.keepConnecting(ctx, 100, func(_ int, client *dns.Conn) {
 		for range queriesEach {
 			_ = client.WriteMsg(new(dns.Msg).SetQuestion("wide.service.nomad.", dns.TypeSRV)) // It may have been dropped.
 		}
-		return nil
+	})
+}
+
+// connectSilently has every other client announce a query of the largest size.
+func (t *trial) connectSilently(ctx context.Context) error {
+	const secondsEach = 3 // For which CoreDNS waits.
+	return t.keepConnecting(ctx, t.beyond(tcpClients)/secondsEach, func(n int, client *dns.Conn) {
+		_, _ = client.Conn.Write([]byte{0xff, 0xff}[:n%2*2])
 	})
 }
 

@@ -30,6 +30,15 @@ type server struct {
 // PID returns the process that answers the queries.
 func (s server) PID() int { return cmp.Or(s.pid, s.Process.PID()) }
 
+// answers fails until the server has a workload's first name.
+func (s server) answers(w workload) error {
+	reply, err := rig.DNSAt(s.address).Lookup(w.name(w.services[0]), dns.TypeA)
+	if err == nil && len(reply.Answer) == 0 {
+		return fmt.Errorf("no answer yet: %v", reply)
+	}
+	return err
+}
+
 // lastDescendant follows a chain of processes that each have one child.
 func (b *bench) lastDescendant(pid int) int {
 	children, err := os.ReadFile(fmt.Sprintf("/proc/%[1]d/task/%[1]d/children", pid))

@@ -1,29 +1,20 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 
-	"github.com/miekg/dns"
-
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
-// startSystemJob has Nomad run the shipped job as it is, but for its program and its port.
-func (b *bench) startSystemJob(nomad *rig.Nomad, w workload) server {
+// startSystemJob has Nomad run the shipped job with all that it does for a query, and without the kernel's rules.
+func (b *bench) startSystemJob(nomad *rig.Nomad, w workload, upstream string) server {
 	port, agent := rig.Port(b), nomad.Clients[0]
-	nomad.SubmitDNS(b, port, fmt.Sprintf("upstreams=[%q]", rig.Loopback(rig.Port(b))))
+	nomad.SubmitDNS(b, port, fmt.Sprintf("upstreams=[%q]", upstream), `options=["short_names"]`)
 	job := server{Process: agent.Process, address: rig.Loopback(port)}
-	agent.WaitUntil(b, func() error {
-		reply, err := rig.DNSAt(job.address).Lookup(w.name(w.services[0]), dns.TypeA)
-		if err == nil && len(reply.Answer) == 0 {
-			return errors.New("the job has no data yet")
-		}
-		return err
-	})
+	agent.WaitUntil(b, func() error { return job.answers(w) })
 
 	commands, err := filepath.Glob("/proc/[0-9]*/cmdline")
 	rig.Must(b, err)

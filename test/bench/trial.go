@@ -43,6 +43,7 @@ type trial struct {
 	starts       [2]int
 	peaks        [2]float64
 	peerAddress  string
+	statusPort   int
 	metrics      *rig.CoreDNS
 	moves        int
 	probes, lost atomic.Int64
@@ -118,6 +119,11 @@ func (t *trial) startJob() {
 	for i, node := range t.lab.Nodes {
 		t.allocs[i] = t.lab.Alloc(t, lab.DNSJob(node)).ID
 	}
+
+	hub, _, err := t.lab.API.Allocations().Info(t.allocs[0], nil)
+	rig.Must(t, err)
+	ports := hub.AllocatedResources.Shared.Ports
+	t.statusPort = ports[slices.IndexFunc(ports, func(port api.PortMapping) bool { return port.Label == "status" })].Value
 
 	// The second node is not registered as a peer, so it follows.
 	peer, metrics := t.hubService("coredns-peer"), t.hubService("coredns-metrics")

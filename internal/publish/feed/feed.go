@@ -40,7 +40,7 @@ func (f *feed) next(v *view.View, changed []registry.Key) publish.ServiceUpdate 
 
 func read(v *view.View, key registry.Key) publish.Service {
 	listing := v.List(view.HomeIndex, names.Selector{Namespace: key.Namespace, Service: key.Service})
-	service := publish.Service{Stale: listing.Stale != nil, Incomplete: listing.Incomplete != nil}
+	service := publish.Service{Stale: listing.Stale != nil, Incomplete: !listing.ConfirmsRemovals()}
 	for _, instance := range listing.Instances {
 		if !publish.IsTagged(instance.Registration) {
 			continue

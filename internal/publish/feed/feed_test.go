@@ -49,8 +49,10 @@ func TestListingFollowsTheView(t *testing.T) {
 		{"loaded", loaded, []registry.Service{a, b}, "a=1 b=1"},
 		{"one stale service", loaded, []registry.Service{staleB}, "a=1 b=1,stale"},
 		{"it recovers", loaded, []registry.Service{b}, "a=1 b=1"},
-		{"a denied namespace", registry.Status{Loaded: true, Scope: registry.Scope{Denied: []string{"a", "c"}}}, nil, "all incomplete=a a=1,incomplete b=1"},
-		{"an outage", outage, nil, "all stale a=1,stale b=1,stale"},
+		{"a denied namespace", registry.Status{Loaded: true, Scope: registry.Scope{Denied: []string{"a", "c"}}}, nil, "all incomplete=a a=1 b=1"},
+		{"a service leaves it", registry.Status{Loaded: true, Scope: registry.Scope{Denied: []string{"a", "c"}}}, []registry.Service{{Key: a.Key}}, "incomplete=a a=0 b=1"},
+		{"it returns", loaded, []registry.Service{a}, "all a=1 b=1"},
+		{"an outage", outage, nil, "stale a=1,stale b=1,stale"},
 		{"one is gone", loaded, []registry.Service{{Key: b.Key}}, "a=1 b=0"},
 	} {
 		store.Update(registry.Update{Status: step.status, Services: step.services}, false)
