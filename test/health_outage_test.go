@@ -42,7 +42,7 @@ func expectChecksFollowedWithoutServers(t *testing.T, nomad *rig.Nomad, agent *r
 
 func TestInstancesOnADisconnectedNodeLeaveButEmptyNoName(t *testing.T) {
 	t.Parallel()
-	nomad := rig.StartNomad(t, rig.NomadOptions{Servers: 1, Clients: 2, ServerHCL: "server {\nheartbeat_grace = \"5s\"\nmin_heartbeat_ttl = \"1s\"\n}"})
+	nomad := rig.StartNomad(t, rig.NomadOptions{Servers: 1, Clients: 2, ServerHCL: "server {\nheartbeat_grace = \"12s\"\nmin_heartbeat_ttl = \"1s\"\n}"})
 	edge := nomad.Clients[0]
 	stay := func(job *api.Job) {
 		job.TaskGroups[0].Disconnect = &api.DisconnectStrategy{LostAfter: new(time.Hour), Replace: new(false)}

@@ -92,7 +92,7 @@ type healthSite struct {
 const (
 	siteInterval = time.Second
 	siteWeb      = "web.service.nomad"
-	nodeNoCopy   = 3
+	nodeWithoutPeer   = 3
 )
 
 func startHealthSite(t *testing.T) *healthSite {
@@ -100,7 +100,7 @@ func startHealthSite(t *testing.T) *healthSite {
 	nomad := rig.StartNomad(t, rig.NomadOptions{Servers: 1, Clients: 4, ACL: true, ServerHCL: `server { heartbeat_grace = "5m" }`})
 	nomad.SetPolicy(t, "dns", rig.ReadJobsEverywhere)
 	s := &healthSite{log: pollLog{polls: map[string]map[string]int{}}, pollers: map[string]string{}, token: nomad.CreateToken(t, "dns").SecretID}
-	s.peerGroup = newPeerGroup(t, nomad, nodeNoCopy, "")
+	s.peerGroup = newPeerGroup(t, nomad, nodeWithoutPeer, "")
 	nomad.StopJob(t, rig.Job{ID: "dns"}) // Each peer registers on its own node instead.
 	for i, node := range nomad.Clients {
 		s.backends = append(s.backends, startCheckedBackend(t, i+1, true))
@@ -144,7 +144,7 @@ func startHealthSite(t *testing.T) *healthSite {
 		}
 		return nil
 	})
-	s.pollers[s.allocs[nodeNoCopy]] = fmt.Sprint("servers ", s.hub)
+	s.pollers[s.allocs[nodeWithoutPeer]] = fmt.Sprint("servers ", s.hub)
 	return s
 }
 
@@ -185,9 +185,9 @@ func TestHealthAmongPeers(t *testing.T) {
 	})
 
 	t.Run("a node with no server is covered", func(t *testing.T) {
-		s.setPassing(t, nodeNoCopy, false, s.peers...)
+		s.setPassing(t, nodeWithoutPeer, false, s.peers...)
 		s.awaitVerdictBy(t, s.peers[other], s.hub)
-		s.setPassing(t, nodeNoCopy, true, s.peers...)
+		s.setPassing(t, nodeWithoutPeer, true, s.peers...)
 	})
 
 	t.Run("a new instance that fails appears nowhere", func(t *testing.T) {
@@ -225,16 +225,16 @@ func TestHealthAmongPeers(t *testing.T) {
 
 	t.Run("a server with no secret polls only its own node", func(t *testing.T) {
 		s.setPassing(t, one, false, s.peers...)
-		want := slices.DeleteFunc(append(s.passing(), s.backends[one].ip), func(ip string) bool { return ip == s.backends[nodeNoCopy].ip })
-		s.setPassing(t, nodeNoCopy, false, s.peers...)
-		alone := rig.Serve(t, s.nomad, quickHealth, "token "+s.token, "local_node "+s.nomad.Clients[nodeNoCopy].NodeID,
+		want := slices.DeleteFunc(append(s.passing(), s.backends[one].ip), func(ip string) bool { return ip == s.backends[nodeWithoutPeer].ip })
+		s.setPassing(t, nodeWithoutPeer, false, s.peers...)
+		alone := rig.Serve(t, s.nomad, quickHealth, "token "+s.token, "local_node "+s.nomad.Clients[nodeWithoutPeer].NodeID,
 			"peers dns {\nkey_variable forbidden\n}")
 		alone.Await(t, siteWeb, dns.TypeA, want...)
 		probe := alone.Probe(t, siteWeb, dns.TypeA, want...)
 		probe.WaitForMore(t, 2*threePolls)
 		probe.Stop()
 		s.backends[one].passing.Store(true)
-		s.setPassing(t, nodeNoCopy, true, s.peers...)
+		s.setPassing(t, nodeWithoutPeer, true, s.peers...)
 	})
 
 	t.Run("a node that falls silent leaves, and returns", func(t *testing.T) {

@@ -79,7 +79,7 @@ func TestPublishingInHostedZones(t *testing.T) {
 			hub := zone.startHubs(t, nomad, 1)[0]
 			hub.WaitForLog(t, "Cannot publish in example.test.: the key cannot be used")
 			rig.WriteFile(t, hub.Dir, "publish.key", zone.key)
-			hub.Expect(t, "www.service.nomad", dns.TypeA, "192.0.2.1")
+			hub.Await(t, "www.service.nomad", dns.TypeA, "192.0.2.1")
 			awaitPublishStatus(t, hub, "published=www.example.test.")
 			hub.Stop(t)
 			if got := zone.history.Get(sharedName+".", publish.A); !slices.Equal(got.Data, []string{"192.0.2.1"}) || got.TTL != map[string]uint32{"route53": 30, "cloudflare": 60}[kind] {

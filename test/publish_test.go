@@ -102,7 +102,7 @@ func shareAName(t *testing.T, primary *rig.Primary, eastNomad, westNomad *rig.No
 	return east, west
 }
 
-func TestCopiesPublishAsOne(t *testing.T) {
+func TestPeersPublishAsOne(t *testing.T) {
 	t.Parallel()
 	nomad, primary := rig.StartNomad(t, rig.NomadOptions{}), rig.StartBINDPrimary(t, publishedZone)
 	start := func(lines ...string) (servers []*rig.CoreDNS) {

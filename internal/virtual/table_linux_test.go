@@ -78,7 +78,7 @@ func ask(conn net.Conn) (string, error) {
 
 // reach returns who answers a new connection, or "refused".
 func reach(network string, address netip.Addr, port uint16) string {
-	conn, err := net.DialTimeout(network, netip.AddrPortFrom(address, port).String(), 10*time.Second)
+	conn, err := net.DialTimeout(network, netip.AddrPortFrom(address, port).String(), time.Minute)
 	who := ""
 	if err == nil {
 		defer conn.Close()

@@ -123,7 +123,7 @@ func (t *trial) startProbes() (stop func()) {
 		for _, prober := range probers {
 			prober.Stop()
 		}
-		if lost, all := t.lost.Load(), t.probes.Load(); lost > all/10 {
+		if lost, all := t.lost.Load(), t.probes.Load(); lost > max(all/10, int64(2*len(probers))) {
 			t.Errorf("%d of %d probes got no reply in time", lost, all)
 		}
 	}

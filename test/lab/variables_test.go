@@ -3,6 +3,7 @@
 package lab_test
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -69,6 +70,12 @@ func TestSystemJobInPlaceOfConsul(t *testing.T) {
 	t.Run("a damaged download costs one node, until Nomad reverts the job", func(t *testing.T) {
 		damaged := latestVersion(t, l) + 1
 		l.SubmitDNS(t, append(variables, "checksum="+wrong)...)
+		rig.Eventually(t, func() error {
+			if latestVersion(t, l) <= damaged {
+				return errors.New("the job has not been reverted")
+			}
+			return nil
+		})
 		awaitLatestEverywhere(t, l, damaged, func() {})
 		if allocs := allocsOfVersion(t, l, damaged); len(allocs) != 1 {
 			t.Errorf("%d nodes took it", len(allocs))
@@ -147,7 +154,8 @@ func TestSystemJobWithSecrets(t *testing.T) {
 	l.Run(t, db, ill)
 
 	t.Run("every driver gets the secrets, in a private file", func(t *testing.T) {
-		for driver, owner := range map[string]string{"docker": "root", "exec": "nobody"} {
+		for _, row := range [][2]string{{"docker", "root"}, {"exec", "nobody"}} {
+			driver, owner := row[0], row[1]
 			l.RunDNS(t, "driver="+driver, "agent=http://127.0.0.1:4646", `publish={"example.com" = ["owner east", "rfc2136 10.0.0.2:5353", "allow default *"]}`)
 			path := fmt.Sprintf("/var/lib/nomad/alloc/%s/coredns/secrets/agent_token", l.Alloc(t, lab.DNSJob(first)).ID)
 			awaitOutput(t, "600 "+owner+"\n"+token.SecretID, func() (string, error) { return first.Try(`stat -c '%a %U' "$1"; cat "$1"`, path) })

@@ -122,6 +122,12 @@ func (b *Browser) Navigates(t T, action func()) {
 func (b *Browser) Open(t T, url string) {
 	t.Helper()
 	b.Navigates(t, func() { b.call(t, "Page.navigate", fmt.Sprintf(`{"url": %q}`, url)) })
+	Eventually(t, func() error { // The load may have been that of the first, blank page.
+		if state := b.Eval(t, "document.readyState"); state != "complete" {
+			return fmt.Errorf("the page is %s", state)
+		}
+		return nil
+	})
 }
 
 // Emulate sets the screen's size, and the colour scheme to "light" or "dark".

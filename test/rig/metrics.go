@@ -57,8 +57,11 @@ func (c *CoreDNS) TryScrape() (map[string][]Series, error) {
 // "label=value". With no such series it is 0.
 func (c *CoreDNS) Metric(t T, name string, labels ...string) float64 {
 	t.Helper()
-	var sum float64
-	for _, series := range c.Scrape(t)[name] {
+	return sumOf(c.Scrape(t)[name], labels)
+}
+
+func sumOf(all []Series, labels []string) (sum float64) {
+	for _, series := range all {
 		if series.has(labels) {
 			sum += series.Value
 		}
@@ -70,10 +73,11 @@ func (c *CoreDNS) Metric(t T, name string, labels ...string) float64 {
 func (c *CoreDNS) AwaitMetric(t T, want float64, name string, labels ...string) {
 	t.Helper()
 	Eventually(t, func() error {
-		if got := c.Metric(t, name, labels...); got != want {
+		scrape, err := c.TryScrape()
+		if got := sumOf(scrape[name], labels); err == nil && got != want {
 			return fmt.Errorf("%s%q is %v, want %v", name, labels, got, want)
 		}
-		return nil
+		return err
 	})
 }
 
