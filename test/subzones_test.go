@@ -11,35 +11,6 @@ import (
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
-// forwarderConfig has BIND send everything to one server, yet believe it only about a sub-zone's own names.
-const forwarderConfig = `options {
-	directory "{{.Dir}}";
-	pid-file none;
-	session-keyfile none;
-	listen-on port {{.Port}} { 127.0.0.1; };
-	listen-on-v6 { none; };
-	automatic-interface-scan no;
-	query-source address 127.0.0.1;
-	dnssec-validation no;
-	forward only;
-	forwarders { 127.0.0.1 port {{.Server}}; };
-};
-controls { };
-zone "{{.Zone}}" { type forward; forward only; forwarders { 127.0.0.1 port {{.Server}}; }; };
-`
-
-func startForwarder(t *testing.T, server *rig.CoreDNS, zone string) rig.DNS {
-	t.Helper()
-	port, named := rig.Port(t), rig.NewProcess(t, rig.Tool(t, "named"), "-g", "-4", "-n", "1", "-c", "named.conf")
-	rig.WriteFile(t, named.Dir, "named.conf", rig.Render(t, forwarderConfig, struct {
-		Dir, Zone    string
-		Port, Server int
-	}{named.Dir, zone, port, server.Port}))
-	named.Start(t)
-	named.WaitForPort(t, port)
-	return rig.DNSAt(rig.Loopback(port))
-}
-
 // block returns a server block whose nomad stanza has these zones and options.
 func block(key, plugins, zones string, options ...string) string {
 	return fmt.Sprintf("%s:{{.Port}} {\nbind 127.0.0.1\n%s\nnomad %s {\naddress {{.Nomad}}\n%s\n}\n}\n", key, plugins, zones, strings.Join(options, "\n"))
@@ -66,7 +37,7 @@ func TestClientsThatSeePartOfTheZone(t *testing.T) {
 			server, web, target := serve(t, row.corefile), "web."+row.zone, "10-0-0-2-81.addr."+row.zone
 			server.Await(t, web, dns.TypeA, "10.0.0.2")
 			expectSOAOnly(t, server.Query(t, web, dns.TypeAAAA), row.zone+".", 5)
-			forwarder := startForwarder(t, server, row.zone)
+			forwarder := rig.StartForwarder(t, server, row.zone)
 			forwarder.Await(t, web, dns.TypeA, "10.0.0.2")
 			forwarder.Expect(t, web, dns.TypeAAAA, rig.NoData)
 			forwarder.Expect(t, "nope."+row.zone, dns.TypeA, rig.NXDomain)

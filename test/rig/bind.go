@@ -1,7 +1,7 @@
 package rig
 
-// namedConfig keeps BIND on loopback: without recursion and trust anchors it asks
-// nobody but its primary, and it opens no control channel.
+// namedConfig keeps BIND on loopback: without trust anchors it asks only the servers
+// that a test names, and it opens no control channel.
 const namedConfig = `options {
 	directory "{{.Dir}}";
 	pid-file none;
@@ -11,12 +11,14 @@ const namedConfig = `options {
 	automatic-interface-scan no;
 	query-source address 127.0.0.1;
 	transfer-source 127.0.0.1;
-	recursion no;
 	dnssec-validation no;
 	notify no;
+	{{if .Forwarder}}forward only; forwarders { 127.0.0.1 port {{.Forwarder}}; };{{else}}recursion no;{{end}}
 };
 controls { };
-{{range .Zones}}
+{{.Zones}}`
+
+const secondaryZones = `{{range .Zones}}
 zone "{{.}}" {
 	type secondary;
 	primaries { 127.0.0.1 port {{$.Primary}}; };
@@ -24,7 +26,17 @@ zone "{{.}}" {
 };
 {{end}}`
 
-// BIND is a secondary name server, and a client of it.
+const forwardedZone = `zone "{{.Zone}}" { type forward; forward only; forwarders { 127.0.0.1 port {{.Server}}; }; };`
+
+// namedSettings fill namedConfig.
+type namedSettings struct {
+	Dir, Zones string
+	Port       int
+	// Forwarder is the port that gets all that it does not know. With 0, it does not recurse.
+	Forwarder int
+}
+
+// BIND is a secondary name server or a resolver, and a client of it.
 type BIND struct {
 	*Process
 	DNS
@@ -34,13 +46,38 @@ type BIND struct {
 // with the given options. It does not wait for a transfer.
 func StartSecondary(t T, port int, primary *CoreDNS, zoneOptions string, zones ...string) *BIND {
 	t.Helper()
-	b := &BIND{Process: NewProcess(t, Tool(t, "named"), "-g", "-4", "-n", "1", "-c", "named.conf"), DNS: DNSAt(Loopback(port))}
-	WriteFile(t, b.Dir, "named.conf", Render(t, namedConfig, struct {
-		Dir, ZoneOptions string
-		Port, Primary    int
-		Zones            []string
-	}{b.Dir, zoneOptions, port, primary.Port, zones}))
+	return startBIND(t, namedSettings{Port: port, Zones: Render(t, secondaryZones, struct {
+		ZoneOptions string
+		Primary     int
+		Zones       []string
+	}{zoneOptions, primary.Port, zones})})
+}
+
+// StartForwarder starts a BIND that sends everything to one server, yet believes it only about the zone's own names.
+func StartForwarder(t T, server *CoreDNS, zone string) *BIND {
+	t.Helper()
+	return startBIND(t, namedSettings{Port: Port(t), Forwarder: server.Port, Zones: Render(t, forwardedZone, struct {
+		Zone   string
+		Server int
+	}{zone, server.Port})})
+}
+
+func startBIND(t T, settings namedSettings) *BIND {
+	t.Helper()
+	b := &BIND{Process: NewProcess(t, namedCommand(t)...), DNS: DNSAt(Loopback(settings.Port))}
+	settings.write(t, b.Dir)
 	b.Start(t)
-	b.WaitForPort(t, port)
+	b.WaitForPort(t, settings.Port)
 	return b
+}
+
+func namedCommand(t T) []string {
+	t.Helper()
+	return []string{Tool(t, "named"), "-g", "-4", "-n", "1", "-c", "named.conf"}
+}
+
+func (s namedSettings) write(t T, dir string) {
+	t.Helper()
+	s.Dir = dir
+	WriteFile(t, dir, "named.conf", Render(t, namedConfig, s))
 }

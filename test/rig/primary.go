@@ -12,19 +12,7 @@ import (
 
 const primaryKeyName = "nomad-key."
 
-const bindPrimaryConfig = `options {
-	directory "{{.Dir}}";
-	pid-file none;
-	session-keyfile none;
-	listen-on port {{.Port}} { 127.0.0.1; };
-	listen-on-v6 { none; };
-	automatic-interface-scan no;
-	recursion no;
-	dnssec-validation no;
-	notify no;
-};
-controls { };
-{{.KeyText}}
+const bindPrimaryZone = `{{.KeyText}}
 zone "{{.Zone}}" {
 	type primary;
 	file "zone";
@@ -90,11 +78,11 @@ func StartSigningBINDPrimary(t T, zone string, records ...string) *Primary {
 
 func startBINDPrimary(t T, zone, extra string, records []string) *Primary {
 	t.Helper()
-	p := newPrimary(t, zone, records, Tool(t, "named"), "-g", "-4", "-n", "1", "-c", "conf")
-	WriteFile(t, p.Dir, "conf", Render(t, bindPrimaryConfig, struct {
+	p := newPrimary(t, zone, records, namedCommand(t)...)
+	namedSettings{Port: p.Port, Zones: Render(t, bindPrimaryZone, struct {
 		*Primary
 		Extra string
-	}{p, extra}))
+	}{p, extra})}.write(t, p.Dir)
 	p.Start(t)
 	return p
 }
