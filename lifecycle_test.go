@@ -114,9 +114,9 @@ func (s *server) await(name, want string) {
 	s.expect(name, want)
 }
 
-func TestEachClusterHasItsOwnHealth(t *testing.T) {
+func TestHealthCoversEachClusterThatDoesNotTurnItOff(t *testing.T) {
 	var addresses []string
-	for range 2 {
+	for range 3 {
 		cluster, agent, address := fakeNomad(t)
 		cluster.Set("default", "web", registry.Registration{Alloc: someAlloc, Address: "10.0.0.1", Port: 80})
 		agent.Intercept(nomadtest.Under("/v1/client/", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
@@ -124,10 +124,12 @@ func TestEachClusterHasItsOwnHealth(t *testing.T) {
 		})))
 		addresses = append(addresses, address)
 	}
-	s := startServer(t, block("nomad", nomadBlock(addresses[0], "cluster eu {", addresses[1], "health 100ms", "}")))
+	s := startServer(t, block("nomad", nomadBlock(addresses[0], "health 100ms",
+		"cluster eu {", addresses[1], "}", "cluster us {", addresses[2], "health off", "}")))
 	s.await("aaaaaaaa.alloc.default.eu.nomad", "10.0.0.1")
 	s.await("web.service.default.eu.nomad", "NXDOMAIN")
-	s.await("web.service.default.nomad", "10.0.0.1")
+	s.await("web.service.default.nomad", "NXDOMAIN")
+	s.await("web.service.default.us.nomad", "10.0.0.1")
 }
 
 func TestReloadHandsDataOnlyToTheBlockThatHadIt(t *testing.T) {

@@ -26,8 +26,8 @@ type clusterDraft struct {
 	Cluster
 	maxStale time.Duration
 	// root is the folder that relative paths start from.
-	root   string
-	tlsSet bool
+	root              string
+	tlsSet, healthSet bool
 }
 
 func (d *clusterDraft) path(name string) string {
@@ -63,7 +63,7 @@ var clusterOptions = options[clusterDraft]{
 		d.maxStale, err = parseAtLeast(l.args[0], time.Millisecond)
 		return err
 	}},
-	"health": {usage: "[INTERVAL [RATE]]", maxArgs: 2, apply: (*clusterDraft).setHealth},
+	"health": {usage: "[INTERVAL [RATE] | off]", maxArgs: 2, apply: (*clusterDraft).setHealth},
 }
 
 func checkNotEmpty(text string) error {
@@ -137,6 +137,10 @@ func (d *clusterDraft) addNamespaces(l *line) error {
 }
 
 func (d *clusterDraft) setHealth(l *line) (err error) {
+	d.healthSet = true
+	if len(l.args) == 1 && strings.EqualFold(l.args[0], "off") {
+		return nil
+	}
 	d.Health = Health{Interval: defaultHealthInterval, Rate: defaultHealthRate}
 	if len(l.args) > 0 {
 		d.Health.Interval, err = parseAtLeast(l.args[0], minHealthInterval)
@@ -179,6 +183,10 @@ func (d *draft) finishClusters() error {
 	for _, cluster := range append([]*clusterDraft{&d.home}, d.others...) {
 		if len(cluster.Connection.Addresses) == 0 {
 			cluster.borrow(&d.home)
+		}
+		// Otherwise a locality would fail over to instances that fail too.
+		if !cluster.healthSet {
+			cluster.Health = d.home.Health
 		}
 		cluster.Selection.Nodes = d.NodeNames
 		d.Clusters = append(d.Clusters, cluster.Cluster)

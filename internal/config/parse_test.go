@@ -113,13 +113,30 @@ func TestOnlyClustersWithoutAnAddressShareCredentials(t *testing.T) {
 	t.Setenv("NOMAD_HTTP_AUTH", "user:password")
 	t.Setenv("NOMAD_REGION", "us")
 	t.Setenv("NOMAD_SKIP_VERIFY", "true")
-	clusters := mustParse(t, "nomad {\ncluster eu {\nregion eu\n}\ncluster lab {\naddress https://lab:4646\n}\naddress https://home:4646\nhealth\n}").Clusters
+	clusters := mustParse(t, "nomad {\ncluster eu {\nregion eu\n}\ncluster lab {\naddress https://lab:4646\n}\naddress https://home:4646\n}").Clusters
 	shared := nomadapi.Connection{
 		Addresses: []string{"https://home:4646"}, Region: "eu", Token: secret, BasicAuth: "user:password", TLS: nomadapi.TLS{SkipVerify: true},
 	}
 	expectEqual(t, "region", clusters[1], Cluster{Name: "eu", Connection: shared})
 	expectEqual(t, "separate", clusters[2], Cluster{Name: "lab", Connection: nomadapi.Connection{Addresses: []string{"https://lab:4646"}}})
-	expectEqual(t, "health", clusters[0].Health, Health{5 * time.Second, 50})
+}
+
+func TestClustersTakeTheStanzasHealth(t *testing.T) {
+	usual, quick := Health{5 * time.Second, 50}, Health{time.Second, 9}
+	for _, test := range []struct {
+		inStanza, inCluster string
+		want                [2]Health
+	}{
+		{"", "", [2]Health{}},
+		{"health", "", [2]Health{usual, usual}},
+		{"health 1s 9", "address https://eu:4646", [2]Health{quick, quick}},
+		{"health 1s 9", "health", [2]Health{quick, usual}},
+		{"health", "health OFF", [2]Health{usual, {}}},
+		{"health off", "health", [2]Health{{}, usual}},
+	} {
+		clusters := mustParse(t, "nomad {\ncluster eu {\n"+test.inCluster+"\n}\n"+test.inStanza+"\n}").Clusters
+		expectEqual(t, test.inStanza+", and in the cluster "+test.inCluster, [2]Health{clusters[0].Health, clusters[1].Health}, test.want)
+	}
 }
 
 func TestLocalityMembers(t *testing.T) {
