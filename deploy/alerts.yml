@@ -1,5 +1,5 @@
-# Prometheus alert rules. docs/metrics.md explains them, and
-# docs/troubleshooting.md goes from each to its cause.
+# Prometheus alert rules. docs/metrics.md explains their metrics. There is no
+# rule on up, which you will have already.
 #
 # Trouble in one CoreDNS fires for that instance. Trouble in the registrations
 # shows on every node alike, so it fires once for the cluster.

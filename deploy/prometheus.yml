@@ -1,5 +1,5 @@
 # Prometheus for the job in system.nomad.hcl. It finds the servers through DNS, so it
-# needs no Nomad token. Run it where /etc/resolv.conf names the job, as on a node.
+# needs no Nomad token. Run it where Nomad's names resolve, as on a node.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

@@ -125,7 +125,7 @@ func TestMetrics(t *testing.T) {
 
 	t.Run("are those in the manual", func(t *testing.T) {
 		var documented, exported []string
-		for _, row := range repoFileMatches(t, "docs/metrics.md", "(?m)^\\| `([a-z_]+)` \\| (?:Counter|Gauge|Histogram) \\| (.*?) \\|") {
+		for _, row := range repoFileMatches(t, "docs/metrics.md", "(?m)^\\| `([a-z_]+)` \\| (`.*?`) \\| .* \\|$") {
 			if labels := strings.Split(strings.ReplaceAll(row[2], "`", ""), ", "); !needsLab(row[1]) {
 				documented = append(documented, fmt.Sprint(row[1], slices.Sorted(slices.Values(labels))))
 			}

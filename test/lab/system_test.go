@@ -60,7 +60,7 @@ func TestSystemJobAsTheManualSaysIt(t *testing.T) {
 	t.Parallel()
 	l := lab.Start(t, lab.Options{})
 	first, second := l.Nodes[0], l.Nodes[1]
-	l.Server.Run(t, inWorkFolder+block(t, systemJobPage, "sh", "cp deploy")+block(t, systemJobPage, "sh", "acl policy apply"))
+	l.Server.Run(t, inWorkFolder+block(t, systemJobPage, "sh", "acl policy apply"))
 	setUpNodes(t, l, "")
 
 	script := lookUpForever("db.service.nomad")
