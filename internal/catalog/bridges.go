@@ -19,11 +19,11 @@ func (b *Bridges) contain(address netip.Addr) bool {
 }
 
 // shadow reports whether the instance's address leads, from here, to one of our own containers.
-func (b *Bridges) shadow(instance *Instance) bool {
+func (b *Bridges) shadow(instance *Instance, host *Host) bool {
 	if len(b.Subnets) == 0 || instance.State == Skipped || instance.Registration.Node == b.Node {
 		return false
 	}
-	return b.contain(instance.IP) || instance.Host != nil && slices.ContainsFunc(instance.Host.Addrs, b.contain)
+	return b.contain(instance.IP) || host != nil && slices.ContainsFunc(host.Addrs, b.contain)
 }
 
 // SetBridges withholds the instances that the bridges make unreachable. A change
@@ -37,13 +37,10 @@ func (s *Store) SetBridges(bridges Bridges) {
 	}
 	s.write(func() {
 		s.inputs.bridges = bridges
+		outdated := func(i *Instance) bool { return i.Unreachable != bridges.shadow(i, i.Host) }
 		for _, old := range slices.Collect(s.next.allServices) {
-			if slices.ContainsFunc(old.instances, func(i Instance) bool { return i.Unreachable != bridges.shadow(&i) }) {
-				built := old.clone()
-				s.inputs.complete(built)
-				s.next.reindex(old, built)
-				s.replace(old, built)
-				s.next.Version++
+			if slices.ContainsFunc(old.instances, func(i Instance) bool { return outdated(&i) }) {
+				s.refresh(old, outdated)
 			}
 		}
 		// Else the addr names of what has just been withheld would linger.

@@ -14,52 +14,65 @@ const maxWarnings = 5
 // readService parses the registrations of the sources into the next build of a service.
 // That is not ready for queries until it has been through Inputs.complete.
 func readService(old *service, sources []registry.Service, ownZones names.Zones) *service {
-	s, size := &service{key: old.key, sources: sources, derived: old.derived.next()}, 0
+	s, count := &service{key: old.key, derived: old.derived.next()}, 0
 	for _, source := range sources {
-		size += len(source.Registrations)
+		count += len(source.Registrations)
+		s.size += uint32(source.Size())
 		s.unread = s.unread || source.Unread
 		s.stale = s.stale || !source.StaleSince.IsZero()
 	}
-	s.instances = make([]Instance, 0, size)
-	var instance *Instance
+	s.instances = make([]Instance, 0, count)
+	var (
+		instance *Instance
+		warnings []string
+	)
 	known := cursor(old.instances)
 	for _, source := range sources {
 		for i := range source.Registrations {
 			registration := &source.Registrations[i]
-			if same := known.find(registration); same != nil {
+			if _, same := known.find(registration); same != nil {
 				s.instances = append(s.instances, *same)
 			} else {
 				s.instances = append(s.instances, readInstance(source.Key, registration, instance, ownZones))
 			}
 			instance = &s.instances[len(s.instances)-1]
 			instance.Registration = registration
-			s.tune(instance)
+			warnings = s.noteFaults(instance, warnings)
 		}
+	}
+	if len(sources) == 1 && sources[0].Key == *s.key && !s.unread && !s.stale && warnings == nil {
+		s.registrations = sources[0].Registrations
+	} else if len(sources) > 0 {
+		s.unusual = &unusual{slices.Clone(sources), warnings}
 	}
 	return s
 }
 
-// tune applies an instance's tags, and notes what is wrong with it.
-func (s *service) tune(instance *Instance) {
-	warnings := instance.tune()
-	s.badTags += int32(len(warnings))
-	if port := instance.Registration.Port; instance.State == Skipped {
-		warnings = append(warnings, "skipping an instance: "+instance.Reason)
-	} else if port != int(instance.Port) {
-		warnings = append(warnings, fmt.Sprintf("no SRV record for the port %d: expected 1 to 65535", port))
+// noteFaults counts an instance's bad tags, and adds what is wrong with it to the warnings.
+func (s *service) noteFaults(instance *Instance, warnings []string) []string {
+	var faults []string
+	if instance.hasBadTag {
+		faults = new(details).tune(instance.Registration)
+		s.badTags += int32(len(faults))
 	}
-	for _, warning := range warnings {
-		if logged := s.logged(); len(logged) < maxWarnings && !slices.Contains(logged, warning) {
-			s.warnings = new(append(logged, warning))
+	if port := instance.Registration.Port; instance.State == Skipped {
+		faults = append(faults, "skipping an instance: "+instance.Reason)
+	} else if port != int(instance.Port) {
+		faults = append(faults, fmt.Sprintf("no SRV record for the port %d: expected 1 to 65535", port))
+	}
+	for _, fault := range faults {
+		if len(warnings) < maxWarnings && !slices.Contains(warnings, fault) {
+			warnings = append(warnings, fault)
 		}
 	}
+	return warnings
 }
 
 // clone returns a service that can go through Inputs.complete again.
 func (s *service) clone() *service {
 	clone := &service{
-		key: s.key, sources: s.sources, instances: slices.Clone(s.instances), derived: s.derived.next(),
-		tally: s.tally, warnings: s.warnings,
+		key: s.key, registrations: s.registrations, unusual: s.unusual, instances: slices.Clone(s.instances),
+		tally: s.tally, derived: s.derived.next(),
 	}
 	clone.postings.Store(s.postings.Load())
 	return clone
@@ -68,7 +81,7 @@ func (s *service) clone() *service {
 // withSources gives each instance with the key of its source, in Nomad's letter case.
 func (s *service) withSources(yield func(registry.Key, *Instance) bool) {
 	next := 0
-	for _, source := range s.sources {
+	for _, source := range s.sources() {
 		for range source.Registrations {
 			if !yield(source.Key, &s.instances[next]) {
 				return
@@ -84,7 +97,7 @@ func (in *Inputs) track(s *service, source registry.Service, cold bool) {
 	skipped := map[*registry.Registration]bool{}
 	for key, instance := range s.withSources {
 		switch {
-		case key != source.Key:
+		case instance.IP.IsValid(), key != source.Key:
 		case instance.State == Skipped:
 			skipped[instance.Registration] = true
 		case instance.Host != nil && !instance.Host.Internal:
@@ -112,52 +125,60 @@ func without(registrations []registry.Registration, skipped map[*registry.Regist
 	return usable
 }
 
-// complete adds what health and hostnames say now.
-func (in *Inputs) complete(s *service) {
-	anyServed := false
-	s.lastResort = false
+// complete adds what health and hostnames say now of the new instances, and of the outdated ones.
+func (in *Inputs) complete(s *service, outdated func(*Instance) bool) {
+	var last *Instance
+	s.inState, s.lastResort = [states]int32{}, false
 	for key, instance := range s.withSources {
-		if instance.State != Skipped {
-			in.completeInstance(key, instance)
-		}
-		anyServed = anyServed || instance.State == Served
-	}
-	s.inState = [states]int32{}
-	for _, instance := range s.withSources {
-		if instance.Doubted && !anyServed {
-			instance.State, instance.Unhealthy, instance.Doubted, instance.LastResort = Served, false, false, true
-			s.lastResort = true
+		if instance.State != Skipped && (!instance.completed || instance.LastResort || outdated(instance)) {
+			instance.State, instance.completed = Served, true
+			if instance.setDetails(in.detailsNow(key, instance), last); instance.Reason != "" {
+				instance.State = Withheld
+			}
+			last = instance
 		}
 		s.inState[instance.State]++
 	}
-	s.derived.instances.Store(int32(len(s.instances)))
-	if len(s.instances) > fewInstances {
-		s.plainSet() // Too slow to leave to a query.
+	if s.inState[Served] == 0 {
+		s.serveTheDoubted()
 	}
+	s.derived.instances.Store(int32(len(s.instances)))
 }
 
-func (in *Inputs) completeInstance(key registry.Key, instance *Instance) {
-	if instance.Host != nil && !instance.Host.Internal {
-		instance.Host = &Host{Result: in.Hostnames.Lookup(key.Namespace, instance.Target)}
+func (in *Inputs) detailsNow(key registry.Key, instance *Instance) details {
+	d := *instance.details
+	if d.Host != nil && !d.Host.Internal {
+		d.Host = &Host{Result: in.Hostnames.Lookup(key.Namespace, instance.Target)}
 	}
-	instance.State, instance.Reason, instance.Unreachable = Served, "", in.bridges.shadow(instance)
+	d.Reason, d.Unreachable = "", in.bridges.shadow(instance, d.Host)
 	if in.Health != nil {
 		withheld := in.Health.Withheld(key, instance.Registration)
-		instance.Reason, instance.Doubted = withheld.Reason, withheld.Doubt && !instance.Unreachable
+		d.Reason, d.Doubted = withheld.Reason, withheld.Doubt && !d.Unreachable
 	}
-	instance.Unhealthy, instance.LastResort = instance.Reason != "", false
-	if instance.Unreachable {
-		instance.Reason = reasonBridged
+	d.Unhealthy, d.LastResort = d.Reason != "", false
+	if d.Unreachable {
+		d.Reason = reasonBridged
 	}
-	if instance.Reason != "" {
-		instance.State = Withheld
+	return d
+}
+
+func (s *service) serveTheDoubted() {
+	var last *Instance
+	for instance := range s.usable {
+		if d := *instance.details; d.Doubted {
+			d.Unhealthy, d.Doubted, d.LastResort = false, false, true
+			instance.setDetails(d, last)
+			instance.State, s.lastResort, last = Served, true, instance
+			s.inState[Withheld]--
+			s.inState[Served]++
+		}
 	}
 }
 
-// sameRecords reports whether two builds of the same sources give the same records, TTLs aside.
-func sameRecords(a, b *service) bool {
-	return slices.EqualFunc(a.instances, b.instances, func(a, b Instance) bool {
-		return a.State == b.State && a.Doubted == b.Doubted && a.Unreachable == b.Unreachable &&
-			(a.Host == nil || slices.Equal(a.Host.Addrs, b.Host.Addrs))
-	})
+func (s *service) usable(yield func(*Instance) bool) {
+	for i := range s.instances {
+		if instance := &s.instances[i]; instance.State != Skipped && !yield(instance) {
+			return
+		}
+	}
 }

@@ -30,6 +30,31 @@ type job struct {
 	staleSince atomic.Pointer[time.Time]
 }
 
+// renewJobs lists a service under the jobs that it now has, and appends the derived sets of all that it has or had.
+func (x *indexes) renewJobs(c change, outdated []*derivedSets) []*derivedSets {
+	present, last := map[string]bool{}, ""
+	for _, instance := range c.left {
+		present[instance.job()] = false
+	}
+	for instance := range c.built.usable {
+		if instance.job() != last {
+			last = instance.job()
+			present[last] = true
+		}
+	}
+	delete(present, "")
+	for id, isPresent := range present {
+		hash := groupHash(names.ByJob, c.built.key.Namespace, id)
+		if _, listed := x.groups.Get(groupEntry{hash, c.built.key}); listed != isPresent {
+			setOrDelete(x.groups, groupEntry{hash, c.built.key}, isPresent)
+		}
+		if known := x.renewJob(hash, c.built.derived.pool); known != nil {
+			outdated = append(outdated, &known.derived)
+		}
+	}
+	return outdated
+}
+
 // renewJob drops what is known of a job, and returns it, or nil.
 func (x *indexes) renewJob(hash uint64, pool *derivedPool) *job {
 	services := 0

@@ -26,14 +26,18 @@ type indexes struct {
 	endpoints   *btree.BTreeG[endpointEntry]
 	departed    *btree.BTreeG[departure]
 	maxDeparted int
-	// facets tell which ancestors exist, without a scan. They count the services that have each, by its hash.
+	// facets tell which ancestors exist, without a scan. They count the instances that have each, by its hash.
 	facets *btree.Map[uint64, int]
 	// indexedNodes are those that have facets. Those of all nodes would outnumber the instances.
 	indexedNodes []string
-	// seenFacets is the writer's scratch space. A new map for each service would be most of a start's garbage.
-	seenFacets map[facet]uint8
 	// stale holds the services that are stale on their own, oldest first.
 	stale *btree.BTreeG[*service]
+
+	// The rest is the writer's alone. The repeats count the instances of an entry beyond its first.
+	repeatedAllocs    map[groupEntry]int
+	repeatedEndpoints map[endpointEntry]int
+	// facetSteps is scratch space. A new map for each service would be most of a start's garbage.
+	facetSteps facetSteps
 }
 
 type endpointEntry struct {
@@ -56,20 +60,6 @@ func (d departure) lingers(ttl uint32) bool {
 	return time.Since(d.at) < time.Duration(2*max(int(ttl), int(d.taggedTTL)))*time.Second
 }
 
-// facet is a selector that names no service, job or allocation. An empty field is any.
-type facet struct {
-	group          names.Group
-	namespace, tag string
-	place          Place
-}
-
-func (f facet) hash() uint64 { return maphash.Comparable(keySeed, f) }
-
-// unreadFacet is that of a service whose instances are not known. No selector has it.
-func unreadFacet(namespace string) facet {
-	return facet{group: names.ByAlloc, namespace: namespace, tag: "unread"}
-}
-
 func newIndexes() indexes {
 	return indexes{
 		services:  btree.NewMap[uint64, []*service](degree),
@@ -87,17 +77,17 @@ func newIndexes() indexes {
 			}
 			return compareKeys(a.service, b.service)
 		}),
-		departed:   newTree(func(a, b departure) int { return a.endpoint.Compare(b.endpoint) }),
-		facets:     btree.NewMap[uint64, int](degree),
-		seenFacets: map[facet]uint8{},
+		departed: newTree(func(a, b departure) int { return a.endpoint.Compare(b.endpoint) }),
+		facets:   btree.NewMap[uint64, int](degree),
 		stale: newTree(func(a, b *service) int {
 			return cmp.Or(a.staleSince().Compare(b.staleSince()), compareKeys(a.key, b.key))
 		}),
+		repeatedAllocs: map[groupEntry]int{}, repeatedEndpoints: map[endpointEntry]int{}, facetSteps: facetSteps{},
 	}
 }
 
-// degree keeps the nodes that a change copies small.
-const degree = 16
+// degree keeps the nodes that a change copies small. With 16, a node that fills up would double in size for its last item.
+const degree = 18
 
 func newTree[T any](compare func(a, b T) int) *btree.BTreeG[T] {
 	return btree.NewBTreeGOptions(func(a, b T) bool { return compare(a, b) < 0 }, btree.Options{Degree: degree, NoLocks: true})
@@ -137,18 +127,13 @@ func (x *indexes) allServices(yield func(*service) bool) {
 	})
 }
 
-func (x *indexes) hasFacet(f facet) bool {
-	_, found := x.facets.Get(f.hash())
-	return found
-}
-
-// replace swaps a service for its new build, and returns the derived sets that this
-// outdates. Either may have no sources. Their entries must have been through reindex.
-func (x *indexes) replace(old, built *service) (outdated []*derivedSets) {
+// apply swaps a service for its new build, either of which may not exist. It appends the derived sets that this outdates.
+func (x *indexes) apply(c change, outdated []*derivedSets) []*derivedSets {
+	old, built := c.old, c.built
 	hash := maphash.Comparable(keySeed, *built.key)
 	bucket, _ := x.services.Get(hash)
 	bucket = slices.DeleteFunc(slices.Clone(bucket), func(other *service) bool { return other == old })
-	if len(built.sources) > 0 {
+	if built.exists() {
 		bucket = append(bucket, built)
 	}
 	if len(bucket) > 0 {
@@ -156,69 +141,73 @@ func (x *indexes) replace(old, built *service) (outdated []*derivedSets) {
 	} else {
 		x.services.Delete(hash)
 	}
-	if exists := len(built.sources) > 0; exists != (len(old.sources) > 0) {
-		setOrDelete(x.namesakes, built.key, exists)
+	if built.exists() != old.exists() {
+		setOrDelete(x.namesakes, built.key, built.exists())
 	}
 	x.stale.Delete(old)
-	if len(built.sources) > 0 && built.stale {
+	if built.stale {
 		x.stale.Set(built)
 	}
-	x.countFacets(old.facets(x.indexedNodes), built.facets(x.indexedNodes))
-
-	if len(old.sources) > 0 {
+	x.countInstances(c)
+	if old.exists() {
 		outdated = append(outdated, &old.derived)
 	}
-	for hash := range union(old.jobs, built.jobs) {
-		if known := x.renewJob(hash, built.derived.pool); known != nil {
-			outdated = append(outdated, &known.derived)
-		}
-	}
-	return outdated
+	return x.renewJobs(c, outdated)
 }
 
-// reindex updates the entries that depend on the registrations alone, by their difference.
-func (x *indexes) reindex(old, built *service) {
-	left, came := old.notIn(built), built.notIn(old)
-	came.groups(func(entry groupEntry) { x.groups.Set(entry) })
-	came.endpoints(func(entry endpointEntry) { x.endpoints.Set(entry) })
-	for entry := range subtract(left.groups, built.groups) {
-		x.groups.Delete(entry)
+// countInstances takes those that came first, so that an endpoint which stays does not depart.
+func (x *indexes) countInstances(c change) {
+	for _, instance := range c.came {
+		x.countInstance(c.built.key, instance, 1)
 	}
-	leaving := departure{at: time.Now(), taggedTTL: old.longestTaggedTTL()}
-	for entry := range subtract(left.endpoints, built.endpoints) {
-		x.endpoints.Delete(entry)
-		if x.departed.Len() < x.maxDeparted {
-			leaving.endpoint = entry.endpoint
+	leaving := departure{at: time.Now(), taggedTTL: c.old.longestTaggedTTL()}
+	for _, instance := range c.left {
+		if x.countInstance(c.old.key, instance, -1) && x.departed.Len() < x.maxDeparted {
+			leaving.endpoint = instance.endpoint()
 			x.departed.Set(leaving)
 		}
 	}
+	x.facetSteps.addUnread(c.old, -1)
+	x.facetSteps.addUnread(c.built, 1)
+	x.applyFacetSteps()
 }
 
-// usualFacets is the most that seenFacets keeps room for, since every use goes through all of that.
-const usualFacets = 100
+// countInstance adds an instance to the indexes, or with -1 takes it out. It reports whether the service has lost its endpoint.
+func (x *indexes) countInstance(key *registry.Key, instance *Instance, step int) bool {
+	if instance.State == Skipped {
+		return false
+	}
+	x.facetSteps.addInstance(key.Namespace, "", instance, step)
+	if node := instance.Registration.Node; slices.Contains(x.indexedNodes, node) {
+		x.facetSteps.addInstance(key.Namespace, node, instance, step)
+	}
+	count(x.groups, x.repeatedAllocs, groupEntry{groupHash(names.ByAlloc, key.Namespace, instance.Registration.Alloc), key}, step)
+	return instance.Host == nil && !instance.Unreachable && count(x.endpoints, x.repeatedEndpoints, endpointEntry{instance.endpoint(), key}, step)
+}
 
-func (x *indexes) countFacets(before, after func(add func(facet))) {
-	for f, step := range difference(x.seenFacets, before, after) {
-		hash := f.hash()
-		if services, _ := x.facets.Get(hash); services+step > 0 {
-			x.facets.Set(hash, services+step)
-		} else {
-			x.facets.Delete(hash)
+// count keeps an entry in a tree until it has been taken out as often as it was put in, and then returns true.
+func count[T comparable](tree *btree.BTreeG[T], repeats map[T]int, entry T, step int) (deleted bool) {
+	switch {
+	case step > 0:
+		if _, repeated := tree.Set(entry); repeated {
+			repeats[entry]++
 		}
+	case repeats[entry] > 1:
+		repeats[entry]--
+	case repeats[entry] == 1:
+		delete(repeats, entry)
+	default:
+		_, deleted = tree.Delete(entry)
 	}
-	if len(x.seenFacets) > usualFacets {
-		x.seenFacets = map[facet]uint8{}
-	}
-	clear(x.seenFacets)
+	return deleted
 }
 
-// indexNode gives a node facets from now on.
-func (x *indexes) indexNode(node string) {
-	before := x.indexedNodes
-	x.indexedNodes = append(slices.Clip(before), node)
-	for s := range x.allServices {
-		x.countFacets(s.facets(before), s.facets(x.indexedNodes))
+func (s *service) longestTaggedTTL() int16 {
+	var longest int16
+	for i := range s.instances {
+		longest = max(longest, s.instances[i].ttl)
 	}
+	return longest
 }
 
 func setOrDelete[T any](tree *btree.BTreeG[T], item T, set bool) {

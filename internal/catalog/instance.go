@@ -32,23 +32,31 @@ const (
 
 func (s State) String() string { return [states]string{"served", "withheld", "skipped"}[s] }
 
-// Instance is a registration, read for DNS. It is never modified once in a snapshot.
-// What an answer needs comes first, to take few cache lines.
+// Instance is a registration, read for DNS. It is never modified once in a snapshot, and fits one cache line.
 type Instance struct {
 	// IP is valid, or else Host is set, unless the instance is Skipped.
-	IP   netip.Addr
-	Host *Host
+	IP netip.Addr
 	// Target is the label of the addr name, or the whole name of the Host.
 	Target string
 	// rank orders instances alike on every server, and evenly over addresses.
 	rank uint32
 	// Port is 0 if the registration has none that fits into an SRV record.
-	Port     uint16
+	Port  uint16
+	State State
+	// completed is set once it has been through Inputs.complete.
+	completed    bool
+	Registration *registry.Registration
+	*details
+}
+
+// details are the same for most instances. So they are shared, and changed only by setDetails.
+type details struct {
+	Host     *Host
 	priority uint16
 	// ttl is negative, and weight 0, unless a tag sets them.
-	ttl    int16
-	weight uint8
-	State  State
+	ttl       int16
+	weight    uint8
+	hasBadTag bool
 	// Unreachable is set if the address leads somewhere else from this node. No name gives it.
 	Unreachable bool
 	// Unhealthy is set if its checks withhold it. Unlike Unreachable, that is the same on every node.
@@ -59,10 +67,24 @@ type Instance struct {
 	LastResort bool
 
 	// Reason says why the instance is not Served, or is a LastResort.
-	Reason       string
-	Registration *registry.Registration
+	Reason string
 	// labels is nil if the registration's own will do, as they mostly will.
 	labels *labels
+}
+
+var usualDetails = &details{priority: 1, ttl: -1}
+
+// setDetails takes no memory if they are the usual ones, or those of a neighbor, which may be nil.
+func (i *Instance) setDetails(d details, neighbor *Instance) {
+	switch {
+	case i.details != nil && d == *i.details:
+	case d == *usualDetails:
+		i.details = usualDetails
+	case neighbor != nil && d == *neighbor.details:
+		i.details = neighbor.details
+	default:
+		i.details = new(d)
+	}
 }
 
 // labels are the texts of a registration that form names, in lower case.
@@ -106,22 +128,26 @@ func (i *Instance) endpoint() netip.AddrPort { return netip.AddrPortFrom(i.IP, i
 
 // readInstance reads a registration. It shares what it can with the previous instance.
 func readInstance(key registry.Key, registration *registry.Registration, previous *Instance, ownZones names.Zones) Instance {
-	instance := Instance{Registration: registration, labels: readLabels(registration, previous), priority: 1, ttl: -1}
+	instance, d := Instance{Registration: registration}, *usualDetails
 	if registration.Port > 0 && registration.Port <= math.MaxUint16 {
 		instance.Port = uint16(registration.Port)
 	}
-
-	if !names.IsLabel(key.Service) || !names.IsLabel(key.Namespace) {
-		instance.Reason = "the service or its namespace has a name that is no DNS label"
+	if names.IsLabel(key.Service) && names.IsLabel(key.Namespace) {
+		instance.IP, instance.Target, d.Reason = readAddress(registration.Address)
 	} else {
-		instance.Reason = instance.readAddress(registration.Address)
+		d.Reason = "the service or its namespace has a name that is no DNS label"
 	}
-	if instance.Reason != "" {
+	switch {
+	case d.Reason != "":
 		instance.State = Skipped
+	case instance.IP.IsValid():
+		instance.Target = names.EndpointLabel(instance.endpoint())
+	default:
+		d.Host = &Host{Internal: ownZones.Match(instance.Target) != nil}
 	}
-	if instance.Host != nil {
-		instance.Host.Internal = ownZones.Match(instance.Target) != nil
-	}
+	d.labels, d.hasBadTag = readLabels(registration, previous), len(d.tune(registration)) > 0
+	instance.setDetails(d, previous)
+
 	hash := fnv.New32a()
 	_, _ = hash.Write([]byte(instance.Target))
 	// FNV leaves names that differ in their last letter close together.
@@ -129,30 +155,27 @@ func readInstance(key registry.Key, registration *registry.Registration, previou
 	return instance
 }
 
-// readAddress returns what is wrong with the address, if anything.
-func (i *Instance) readAddress(address string) string {
+// readAddress returns one of its three results.
+func readAddress(address string) (ip netip.Addr, host, problem string) {
 	text := strings.TrimSpace(address)
 	if text == "" {
-		return "it has no address"
+		return ip, "", "it has no address"
 	}
 	if len(text) > 2 && text[0] == '[' && text[len(text)-1] == ']' {
 		text = text[1 : len(text)-1]
 	}
-	if ip, err := netip.ParseAddr(text); err == nil {
-		if ip.Zone() != "" || ip.Unmap().IsUnspecified() {
-			return fmt.Sprintf("the address %.80q means nothing on another host", address)
+	if parsed, err := netip.ParseAddr(text); err == nil {
+		if parsed.Zone() != "" || parsed.Unmap().IsUnspecified() {
+			return ip, "", fmt.Sprintf("the address %.80q means nothing on another host", address)
 		}
-		i.IP = ip.Unmap()
-		i.Target = names.EndpointLabel(i.endpoint())
-		return ""
+		return parsed.Unmap(), "", ""
 	}
-	host := strings.TrimSuffix(text, ".")
+	host = strings.TrimSuffix(text, ".")
 	// A last label of digits is a mistyped IP address, not a top-level domain.
 	if !names.IsDomain(host) || strings.Trim(host[strings.LastIndexByte(host, '.')+1:], "0123456789") == "" {
-		return fmt.Sprintf("the address %.80q is neither an IP address nor a hostname", address)
+		return ip, "", fmt.Sprintf("the address %.80q is neither an IP address nor a hostname", address)
 	}
-	i.Host, i.Target = &Host{}, names.Fold(host)+"."
-	return ""
+	return ip, names.Fold(host) + ".", ""
 }
 
 func readLabels(r *registry.Registration, previous *Instance) *labels {
@@ -183,26 +206,26 @@ func nameTags(tags []string) (usable []string) {
 }
 
 // tune applies the dns.* tags, and returns a warning for each that has a bad value.
-func (i *Instance) tune() (warnings []string) {
-	for name, value := range i.Registration.TagOptions() {
+func (d *details) tune(registration *registry.Registration) (warnings []string) {
+	for name, value := range registration.TagOptions() {
 		number, err := strconv.ParseUint(value, 10, 16)
 		expected := ""
 		switch name {
 		case "dns.weight":
 			if err == nil && number >= 1 && number <= math.MaxUint8 {
-				i.weight = uint8(number)
+				d.weight = uint8(number)
 				continue
 			}
 			expected = "a number from 1 to 255"
 		case "dns.priority":
 			if err == nil {
-				i.priority = uint16(number)
+				d.priority = uint16(number)
 				continue
 			}
 			expected = "a number from 0 to 65535"
 		case "dns.ttl":
 			if err == nil && number <= MaxTTL {
-				i.ttl = int16(number)
+				d.ttl = int16(number)
 				continue
 			}
 			expected = "seconds from 0 to 3600"

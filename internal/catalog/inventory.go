@@ -30,8 +30,8 @@ func (s *Snapshot) CountsOf(key registry.Key) Counts {
 
 // Spelling returns the key, as Nomad spells it, under which an instance of a lower-case key is registered.
 func (s *Snapshot) Spelling(key registry.Key, instance *Instance) registry.Key {
-	if found := s.service(key); found != nil && len(found.sources) == 1 {
-		return found.sources[0].Key
+	if found := s.service(key); found != nil && len(found.sources()) == 1 {
+		return found.sources()[0].Key
 	}
 	for spelled, other := range s.InstancesOf(key) {
 		if other == instance {

@@ -113,6 +113,6 @@ func gcd(a, b int64) int64 {
 
 // SetOf returns the set of one address that belongs to no registration.
 func SetOf(ip netip.Addr) *Set {
-	instance := &Instance{IP: ip, Target: ip.String(), ttl: -1, labels: &labels{}}
+	instance := &Instance{IP: ip, Target: ip.String(), details: &details{ttl: -1, labels: &labels{}}}
 	return newSet([]Member{memberOf(instance)}, false, lineage{key: maphash.String(keySeed, instance.Target)})
 }

@@ -66,9 +66,7 @@ func readNode(source registry.Node) *Node {
 	if name := strings.TrimSuffix(strings.TrimSpace(source.Name), "."); names.IsTag(name) {
 		node.Name = names.Fold(name)
 	}
-	var instance Instance
-	instance.readAddress(source.Address)
-	node.IP = instance.IP
+	node.IP, _, _ = readAddress(source.Address)
 	return node
 }
 

@@ -47,7 +47,10 @@ func TestQueriesForEveryNameStayWithinTheShare(t *testing.T) {
 		}
 	}
 	for i := range services {
-		ask(i, Place{Datacenter: "none"}, 0) // This makes the postings, which count as records.
+		if size(i) > fewInstances { // Its postings and its plain set count as records.
+			ask(i, Place{Datacenter: "none"}, 0)
+			ask(i, Place{}, size(i))
+		}
 	}
 	before := liveHeap()
 	for i := range services {

@@ -18,7 +18,8 @@ type postings []uint64
 func firstPosting(term string) uint64 { return maphash.String(keySeed, term) << 32 }
 
 func newPostings(instances []Instance) postings {
-	var all postings
+	const usualTerms = 8
+	all := make(postings, 0, usualTerms*len(instances))
 	for i := range instances {
 		add := func(term string) { all = append(all, firstPosting(term)|uint64(i)) }
 		instance := &instances[i]
@@ -36,7 +37,7 @@ func newPostings(instances []Instance) postings {
 			}
 		}
 	}
-	slices.Sort(all)
+	sortByUpperHalf(all)
 	return slices.Clone(slices.Compact(all))
 }
 

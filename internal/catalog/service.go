@@ -24,29 +24,53 @@ func (p Place) Holds(instance *Instance) bool {
 // But for what queries derive from it, it is never modified once in a snapshot.
 type service struct {
 	// key is in lower case. The pointer outlives rebuilds, and the indexes hold it.
-	key       *registry.Key
-	sources   []registry.Service
-	instances []Instance
-	// served is the set of the plain name. A small service has it only while it is in use.
+	key *registry.Key
+	// registrations stand for the sources, unless there is something unusual to say.
+	registrations []registry.Registration
+	unusual       *unusual
+	instances     []Instance
+	// served is the set of the plain name, once that is asked for. A small service has it only while it is in use.
 	served atomic.Pointer[Set]
 	tally
-	// warnings are the things that have been logged about the service, or nil.
-	warnings *[]string
 
 	derived  derivedSets
 	postings atomic.Pointer[postings]
 }
 
+// unusual is what most services have no need of.
+type unusual struct {
+	sources []registry.Service
+	// warnings are the things that have been logged about the service.
+	warnings []string
+}
+
 // tally is small, since every service has one.
 type tally struct {
-	inState       [states]int32
-	badTags       int32
+	inState [states]int32
+	badTags int32
+	// size is that of the sources.
+	size          uint32
 	unread, stale bool
 	lastResort    bool
 }
 
+func (s *service) exists() bool { return s.registrations != nil || s.unusual != nil }
+
+func (s *service) sources() []registry.Service {
+	switch {
+	case s.unusual != nil:
+		return s.unusual.sources
+	case s.registrations != nil:
+		return []registry.Service{{Key: *s.key, Registrations: s.registrations}}
+	}
+	return nil
+}
+
 func (s *service) counts() Counts {
-	counts := Counts{Services: min(len(s.sources), 1), BadTags: int(s.badTags)}
+	counts := Counts{BadTags: int(s.badTags)}
+	if s.exists() {
+		counts.Services = 1
+	}
 	for state, count := range s.inState {
 		counts.Instances[state] = int(count)
 	}
@@ -58,17 +82,17 @@ func (s *service) counts() Counts {
 
 // staleSince is when the first of its sources stopped following Nomad, if any did.
 func (s *service) staleSince() (since time.Time) {
-	for i := 0; s.stale && i < len(s.sources); i++ {
-		since = registry.Earlier(since, s.sources[i].StaleSince)
+	for i := 0; s.stale && i < len(s.unusual.sources); i++ {
+		since = registry.Earlier(since, s.unusual.sources[i].StaleSince)
 	}
 	return since
 }
 
 func (s *service) logged() []string {
-	if s.warnings == nil {
+	if s.unusual == nil {
 		return nil
 	}
-	return *s.warnings
+	return s.unusual.warnings
 }
 
 // filter picks instances within a service.

@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"cmp"
+	"encoding/binary"
 	"math"
 	"net/netip"
 	"slices"
@@ -48,6 +49,14 @@ type Address struct {
 	IP netip.Addr
 	// UpTo is the sum of the weights up to and including this address.
 	UpTo int
+}
+
+func (a Address) sortKey() uint32 {
+	if a.IP.Is6() {
+		return math.MaxUint32
+	}
+	octets := a.IP.As4()
+	return binary.BigEndian.Uint32(octets[:])
 }
 
 // Addressless reports whether the set holds only hostnames for which we have no address.
@@ -125,7 +134,7 @@ func (s *Set) note(instance *Instance) {
 
 // distinct merges the members that share an address and port, and orders the rest.
 func distinct(members []Member) []Member {
-	slices.SortFunc(members, func(a, b Member) int {
+	sortByKey(members, func(member Member) uint32 { return member.rank }, func(a, b Member) int {
 		if a.rank != b.rank {
 			return cmp.Compare(a.rank, b.rank)
 		}
@@ -145,7 +154,9 @@ func distinct(members []Member) []Member {
 		}
 		return int(member.Priority)
 	}
-	slices.SortStableFunc(kept, func(a, b Member) int { return cmp.Compare(place(a), place(b)) })
+	if byPlace := func(a, b Member) int { return cmp.Compare(place(a), place(b)) }; !slices.IsSortedFunc(kept, byPlace) {
+		slices.SortStableFunc(kept, byPlace)
+	}
 	return kept
 }
 
@@ -156,7 +167,7 @@ func addressesOf(members []Member, resolved []Address, weighted bool) (v4, v6 []
 			all = append(all, Address{member.IP, int(member.Weight)})
 		}
 	}
-	slices.SortFunc(all, func(a, b Address) int { return a.IP.Compare(b.IP) })
+	sortByKey(all, Address.sortKey, func(a, b Address) int { return a.IP.Compare(b.IP) })
 	firstV6 := slices.IndexFunc(all, func(a Address) bool { return a.IP.Is6() })
 	if firstV6 < 0 {
 		firstV6 = len(all)

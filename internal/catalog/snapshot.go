@@ -41,7 +41,7 @@ func (c *Counts) add(other Counts, sign int) {
 func (s *Snapshot) Dump() registry.Dump {
 	dump := registry.Dump{Status: s.Status, Services: make([]registry.Service, 0, s.Counts.Services)}
 	for service := range s.allServices {
-		dump.Services = append(dump.Services, service.sources...)
+		dump.Services = append(dump.Services, service.sources()...)
 	}
 	for node := range s.Nodes {
 		dump.Nodes = append(dump.Nodes, node.source)
@@ -53,15 +53,8 @@ func (s *Snapshot) Dump() registry.Dump {
 func (s *Snapshot) Retains(later *Snapshot) (bytes int) {
 	for old := range s.allServices {
 		if later.service(*old.key) != old {
-			bytes += old.size()
+			bytes += int(old.size)
 		}
-	}
-	return bytes
-}
-
-func (s *service) size() (bytes int) {
-	for _, source := range s.sources {
-		bytes += source.Size()
 	}
 	return bytes
 }
@@ -69,7 +62,7 @@ func (s *service) size() (bytes int) {
 // FirstStale returns the earliest moment, from the given one on, at which a service
 // stopped following Nomad on its own. It is zero if there is none.
 func (s *Snapshot) FirstStale(from time.Time) (since time.Time) {
-	first := &service{key: firstKey, sources: []registry.Service{{StaleSince: from}}, tally: tally{stale: true}}
+	first := &service{key: firstKey, unusual: &unusual{sources: []registry.Service{{StaleSince: from}}}, tally: tally{stale: true}}
 	s.stale.Ascend(first, func(found *service) bool {
 		since = found.staleSince()
 		return false

@@ -123,12 +123,11 @@ func (s *Store) Update(update registry.Update, cold bool) {
 			if old == nil {
 				old = &service{key: new(key), derived: s.pool.newSets()}
 			}
-			built := readService(old, replaceSource(old.sources, source), s.inputs.Zones)
+			built := readService(old, replaceSource(old.sources(), source), s.inputs.Zones)
 			s.inputs.track(built, source, cold || old.unread || old.stale)
-			s.inputs.complete(built)
-			s.next.reindex(old, built)
-			s.next.Size += built.size() - old.size()
-			s.replace(old, built)
+			// Health tells of its news by itself, but a hostname may have been tracked only now.
+			s.inputs.complete(built, func(instance *Instance) bool { return instance.Host != nil })
+			s.replace(compare(old, built))
 			s.next.Version++
 		}
 	})
@@ -147,28 +146,32 @@ func replaceSource(sources []registry.Service, source registry.Service) []regist
 func (s *Store) Refresh(keys []registry.Key) {
 	s.write(func() {
 		for _, key := range keys {
-			old := s.next.service(foldKey(key))
-			if old == nil {
-				continue
-			}
-			built := old.clone()
-			s.inputs.complete(built)
-			s.replace(old, built)
-			if !sameRecords(old, built) {
-				s.next.Version++
+			if old := s.next.service(foldKey(key)); old != nil {
+				s.refresh(old, func(*Instance) bool { return true })
 			}
 		}
 	})
 }
 
-func (s *Store) replace(old, built *service) {
-	s.outdated = append(s.outdated, s.next.replace(old, built)...)
-	s.next.Counts.add(old.counts(), -1)
-	s.next.Counts.add(built.counts(), 1)
-	s.changed = append(s.changed, *built.key)
-	for _, warning := range built.logged() {
-		if !slices.Contains(old.logged(), warning) {
-			key := built.sources[0].Key
+func (s *Store) refresh(old *service, outdated func(*Instance) bool) {
+	built := old.clone()
+	s.inputs.complete(built, outdated)
+	c := compare(old, built)
+	s.replace(c)
+	if !slices.EqualFunc(c.left, c.came, sameRecords) {
+		s.next.Version++
+	}
+}
+
+func (s *Store) replace(c change) {
+	s.outdated = s.next.apply(c, s.outdated)
+	s.next.Size += int(c.built.size) - int(c.old.size)
+	s.next.Counts.add(c.old.counts(), -1)
+	s.next.Counts.add(c.built.counts(), 1)
+	s.changed = append(s.changed, *c.built.key)
+	for _, warning := range c.built.logged() {
+		if !slices.Contains(c.old.logged(), warning) {
+			key := c.built.sources()[0].Key
 			s.inputs.Log.Warningf("Service %.80q in namespace %q: %s", key.Service, key.Namespace, warning)
 		}
 	}

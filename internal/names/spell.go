@@ -5,6 +5,11 @@ import "iter"
 // Spell returns the names in the zone for a service's selector, the main form first,
 // some perhaps twice. Forms that an earlier rule reads as something else are left out.
 func (z *Zone) Spell(selector Selector) iter.Seq[string] {
+	return func(yield func(string) bool) { z.spell(selector, yield) }
+}
+
+// spell is apart so that Spell is inlined, and allocates only the names.
+func (z *Zone) spell(selector Selector, yield func(string) bool) {
 	tag, service, namespace, where := selector.Tag, selector.Service, selector.Namespace, selector.Where
 	// A name that merges the namespace with others is the service's too.
 	merged := selector
@@ -12,30 +17,28 @@ func (z *Zone) Spell(selector Selector) iter.Seq[string] {
 		merged = z.Namespaces.selector()
 		merged.Tag, merged.Service, merged.Where = tag, service, where
 	}
-	return func(yield func(string) bool) {
-		// form returns false once yield has.
-		form := func(labels ...string) bool {
-			name := z.join(labels)
-			if !Fits(name) || !z.Contains(name) {
-				return true
-			}
-			read := z.Parse(name)
-			return read.Kind != Instances || read.Selector != merged || yield(name)
+	// form returns false once yield has.
+	form := func(labels ...string) bool {
+		name := z.join(labels)
+		if !Fits(name) || !z.Contains(name) {
+			return true
 		}
-		underscored := func(proto string) bool {
-			return form("_"+service, proto, serviceLabel, namespace, where) &&
-				form("_"+service, proto, serviceLabel, where) &&
-				form("_"+service, proto, where)
-		}
-		more := form(tag, service, serviceLabel, namespace, where) &&
-			form(tag, service, namespace, serviceLabel) &&
-			form(tag, service, serviceLabel, where) &&
-			form(service, namespace)
-		if more && tag != "" {
-			underscored("_" + tag)
-		} else if more && underscored("_tcp") {
-			underscored("_udp")
-		}
+		read := z.Parse(name)
+		return read.Kind != Instances || read.Selector != merged || yield(name)
+	}
+	underscored := func(proto string) bool {
+		return form("_"+service, proto, serviceLabel, namespace, where) &&
+			form("_"+service, proto, serviceLabel, where) &&
+			form("_"+service, proto, where)
+	}
+	more := form(tag, service, serviceLabel, namespace, where) &&
+		form(tag, service, namespace, serviceLabel) &&
+		form(tag, service, serviceLabel, where) &&
+		form(service, namespace)
+	if more && tag != "" {
+		underscored("_" + tag)
+	} else if more && underscored("_tcp") {
+		underscored("_udp")
 	}
 }
 

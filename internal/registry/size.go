@@ -9,8 +9,8 @@ import (
 // What each thing takes in the watch, the peers' replica, the record set and its indexes together, besides
 // its texts. TestAtSizeTheCountIsWhatTheHeapHolds in package watch keeps them true.
 const (
-	serviceSize      = 780
-	registrationSize = 360
+	serviceSize      = 600
+	registrationSize = 330
 	nodeSize         = 400
 	hostnameSize     = 600
 	// A tag of one label also has entries in an index.
@@ -18,7 +18,7 @@ const (
 	// A service's first few short tags are likely to be those of others too, and then take nothing.
 	commonTags, shortTag = 3, 16
 	// A larger service keeps a set of its instances, and an index of their tags.
-	smallService, memberSize, postingSize = 8, 110, 16
+	smallService, memberSize, postingSize = 8, 80, 16
 
 	// SmallestService is the least that a service with an instance takes.
 	SmallestService = serviceSize + registrationSize
@@ -64,7 +64,12 @@ func (s Service) Size() int {
 }
 
 func isHostname(address string) bool {
-	return strings.ContainsFunc(address, func(c rune) bool { return c > '9' }) && !strings.Contains(address, ":")
+	for _, c := range []byte(address) {
+		if c > '9' {
+			return !strings.Contains(address, ":")
+		}
+	}
+	return false
 }
 
 // Size returns about how many bytes it takes to serve the node.

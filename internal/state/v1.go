@@ -107,6 +107,8 @@ type readerV1 struct {
 	// kept counts all but the finished services, which served does, as they are going to be held.
 	limit, kept, served int
 	interner            *registry.Interner
+	// lastService lends its memory to the next.
+	lastService serviceV1
 	// namespace is that of the last service.
 	namespace string
 	// cut are the namespaces of the present cluster that have lost services.
@@ -186,8 +188,9 @@ func (r *readerV1) services(decoder *jsontext.Decoder, services *[]registry.Serv
 }
 
 func (r *readerV1) service(decoder *jsontext.Decoder, service *registry.Service) error {
-	var stored serviceV1
-	if err := json.UnmarshalDecode(decoder, &stored); err != nil {
+	stored := &r.lastService
+	*stored = serviceV1{Registrations: stored.Registrations[:0]}
+	if err := json.UnmarshalDecode(decoder, stored); err != nil {
 		return err
 	}
 	size := itemCost + len(stored.Name)
@@ -197,7 +200,7 @@ func (r *readerV1) service(decoder *jsontext.Decoder, service *registry.Service)
 	}
 	*service = registry.Service{
 		Key:           registry.Key{Namespace: r.namespace, Service: stored.Name},
-		Registrations: slices.Clone(stored.Registrations), // Without the room that decoding left.
+		Registrations: slices.Clone(stored.Registrations),
 		Unread:        stored.Unread,
 		StaleSince:    stored.StaleSince,
 	}

@@ -230,8 +230,10 @@ func weigh(t *testing.T, cluster *nomadtest.Cluster) (held, size int) {
 	client.Close()
 	snapshot := store.Snapshot()
 	for key := range snapshot.Services {
-		// This indexes the tags of a large service.
-		snapshot.Find(&names.Selector{Namespace: key.Namespace, Service: key.Service, Tag: "x"}, catalog.Place{})
+		// This gives a large service an index of its tags, and the set of its instances.
+		if snapshot.CountsOf(key).Instances[catalog.Served] > 2 {
+			snapshot.Find(&names.Selector{Namespace: key.Namespace, Service: key.Service, Tag: "a"}, catalog.Place{})
+		}
 	}
 	const resolvedName = 1280 // Which has a share of its own.
 	held = liveBytes() - before - resolvedName*resolver.Stats().Names

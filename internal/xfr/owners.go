@@ -43,14 +43,26 @@ func addrNames(v *view.View, zone *names.Zone, ttl uint32) iter.Seq[string] {
 	}
 }
 
+// usualSelectors is the most that one service's map keeps room for, since the next goes through all of that.
+const usualSelectors = 100
+
 // serviceNames returns the names of each service, and the SRV targets that lie beside them.
 // A target that two services share comes twice, which a secondary ignores (RFC 5936).
 func serviceNames(v *view.View, zone *names.Zone, wheres []string) iter.Seq[string] {
 	return func(yield func(string) bool) {
+		var spellings []string
+		selectors := map[names.Selector]bool{}
 		for key := range services(v) {
+			if len(selectors) > usualSelectors {
+				selectors = map[names.Selector]bool{}
+			}
+			clear(selectors)
+			addSelectors(selectors, v, key.Service, namespacesFor(v, zone, key), wheres)
 			targets := map[string]bool{}
-			for selector := range selectorsOf(v, key.Service, namespacesFor(v, zone, key), wheres) {
-				for _, name := range slices.Compact(slices.Sorted(zone.Spell(selector))) {
+			for selector := range selectors {
+				spellings = slices.AppendSeq(spellings[:0], zone.Spell(selector))
+				slices.Sort(spellings)
+				for _, name := range slices.Compact(spellings) {
 					if !yield(name) {
 						return
 					}
@@ -146,9 +158,8 @@ func (p *Primary) wheres(v *view.View) []string {
 	})
 }
 
-// selectorsOf returns a service with each of its tags, in each <where>. The first namespace stands for all.
-func selectorsOf(v *view.View, service string, namespaces, wheres []string) map[names.Selector]bool {
-	selectors := map[names.Selector]bool{}
+// addSelectors adds a service with each of its tags, in each <where>. The first namespace stands for all.
+func addSelectors(selectors map[names.Selector]bool, v *view.View, service string, namespaces, wheres []string) {
 	addIn := func(where string, tags []string) {
 		selector := names.Selector{Namespace: namespaces[0], Service: service, Where: where}
 		selectors[selector] = true
@@ -168,5 +179,4 @@ func selectorsOf(v *view.View, service string, namespaces, wheres []string) map[
 			}
 		}
 	}
-	return selectors
 }

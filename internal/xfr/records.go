@@ -3,6 +3,7 @@ package xfr
 import (
 	"github.com/miekg/dns"
 
+	"github.com/corednsnomad/coredns-nomad/internal/catalog"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/reply"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
@@ -15,13 +16,28 @@ type recordReader struct {
 	zone    *names.Zone
 	ttl     uint32
 	scratch dns.Msg
+	// lastSet is that of lastSelector, whose several names come in a row.
+	lastSelector names.Selector
+	lastSet      *catalog.Set
+}
+
+func (r *recordReader) find(result *view.Result, owner string) {
+	name := r.zone.Parse(owner)
+	if name.Kind == names.Instances && name.Selector == r.lastSelector && r.lastSet != nil {
+		result.Name, result.Set = name, r.lastSet
+		return
+	}
+	r.view.Find(result, r.zone, owner, false)
+	if name.Kind == names.Instances {
+		r.lastSelector, r.lastSet = name.Selector, result.Set
+	}
 }
 
 // at asks the look-up that answers queries, so a secondary gives the same records.
 // Each set is cut to what one reply can hold, since BIND refuses a whole zone for a larger one.
 func (r *recordReader) at(owner string) []dns.RR {
 	var result view.Result
-	r.view.Find(&result, r.zone, owner, false)
+	r.find(&result, owner)
 	b := reply.ForTransfer(&r.scratch, owner)
 	switch {
 	case result.Presence != view.Present, result.CNAME != "" && owner == r.zone.Name:

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
@@ -131,36 +132,40 @@ func (d *Decoder) finishService() {
 	if d.part == nil {
 		return
 	}
-	service, held := d.part.Service, d.replica.Service(d.part.Key)
-	if d.following {
-		service.Registrations = merge(held.Registrations, service.Registrations, d.part.removed)
+	service, held := d.part.Service, d.replica.find(d.part.Key)
+	before := held.Registrations
+	if !d.following {
+		before = nil
 	}
+	service.Registrations = merge(before, service.Registrations, d.part.removed)
 	isSame := slices.EqualFunc(service.Registrations, held.Registrations, registry.Registration.Equal)
 	if isSame && service.Unread == held.Unread && service.StaleSince.Equal(held.StaleSince) {
 		d.held -= d.part.size
 		return
 	}
-	d.growth += service.Size() - held.Size()
-	// The slice that grew by appending may be twice as large as it need be.
-	service.Registrations = append([]registry.Registration(nil), service.Registrations...)
+	d.growth += service.Size() - held.size
 	d.update.Services = append(d.update.Services, service)
 }
 
 // merge returns held without the IDs in removed, and with set in place of all that have its IDs.
+// It copies whole runs of what stays, into a slice with no room to spare.
 func merge(held, set []registry.Registration, removed []string) []registry.Registration {
 	slices.Sort(removed)
-	merged := make([]registry.Registration, 0, len(held)+len(set))
-	for _, registration := range held {
-		for len(set) > 0 && set[0].ID < registration.ID {
-			merged, set = append(merged, set[0]), set[1:]
+	var runs [][]registry.Registration
+	for len(held) > 0 && len(set)+len(removed) > 0 {
+		var id string
+		if len(set) == 0 || len(removed) > 0 && removed[0] < set[0].ID {
+			id, removed = removed[0], removed[1:]
+		} else {
+			id = set[0].ID
 		}
-		isReplaced := len(set) > 0 && set[0].ID == registration.ID
-		_, isRemoved := slices.BinarySearch(removed, registration.ID)
-		if !isReplaced && !isRemoved {
-			merged = append(merged, registration)
-		}
+		at, _ := slices.BinarySearchFunc(held, id, func(r registry.Registration, id string) int { return strings.Compare(r.ID, id) })
+		var replacing []registry.Registration
+		replacing, set = cutID(set, id)
+		runs = append(runs, held[:at], replacing)
+		_, held = cutID(held[at:], id)
 	}
-	return append(merged, set...)
+	return slices.Concat(append(runs, held, set)...)
 }
 
 func (d *Decoder) addNode(encoded *wire.Node) {

@@ -14,16 +14,22 @@ import (
 // whoever they were published to, and so costs an entry for each service.
 // It is not safe for concurrent use.
 type Replica struct {
-	services *btree.BTreeG[registry.Service]
+	services *btree.BTreeG[*sizedService]
 	nodes    *btree.BTreeG[registry.Node]
 	status   registry.Status
 	size     int
 }
 
+// sizedService is held by pointer, since half of a tree's slots are empty.
+type sizedService struct {
+	registry.Service
+	size int
+}
+
 // New returns a replica that holds the dump.
 func New(dump registry.Dump) *Replica {
 	r := &Replica{
-		services: btree.NewBTreeG(func(a, b registry.Service) bool {
+		services: btree.NewBTreeG(func(a, b *sizedService) bool {
 			return cmp.Or(cmp.Compare(a.Key.Namespace, b.Key.Namespace), cmp.Compare(a.Key.Service, b.Key.Service)) < 0
 		}),
 		nodes: btree.NewBTreeG(func(a, b registry.Node) bool { return a.ID < b.ID }),
@@ -40,11 +46,15 @@ func (r *Replica) Clone() *Replica {
 // Apply takes in an update.
 func (r *Replica) Apply(update registry.Update) {
 	for _, service := range update.Services {
-		r.size += service.Size() - r.Service(service.Key).Size()
+		var old *sizedService
+		sized := &sizedService{service, service.Size()}
 		if service.Gone() {
-			r.services.Delete(service)
+			old, _ = r.services.Delete(sized)
 		} else {
-			r.services.Set(service)
+			old, _ = r.services.Set(sized)
+		}
+		if r.size += sized.size; old != nil {
+			r.size -= old.size
 		}
 	}
 	for _, node := range update.Nodes {
@@ -64,13 +74,21 @@ func (r *Replica) Status() registry.Status { return r.status }
 func (r *Replica) Size() int { return r.size }
 
 // Service returns one service, which is Gone if there is none.
-func (r *Replica) Service(key registry.Key) registry.Service {
-	service, _ := r.services.Get(registry.Service{Key: key})
-	return service
+func (r *Replica) Service(key registry.Key) registry.Service { return r.find(key).Service }
+
+func (r *Replica) find(key registry.Key) sizedService {
+	if r.size > 0 { // A search allocates, and each snapshot is a difference from an empty replica.
+		if found, _ := r.services.Get(&sizedService{Service: registry.Service{Key: key}}); found != nil {
+			return *found
+		}
+	}
+	return sizedService{}
 }
 
 // Services yields all services.
-func (r *Replica) Services(yield func(registry.Service) bool) { r.services.Scan(yield) }
+func (r *Replica) Services(yield func(registry.Service) bool) {
+	r.services.Scan(func(sized *sizedService) bool { return yield(sized.Service) })
+}
 
 // Nodes yields all nodes.
 func (r *Replica) Nodes(yield func(registry.Node) bool) { r.nodes.Scan(yield) }
