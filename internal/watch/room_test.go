@@ -153,7 +153,12 @@ func TestAListWithTooManyNamesDropsNoneThatIsServed(t *testing.T) {
 		w.expect(w.current)
 		w.expect(w.has("prod/api", 1))
 		w.expect(w.covers("prod", false))
-		w.expectEvents("default/web")
+		// The next list may admit a few more names. To read all again would take over 100.
+		w.expectCost("service", 50, func() {
+			w.set("default/web", 3)
+			w.expect(w.current)
+			w.pass(3 * time.Second)
+		})
 		w.set("prod/api", 0)
 		w.expect(w.has("prod/api", 0))
 	})
