@@ -35,8 +35,7 @@ func (s *shortNames) Metadata(ctx context.Context, state request.Request) contex
 	return s.stanza.Metadata(ctx, state)
 }
 
-// ServeDNS passes a name on if it is no service of the client's namespace, and stays silent
-// if that is not known. Any reply would end the client's search.
+// ServeDNS implements plugin.Handler. Every outside name passes through its frame, which must stay small.
 func (s *shortNames) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
 	h := s.stanza
 	if h != nil && h.explainsOutside(r) && comesFrom(w, h.Allow) {
@@ -45,6 +44,13 @@ func (s *shortNames) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.
 	if h == nil || !h.ShortNames || !isShort(r) || len(h.Allow) > 0 && !comesFrom(w, h.Allow) {
 		return passOn(ctx, s.next, w, r)
 	}
+	return s.serveShort(ctx, w, r)
+}
+
+// serveShort passes a name on if it is no service of the client's namespace, and stays silent
+// if that is not known. Any reply would end the client's search.
+func (s *shortNames) serveShort(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+	h := s.stanza
 	namespace, known := h.namespaceOf(ctx, reply.Client(w))
 	if !known {
 		return dns.RcodeSuccess, nil

@@ -110,8 +110,10 @@ func (e *entry) replyTo(r *dns.Msg, adjust func(ttl uint32) uint32) *dns.Msg {
 		return new(dns.Msg).SetRcode(r, dns.RcodeServerFailure)
 	}
 	reply.Id, reply.Question = r.Id, r.Question
-	for _, record := range slices.Concat(reply.Answer, reply.Ns, reply.Extra) {
-		record.Header().Ttl = adjust(record.Header().Ttl)
+	for _, section := range [...][]dns.RR{reply.Answer, reply.Ns, reply.Extra} {
+		for _, record := range section {
+			record.Header().Ttl = adjust(record.Header().Ttl)
+		}
 	}
 	return reply
 }

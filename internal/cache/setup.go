@@ -15,11 +15,11 @@ import (
 // Directive turns the cache on in a server block.
 const Directive = "nomad_cache"
 
-// Register puts the directive just before forward. It has no line in plugin.cfg,
-// so that the one line for nomad is enough to run the job.
+// Register puts the directive ahead of loop and forward, which a hit need not pass. It has no line in
+// plugin.cfg, so that the one line for nomad is enough to run the job.
 func Register() {
 	plugin.Register(Directive, setup)
-	if at := slices.Index(dnsserver.Directives, "forward"); at >= 0 {
+	if at := slices.IndexFunc(dnsserver.Directives, func(name string) bool { return name == "loop" || name == "forward" }); at >= 0 {
 		dnsserver.Directives = slices.Insert(slices.Clone(dnsserver.Directives), at, Directive)
 	}
 }
