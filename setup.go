@@ -7,6 +7,7 @@ import (
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
 
+	"github.com/corednsnomad/coredns-nomad/internal/allow"
 	"github.com/corednsnomad/coredns-nomad/internal/cache"
 	"github.com/corednsnomad/coredns-nomad/internal/capture"
 	"github.com/corednsnomad/coredns-nomad/internal/config"
@@ -18,10 +19,11 @@ import (
 func init() {
 	plugin.Register(pluginName, setup)
 	plugin.Register(config.RootDirective, setupRoot)
-	// Short names are logged and counted, but the stanza's allow spares them the cost of acl.
+	// Short names are logged and counted, and obey the stanza's allow in place of the block's.
 	dnsserver.Directives = slices.Insert(slices.Clone(dnsserver.Directives), max(slices.Index(dnsserver.Directives, "acl"), 0), config.RootDirective)
 	// With these, any CoreDNS that has the plugin can run the system job.
 	jobconfig.Register()
+	allow.Register()
 	cache.Register()
 	inflight.Register()
 }

@@ -238,3 +238,17 @@ func TestTheStoreKeepsWithinItsBytesAndKeepsWhatIsAskedFor(t *testing.T) {
 		runtime.KeepAlive(s)
 	}
 }
+
+func TestOneClientsReplyDoesNotShapeTheNext(t *testing.T) {
+	reply := new(dns.Msg).SetQuestion("db.test.", dns.TypeA)
+	for i := range 100 {
+		reply.Answer = append(reply.Answer, test.A(fmt.Sprint("db.test. 300 A 192.0.2.", i)))
+	}
+	reply.Extra = []dns.RR{test.A("ns.test. 300 A 192.0.2.1")}
+	held, query := newEntry(reply), new(dns.Msg).SetQuestion("db.test.", dns.TypeA)
+	first := held.current(query).SetEdns0(dns.MinMsgSize, false)
+	first.Truncate(dns.MinMsgSize)
+	if next := held.current(query); !first.Truncated || next.Truncated || len(next.Answer) != 100 || next.IsEdns0() != nil || len(next.Extra) != 1 {
+		t.Errorf("got\n%v", next)
+	}
+}

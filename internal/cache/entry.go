@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
@@ -44,6 +45,14 @@ type entry struct {
 	fresh    time.Duration
 	exists   bool
 	failed   atomic.Pointer[time.Time]
+	// unpacked spares a busy name the unpacking. It lasts until the next collection, and so is in no share.
+	unpacked atomic.Pointer[weak.Pointer[agedReply]]
+}
+
+// agedReply has the TTLs that remain after so many seconds. Its records are shared, and never modified.
+type agedReply struct {
+	dns.Msg
+	age uint32
 }
 
 // newEntry returns nil for a reply that must not be kept.
@@ -88,12 +97,20 @@ func (e *entry) failedWithin(span time.Duration) bool {
 // current is the reply to r, with the TTLs that remain.
 func (e *entry) current(r *dns.Msg) *dns.Msg {
 	age := uint32(e.age() / time.Second)
-	return e.replyTo(r, func(ttl uint32) uint32 { return ttl - min(ttl, age) })
+	var aged *agedReply
+	if last := e.unpacked.Load(); last != nil {
+		aged = last.Value()
+	}
+	if aged == nil || aged.age != age {
+		aged = &agedReply{e.unpack(func(ttl uint32) uint32 { return ttl - min(ttl, age) }), age}
+		e.unpacked.Store(new(weak.Make(aged)))
+	}
+	return replyTo(r, aged.Msg)
 }
 
 // stale is the reply to r, marked as old.
 func (e *entry) stale(r *dns.Msg) *dns.Msg {
-	reply := e.replyTo(r, func(ttl uint32) uint32 { return min(ttl, staleTTL) })
+	reply := replyTo(r, e.unpack(func(ttl uint32) uint32 { return min(ttl, staleTTL) }))
 	if asked := r.IsEdns0(); asked != nil {
 		remark := &dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeStaleAnswer}
 		if reply.Rcode == dns.RcodeNameError {
@@ -104,16 +121,18 @@ func (e *entry) stale(r *dns.Msg) *dns.Msg {
 	return reply
 }
 
-func (e *entry) replyTo(r *dns.Msg, adjust func(ttl uint32) uint32) *dns.Msg {
-	reply := new(dns.Msg)
+func (e *entry) unpack(adjust func(ttl uint32) uint32) (reply dns.Msg) {
 	if err := reply.Unpack(e.wire); err != nil {
-		return new(dns.Msg).SetRcode(r, dns.RcodeServerFailure)
+		return dns.Msg{MsgHdr: dns.MsgHdr{Response: true, Rcode: dns.RcodeServerFailure}}
 	}
-	reply.Id, reply.Question = r.Id, r.Question
-	for _, section := range [...][]dns.RR{reply.Answer, reply.Ns, reply.Extra} {
-		for _, record := range section {
-			record.Header().Ttl = adjust(record.Header().Ttl)
-		}
+	for _, record := range slices.Concat(reply.Answer, reply.Ns, reply.Extra) {
+		record.Header().Ttl = adjust(record.Header().Ttl)
 	}
 	return reply
+}
+
+// replyTo leaves the server free to truncate the reply, and to add EDNS.
+func replyTo(r *dns.Msg, reply dns.Msg) *dns.Msg {
+	reply.Id, reply.Question, reply.Extra = r.Id, r.Question, slices.Clone(reply.Extra)
+	return &reply
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // entryOverhead covers an entry's struct and its place in a map that has just grown.
-const entryOverhead = 200
+const entryOverhead = 232
 
 // store holds entries in two generations. When the recent one has
 // half of the account, the other is dropped, and so is whatever nobody has asked for since.

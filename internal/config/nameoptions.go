@@ -35,10 +35,10 @@ var nameOptions = options[draft]{
 	"srv_targets": {usage: "zone|parent", minArgs: 1, maxArgs: 1, apply: (*draft).setTargets},
 	"explain": {usage: "[CIDR...]", maxArgs: unlimited, apply: func(d *draft, l *line) error {
 		d.Explain = true
-		return d.ExplainTo.add(l.args)
+		return d.ExplainTo.Add(l.args)
 	}},
 	"allow": {usage: "CIDR...", minArgs: 1, maxArgs: unlimited, repeats: true, apply: func(d *draft, l *line) error {
-		return d.Allow.add(l.args)
+		return d.Allow.Add(l.args)
 	}},
 }
 

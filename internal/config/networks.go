@@ -18,7 +18,8 @@ func (n Networks) Contains(client netip.Addr) bool {
 	return len(n) == 0
 }
 
-func (n *Networks) add(args []string) error {
+// Add takes networks and addresses.
+func (n *Networks) Add(args []string) error {
 	for _, arg := range args {
 		network, err := netip.ParsePrefix(arg)
 		if ip, notIP := netip.ParseAddr(arg); notIP == nil && ip.Zone() == "" {

@@ -60,7 +60,7 @@ var publishOptions = withProviders(options[Publish]{
 		return nil
 	}},
 	"exclude": {usage: "CIDR...", minArgs: 1, maxArgs: unlimited, repeats: true, apply: func(p *Publish, l *line) error {
-		return (*Networks)(&p.Exclude).add(l.args)
+		return (*Networks)(&p.Exclude).Add(l.args)
 	}},
 	"ttl": {usage: "TTL", minArgs: 1, maxArgs: 1, apply: func(p *Publish, l *line) (err error) {
 		p.TTL, err = parseTTL(l.args[0])

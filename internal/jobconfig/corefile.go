@@ -12,6 +12,7 @@ import (
 	"github.com/coredns/coredns/plugin"
 	"github.com/miekg/dns"
 
+	"github.com/corednsnomad/coredns-nomad/internal/allow"
 	"github.com/corednsnomad/coredns-nomad/internal/inflight"
 )
 
@@ -26,8 +27,7 @@ func (v *Variables) Corefile(dir string) (string, error) {
 	t := &text{}
 	v.writeSnippets(t)
 	t.block(v.keys(slices.Concat(zones, reverse)...), func() {
-		// The plugin's own allow costs less than acl.
-		t.verbatim("import listen")
+		t.verbatim("import listen") // The stanza has its own allow.
 		t.block("ready {$NOMAD_ADDR_ready}", func() { t.verbatim("monitor continuously") })
 		if v.followsNode {
 			t.verbatim("reload 5s 0s") // It builds the Corefile anew, and does nothing if that is the same.
@@ -66,7 +66,7 @@ func (v *Variables) writeSnippets(t *text) {
 	})
 	t.block("(job)", func() {
 		t.verbatim("import listen")
-		t.block("acl", func() { t.verbatim("allow net "+words(v.Allow), "block") })
+		t.verbatim(words(append([]string{allow.Directive}, v.Allow...)))
 	})
 }
 

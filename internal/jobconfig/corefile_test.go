@@ -89,7 +89,7 @@ func outline(blocks []caddyfile.ServerBlock) string {
 	var lines []string
 	for _, block := range blocks {
 		directives := slices.DeleteFunc(slices.Sorted(maps.Keys(block.Tokens)), func(name string) bool {
-			return !slices.Contains([]string{"acl", "fallback", "forward", "hosts", "log", "loop", "nomad", "whoami"}, name)
+			return !slices.Contains([]string{"nomad_allow", "fallback", "forward", "hosts", "log", "loop", "nomad", "whoami"}, name)
 		})
 		lines = append(lines, words(block.Keys)+" "+strings.Join(directives, ","))
 	}
@@ -164,24 +164,24 @@ func TestTheJobAnswersForTheVirtualRange(t *testing.T) {
 
 func TestWhoAnswers(t *testing.T) {
 	for _, test := range []struct{ name, variables, corefile, lastResort string }{
-		{"by default", ``, "nomad.:53 nomad; .:53 acl", "nomad.:53 acl,fallback; .:53 acl"},
+		{"by default", ``, "nomad.:53 nomad; .:53 nomad_allow", "nomad.:53 fallback,nomad_allow; .:53 nomad_allow"},
 		{
 			"a Consul domain, once however it is written",
 			`"consul_domain":"Consul.", "consul_agent":"127.0.0.1:8600", "options":["consul_zone consul shop", "Consul_Zone old"]`,
-			"nomad.:53 consul.:53 old.:53 forward,nomad; .:53 acl",
-			"nomad.:53 consul.:53 old.:53 acl,fallback; .:53 acl",
+			"nomad.:53 consul.:53 old.:53 forward,nomad; .:53 nomad_allow",
+			"nomad.:53 consul.:53 old.:53 fallback,nomad_allow; .:53 nomad_allow",
 		},
 		{
 			"outside names",
 			`"port":5353, "upstreams":["10.0.0.2"], "forward":{"Corp.Example":["10.0.0.5"], "corp.example.":["10.0.0.6"]}, "hosts":{"db.corp.example":"10.0.0.7"}`,
-			"nomad.:5353 nomad; db.corp.example.:5353 acl,hosts; corp.example.:5353 acl,forward,loop; .:5353 acl,forward,loop",
-			"nomad.:5353 acl,fallback; db.corp.example.:5353 acl,hosts; corp.example.:5353 acl,forward; .:5353 acl,forward",
+			"nomad.:5353 nomad; db.corp.example.:5353 hosts,nomad_allow; corp.example.:5353 forward,loop,nomad_allow; .:5353 forward,loop,nomad_allow",
+			"nomad.:5353 fallback,nomad_allow; db.corp.example.:5353 hosts,nomad_allow; corp.example.:5353 forward,nomad_allow; .:5353 forward,nomad_allow",
 		},
 		{
 			"further blocks, whose zones the last resort must not send upstream",
 			`"log_queries":true, "upstreams":["10.0.0.2"], "corefile":"\ufeffWho.test {\r\n import job\r\n whoami\r\n}\r\nother.test:54 {\n import job\n}"`,
-			"nomad.:53 log,nomad; .:53 acl,forward,log,loop; Who.test acl,log,whoami; other.test:54 acl,log",
-			"nomad.:53 who.test.:53 acl,fallback,log; .:53 acl,forward,log",
+			"nomad.:53 log,nomad; .:53 forward,log,loop,nomad_allow; Who.test log,nomad_allow,whoami; other.test:54 log,nomad_allow",
+			"nomad.:53 who.test.:53 fallback,log,nomad_allow; .:53 forward,log,nomad_allow",
 		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -200,11 +200,11 @@ func TestWhoAnswers(t *testing.T) {
 func TestEveryBlockListensAndAdmitsAsTheJobSays(t *testing.T) {
 	k := newTask(t, `"forward":{"corp.example":["10.0.0.5"]}, "hosts":{"db.test":"10.0.0.7"}, "corefile":"who.test {\n import job\n}"`)
 	for _, block := range slices.Concat(k.blocks()[1:], k.parse(k.LastResort(k.dir))) {
-		want := "bind 127.0.0.1 10.0.0.11 acl { allow net 10.0.0.0/8 block }"
+		want := "bind 127.0.0.1 10.0.0.11 nomad_allow 10.0.0.0/8"
 		if block.Keys[0] == ".:53" {
-			want = "bind 127.0.0.1 10.0.0.11 acl { block }" // It has no upstreams.
+			want = "bind 127.0.0.1 10.0.0.11 nomad_allow" // It has no upstreams.
 		}
-		if got := textOf(slices.Concat(block.Tokens["bind"], block.Tokens["acl"])); got != want {
+		if got := textOf(slices.Concat(block.Tokens["bind"], block.Tokens["nomad_allow"])); got != want {
 			t.Errorf("%s has %q, want %q", block.Keys, got, want)
 		}
 	}

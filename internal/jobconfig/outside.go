@@ -10,6 +10,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/corednsnomad/coredns-nomad/internal/allow"
 	"github.com/corednsnomad/coredns-nomad/internal/cache"
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 )
@@ -26,8 +27,7 @@ func (v *Variables) writeOutside(t *text, taken []string, guards ...string) {
 				t.verbatim(config.RootDirective)
 			}
 			if len(resolvers) == 0 {
-				t.verbatim("import listen")
-				t.block("acl", func() { t.verbatim("block") })
+				t.verbatim("import listen", allow.Directive)
 				return
 			}
 			t.verbatim("import job")

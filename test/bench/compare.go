@@ -71,7 +71,7 @@ func (b *bench) compare() {
 	cached.caches = true
 	consul := &contestant{name: "Consul 1.7.3", workload: workload{consulForm, services}, server: agent.server, remover: agent.remover}
 	fixed := b.buildCeiling(ours.server, w.name(services[0]))
-	fixed.env = []string{"GOMAXPROCS=1"} // As in the job.
+	fixed.env = oneThread
 	ceiling := &contestant{name: "Ceiling (fixed answer)", workload: ceilingWorkload(w), server: fixed.start(b)}
 	shipped := &contestant{name: "The shipped job", workload: w, server: b.startSystemJob(nomad, w, rig.Loopback(rig.Port(b))), remover: b.nomadRemover(nomad)}
 	nsd := &contestant{name: "NSD (a zone file)", workload: w, server: b.startNSD("nomad.", 5, w)}

@@ -43,7 +43,10 @@ func (b *bench) outside() {
 		}
 	})}
 
-	all := []*contestant{shipped, unbound, dnsmasq}
+	bare := rig.StartCoreDNS(b, rig.CoreDNSOptions{Env: oneThread, Corefile: ".:{{.Port}} {\nbind 127.0.0.1\ncache\nforward . " + upstream + "\n}\n"})
+	stock := &contestant{name: "CoreDNS with only cache and forward", server: server{Process: bare.Process, address: bare.Addr}}
+
+	all := []*contestant{shipped, stock, unbound, dnsmasq}
 	interleave(b.rounds, all, func(c *contestant) {
 		// Each turn warms the cache, since the job keeps a reply for 30 s at most.
 		b.saturate(b.prepare(c.server, w, dns.TypeA), &c.speed[0])

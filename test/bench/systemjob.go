@@ -9,6 +9,9 @@ import (
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
+// oneThread is the environment of the job.
+var oneThread = []string{"GOMAXPROCS=1"}
+
 // startSystemJob has Nomad run the shipped job with all that it does for a query, and without the kernel's rules.
 func (b *bench) startSystemJob(nomad *rig.Nomad, w workload, upstream string) server {
 	port, agent := rig.Port(b), nomad.Clients[0]
