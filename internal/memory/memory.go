@@ -48,7 +48,7 @@ const (
 
 // shares leave little room for garbage if all are full at once, so bulk work calls Pace. Half of Virtual is in the kernel.
 var shares = map[Part]int{
-	Records: 92, Replies: 12, DerivedSets: 6, Hostnames: 3, Transfers: 3,
+	Records: 80, Replies: 12, DerivedSets: 6, Hostnames: 3, Transfers: 3,
 	Health: 20, Peers: 16, Virtual: 34, Publish: 10, StatusPage: 4,
 	Connections: 6, Forward: 8, Cache: 8,
 }
