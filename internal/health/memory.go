@@ -53,10 +53,12 @@ func (m *Monitor) refuse(key registry.Key) {
 func (m *Monitor) pollTheUnpolled() {
 	unpolled := m.unpolled
 	m.unpolled = map[string]struct{}{}
-	for id := range unpolled {
-		if n := m.nodes[id]; n != nil && n.poller != nil {
-			for svc, reg := range n.registrations {
-				m.startPolling(n, svc, reg, false)
+	// By service, since each node would go through the whole of a large one.
+	for _, svc := range m.services {
+		for i := range svc.registrations {
+			reg := &svc.registrations[i]
+			if _, waits := unpolled[reg.Node]; waits && m.nodes[reg.Node].poller != nil {
+				m.startPolling(m.nodes[reg.Node], svc, reg, false)
 			}
 		}
 	}
