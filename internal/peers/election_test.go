@@ -19,7 +19,7 @@ func (w *world) watchesStarted() (total int) {
 	return total
 }
 
-func TestOfAWholeClusterThatStartsAtOnceOnlyTheHubsWatch(t *testing.T) {
+func TestAtSizeOfAWholeClusterThatStartsAtOnceOnlyTheHubsWatch(t *testing.T) {
 	running(t, 24, func(w *world) {
 		w.set("web", 5)
 		w.within(100*time.Millisecond, w.isSettled, w.isCovered)
@@ -66,7 +66,7 @@ func TestTheFirstPeerStartsBeforeItIsRegistered(t *testing.T) {
 	})
 }
 
-func TestLostHubsAreReplacedAndTakeOverAgain(t *testing.T) {
+func TestAtSizeLostHubsAreReplacedAndTakeOverAgain(t *testing.T) {
 	faults := map[string]struct{ begin, end func(h *host) }{
 		"killed": {(*host).kill, (*host).start},
 		"cut off": {
@@ -111,7 +111,7 @@ func TestAHubThatLosesNomadFollowsAnother(t *testing.T) {
 	})
 }
 
-func TestEachSideOfAPartitionHasHubsUntilItHeals(t *testing.T) {
+func TestAtSizeEachSideOfAPartitionHasHubsUntilItHeals(t *testing.T) {
 	running(t, 12, func(w *world) {
 		near, far := w.hosts[:5], w.hosts[5:]
 		for _, h := range far {
@@ -124,7 +124,7 @@ func TestEachSideOfAPartitionHasHubsUntilItHeals(t *testing.T) {
 	})
 }
 
-func TestPeersThatReachNoPeerWatchNomadUntilTheyDo(t *testing.T) {
+func TestAtSizePeersThatReachNoPeerWatchNomadUntilTheyDo(t *testing.T) {
 	running(t, 24, func(w *world) {
 		for i, h := range w.hosts {
 			w.network.move(h.ip, i)
@@ -152,7 +152,7 @@ func TestPeersThatReachNoPeerWatchNomadUntilTheyDo(t *testing.T) {
 	})
 }
 
-func TestARollingUpdateOfThePeers(t *testing.T) {
+func TestAtSizeARollingUpdateOfThePeers(t *testing.T) {
 	running(t, 12, func(w *world) {
 		for _, h := range w.hosts {
 			h.save()

@@ -10,7 +10,7 @@ import (
 )
 
 // Each call is a handshake with one of the first few peers, and too many keep those from becoming hubs.
-func TestASearchEndsWhenAFewPeersKnowOfNoHub(t *testing.T) {
+func TestAtSizeASearchEndsWhenAFewPeersKnowOfNoHub(t *testing.T) {
 	story(t, 24, func(w *world) {
 		w.registerAll()
 		const missing = minHubs
@@ -24,7 +24,7 @@ func TestASearchEndsWhenAFewPeersKnowOfNoHub(t *testing.T) {
 	})
 }
 
-func TestALoneHubOfLowRankCallsFewPeers(t *testing.T) {
+func TestAtSizeALoneHubOfLowRankCallsFewPeers(t *testing.T) {
 	story(t, 24, func(w *world) {
 		w.registerAll()
 		last := w.hosts[len(w.hosts)-1]
@@ -38,7 +38,7 @@ func TestALoneHubOfLowRankCallsFewPeers(t *testing.T) {
 	})
 }
 
-func TestSurplusHubsStopWhileTheOthersStillLoad(t *testing.T) {
+func TestAtSizeSurplusHubsStopWhileTheOthersStillLoad(t *testing.T) {
 	story(t, 12, func(w *world) {
 		w.registerAll()
 		for i := range 200 {

@@ -61,7 +61,7 @@ func TestAtSizeFullHubsAreJoinedByMoreUntilThereIsRoomAgain(t *testing.T) {
 	})
 }
 
-func TestAFollowerWithTooLittleMemoryForTheHubsRecordsWatchesNomadItself(t *testing.T) {
+func TestAtSizeAFollowerWithTooLittleMemoryForTheHubsRecordsWatchesNomadItself(t *testing.T) {
 	story(t, 5, func(w *world) {
 		small := w.hosts[4]
 		w.limit(small, 4<<20)

@@ -12,7 +12,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-func TestWithTheServersDownFollowersAreAsStaleAsTheirHubs(t *testing.T) {
+func TestAtSizeWithTheServersDownFollowersAreAsStaleAsTheirHubs(t *testing.T) {
 	running(t, 12, func(w *world) {
 		w.setServersDown(true)
 		w.within(3*time.Second, w.areStale(w.hosts[:3]))
@@ -108,7 +108,7 @@ func TestAPeerRejoinsFromItsStateFileWithTheServersDown(t *testing.T) {
 	})
 }
 
-func TestAHubThatIsBehindAndDoesNotKnowIsLeft(t *testing.T) {
+func TestAtSizeAHubThatIsBehindAndDoesNotKnowIsLeft(t *testing.T) {
 	running(t, 12, func(w *world) {
 		w.hosts[1].agent.Silence()
 		w.set("web", 3)
@@ -134,7 +134,7 @@ func TestARestoredSnapshotReachesEveryPeer(t *testing.T) {
 	})
 }
 
-func TestAFollowerWithoutAHubIsStaleFromWhenItLastHeard(t *testing.T) {
+func TestAtSizeAFollowerWithoutAHubIsStaleFromWhenItLastHeard(t *testing.T) {
 	running(t, 12, func(w *world) {
 		last := w.hosts[11]
 		last.agent.SetDown(true)

@@ -110,7 +110,7 @@ func TestAHubsReportOfLongAgoDoesNotTakeEffectWhenTheNodesPeerLeaves(t *testing.
 }
 
 // Else it would deny, for as long as it is alone, a name that has long recovered.
-func TestAHubThatNeitherHearsNorPollsOtherNodesLetsTheirVerdictsAge(t *testing.T) {
+func TestAtSizeAHubThatNeitherHearsNorPollsOtherNodesLetsTheirVerdictsAge(t *testing.T) {
 	running(t, 6, func(w *world) {
 		w.hosts[0].kill()
 		w.hosts[1].fail("failing")
@@ -194,7 +194,7 @@ func TestTheInstancesOfAnUnpluggedNodeAreInDoubtWithinTenSeconds(t *testing.T) {
 	}
 }
 
-func TestNoNodeIsDoubtedForItsPeerAloneOrWhenManyFallSilent(t *testing.T) {
+func TestAtSizeNoNodeIsDoubtedForItsPeerAloneOrWhenManyFallSilent(t *testing.T) {
 	running(t, 8, func(w *world) {
 		w.hosts[7].kill()
 		w.throughout(time.Minute, w.doubt(w.live()))

@@ -10,9 +10,18 @@ import (
 
 var seeds = flag.Int("seeds", 6, "how many random histories to simulate")
 
+// racedSeeds is how many of them run under the race detector, which makes each six times slower.
+const racedSeeds = 3
+
+func TestEveryPeerEndsEqualToNomadAfterRandomFaults(t *testing.T) { simulate(t, 0, racedSeeds) }
+
+func TestAtSizeEveryPeerEndsEqualToNomadAfterRandomFaults(t *testing.T) {
+	simulate(t, racedSeeds, *seeds)
+}
+
 // The seed fixes what happens to the peers, and when. Their own jitter differs from run to run.
-func TestEveryPeerEndsEqualToNomadAfterRandomFaults(t *testing.T) {
-	for seed := range *seeds {
+func simulate(t *testing.T, from, to int) {
+	for seed := from; seed < to; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			running(t, 8, func(w *world) {
 				random := rand.New(rand.NewPCG(uint64(seed), 0))

@@ -74,7 +74,7 @@ func TestAPeerThatIsStillReadingItsSecretIsNotTakenForAStranger(t *testing.T) {
 	})
 }
 
-func TestIdleFollowersDoNotReadTheVariableWhoeverCalls(t *testing.T) {
+func TestAtSizeIdleFollowersDoNotReadTheVariableWhoeverCalls(t *testing.T) {
 	running(t, 6, func(w *world) {
 		last := w.hosts[5]
 		last.kill()

@@ -1,3 +1,6 @@
+// The stories shake hands thousands of times. The tests of package secret keep the default key exchange.
+//go:debug tlsmlkem=0
+
 package peers
 
 import (
@@ -43,6 +46,7 @@ type world struct {
 }
 
 // story runs a test in a world with so many nodes, and the services web, db and checked. No peer runs yet.
+// One with a dozen peers, or many minutes long, is too slow for the race detector: name its test TestAtSize.
 func story(t *testing.T, nodes int, tell func(w *world)) {
 	t.Helper()
 	t.Parallel()
