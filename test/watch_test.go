@@ -90,6 +90,36 @@ func TestCoreChangeCostsAtMostThreeRequestsOnTenConnections(t *testing.T) {
 	}
 }
 
+// The watch takes such changes from the events alone, so this holds it to what Nomad really sends.
+func TestCoreChangeToALargeServiceCostsNoReadOfIt(t *testing.T) {
+	t.Parallel()
+	const name, usual = "large.service.nomad", "10.1.0.1"
+	nomad := rig.StartNomad(t, rig.NomadOptions{})
+	job := rig.Job{ID: "large", Services: rig.Instances("large", 256)}
+	for i := range job.Services {
+		job.Services[i].Address = usual
+	}
+	nomad.Run(t, job)
+	r := startRelay(t, nomad.Servers[0])
+	server := rig.Serve(t, nomad, r.option())
+	// On a busy machine an event may come so late that it counts as lost.
+	rig.Eventually(t, func() error {
+		before := awaitRest(t, nomad, r)
+		one := rig.Job{ID: "one"}
+		for _, address := range []string{"10.2.0.1", "10.2.0.2"} {
+			one.Services = []rig.Service{{Name: "large", Address: address, Port: 80}}
+			nomad.Run(t, one)
+			server.Await(t, name, dns.TypeA, usual, address)
+		}
+		nomad.StopJob(t, one)
+		server.Await(t, name, dns.TypeA, usual)
+		if cost := awaitRest(t, nomad, r)[len(before):]; slices.ContainsFunc(cost, func(u *url.URL) bool { return u.Path != "/v1/services" }) {
+			return fmt.Errorf("the changes cost %v", cost)
+		}
+		return nil
+	})
+}
+
 func TestIdleMinuteCostsAtMostSixRequestsWhateverTheQueries(t *testing.T) {
 	t.Parallel()
 	nomad, r, server := startCountedWatch(t)

@@ -23,6 +23,8 @@ const (
 	greetingTimeout = 5 * time.Second
 	// silenceTimeout allows for the 30 s between heartbeats.
 	silenceTimeout = 40 * time.Second
+	// maxPatchBytes is for one frame's patches, which is some 100. It is no more than maxTags.
+	maxPatchBytes = 32 << 10
 )
 
 // Frame is one message of the event stream. A heartbeat is an empty Frame.
@@ -32,6 +34,15 @@ type Frame struct {
 	Changed []registry.Key
 	// Incomplete is set if more services changed than a frame may hold, which is about 8,000.
 	Incomplete bool
+	// Patches tells how they changed. It is empty unless it tells all.
+	Patches []Patch
+}
+
+// Patch is one registration that is new, changed or removed.
+type Patch struct {
+	Key          registry.Key
+	Registration registry.Registration
+	Removed      bool
 }
 
 // Events passes the frames of the service topic to receive, from about the given
@@ -48,7 +59,7 @@ func (c *Client) Events(ctx context.Context, namespace string, index uint64, rec
 		decoder := jsonstream.NewDecoder(body, maxRowString)
 		for {
 			body.size = 0 // The limit is for one frame.
-			frame, err := readFrame(decoder)
+			frame, err := c.readFrame(decoder)
 			if errors.Is(err, io.EOF) {
 				return errors.New("the event stream ended")
 			}
@@ -79,19 +90,33 @@ func (c *Client) AcceptsStream(ctx context.Context, namespace string) (bool, err
 // event is the part of api.Event that is needed. That type's payload is a map, which
 // is slow to decode, and Nomad drops a reader that is slow.
 type event struct {
-	Payload struct {
-		Service struct{ Namespace, ServiceName string }
-	}
+	Type    string
+	Payload struct{ Service registrationRow }
 }
 
+// The two types that say what happened to the registration. Others, such as PlanResult, do not.
+const (
+	registered   = "ServiceRegistration"
+	deregistered = "ServiceDeregistration"
+)
+
 // readFrame keeps no more than smallKept, so the stream never waits for the budget.
-func readFrame(decoder *jsontext.Decoder) (Frame, error) {
+func (c *Client) readFrame(decoder *jsontext.Decoder) (Frame, error) {
 	var frame Frame
-	seen, kept := map[registry.Key]bool{}, 0
+	seen, kept, patchRoom := map[registry.Key]bool{}, 0, maxPatchBytes
 	add := func(e *event) error {
-		key := registry.Key{Namespace: e.Payload.Service.Namespace, Service: shortName(e.Payload.Service.ServiceName)}
+		row := &e.Payload.Service
+		key := registry.Key{Namespace: row.Namespace, Service: shortName(row.ServiceName)}
 		if key.Namespace == "" {
 			return malformed("an event without a service")
+		}
+		// An ID that was cut short may be another registration's too.
+		if patchRoom > 0 && (e.Type == registered || e.Type == deregistered) && len(row.ID) < maxRowString {
+			patch := Patch{Key: key, Registration: row.registration(), Removed: e.Type == deregistered}
+			patchRoom -= c.interner.Compact(&patch.Registration) + row.Tags.size
+			frame.Patches = append(frame.Patches, patch)
+		} else {
+			patchRoom = 0
 		}
 		if seen[key] || frame.Incomplete {
 			return nil
@@ -110,5 +135,8 @@ func readFrame(decoder *jsontext.Decoder) (Frame, error) {
 		}
 		return decoder.SkipValue()
 	})
+	if patchRoom <= 0 {
+		frame.Patches = nil
+	}
 	return frame, err
 }

@@ -71,10 +71,10 @@ func (c *Client) Get(ctx context.Context, key registry.Key, filter string, read 
 			if row.ServiceName != key.Service || row.Namespace != key.Namespace {
 				return malformed("a registration of another service")
 			}
-			registration := registry.Registration{
-				ID: row.ID, Job: row.JobID, Alloc: row.AllocID, Node: row.NodeID, Datacenter: row.Datacenter,
-				Tags: row.Tags, Address: row.Address, Port: row.Port, Created: row.CreateIndex,
+			if row.Tags.size > maxTags {
+				return tooLarge("the tags of one instance are larger than the limit of %d KiB", maxTags>>10)
 			}
+			registration := row.registration()
 			size := c.interner.Compact(&registration)
 			registrations = append(registrations, registration)
 			return body.keep(size)
@@ -96,6 +96,13 @@ type registrationRow struct {
 	CreateIndex uint64
 }
 
+func (row *registrationRow) registration() registry.Registration {
+	return registry.Registration{
+		ID: row.ID, Job: row.JobID, Alloc: row.AllocID, Node: row.NodeID, Datacenter: row.Datacenter,
+		Tags: row.Tags.kept, Address: row.Address, Port: row.Port, Created: row.CreateIndex,
+	}
+}
+
 const (
 	// maxTag is four times the longest name, so a longer tag means nothing to DNS.
 	maxTag = 1 << 10
@@ -104,21 +111,22 @@ const (
 	tagCost = 16
 )
 
-// tagList leaves out the tags that are longer than maxTag.
-type tagList []string
+// tagList leaves out the tags that are longer than maxTag. It is incomplete if its size is over maxTags.
+type tagList struct {
+	kept []string
+	size int
+}
 
 // UnmarshalJSONFrom implements json.UnmarshalerFrom.
 func (l *tagList) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
-	size := 0
 	return jsonstream.Each(decoder, func(tag *string) error {
 		if len(*tag) > maxTag {
 			return nil
 		}
-		size += tagCost + len(*tag)
-		if size > maxTags {
-			return tooLarge("the tags of one instance are larger than the limit of %d KiB", maxTags>>10)
+		l.size += tagCost + len(*tag)
+		if l.size <= maxTags {
+			l.kept = append(l.kept, *tag)
 		}
-		*l = append(*l, *tag)
 		return nil
 	})
 }

@@ -125,11 +125,13 @@ func (c *Cluster) newService(name string, instances []registry.Registration) ser
 		r.Job, r.Datacenter, r.Created = cmp.Or(r.Job, name), cmp.Or(r.Datacenter, "dc1"), cmp.Or(r.Created, c.raftIndex)
 		s.registrations, s.tags = append(s.registrations, r), append(s.tags, r.Tags...)
 	}
-	slices.SortFunc(s.registrations, func(a, b registry.Registration) int { return cmp.Compare(a.ID, b.ID) })
+	slices.SortFunc(s.registrations, byID)
 	slices.Sort(s.tags)
 	s.tags = slices.Clone(slices.Compact(s.tags))
 	return s
 }
+
+func byID(a, b registry.Registration) int { return cmp.Compare(a.ID, b.ID) }
 
 // Fill sets the services svc-0, svc-1 and so on in the default namespace. Their
 // instances are tagged a and b, and are at 10.0.0.1:8080, 10.0.0.2:8080 and so on.

@@ -153,12 +153,12 @@ func (f frame) message(mislabel bool) message {
 		m.Events = append(m.Events, e)
 	}
 	for _, r := range f.after {
-		if !slices.ContainsFunc(f.before, r.Equal) {
+		if at, found := slices.BinarySearchFunc(f.before, r, byID); !found || !f.before[at].Equal(r) {
 			add("ServiceRegistration", r)
 		}
 	}
 	for _, r := range f.before {
-		if !slices.ContainsFunc(f.after, func(kept registry.Registration) bool { return kept.ID == r.ID }) {
+		if _, found := slices.BinarySearchFunc(f.after, r, byID); !found {
 			add("ServiceDeregistration", r)
 		}
 	}

@@ -137,6 +137,9 @@ func (w *Watcher) want(e *entry, index uint64, kind queueKind) {
 		return
 	}
 	e.need = max(e.need, index)
+	if e.behind() {
+		e.need = max(e.need, e.patched) // An older reply would be a step back.
+	}
 	// Only an event cuts a back-off short, and only the first.
 	if _, waiting := w.fetches.delayed[e]; !waiting || kind == urgent && e.failures == 1 {
 		w.fetches.enqueue(e, kind)

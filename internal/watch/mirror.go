@@ -14,6 +14,8 @@ type entry struct {
 	// have is the index at which the registrations were read; need is the index
 	// that they must reach. Events and resyncs only raise need, so they coalesce.
 	have, need uint64
+	// patched is the index of the last event that was applied to them.
+	patched uint64
 	// tags is the hash of the tags in the last list that had the service.
 	tags uint64
 	// lack is how many more bytes it would take to serve all its registrations.

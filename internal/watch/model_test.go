@@ -30,8 +30,13 @@ func pick[T any](c *chaos, choices ...T) T { return choices[c.random.IntN(len(ch
 func (c *chaos) changeService() {
 	name := pick(c, "default", "default", "prod", "late") + "/" + pick(c, "web", "db", "api", "cache", "a/b")
 	count, tags := c.random.IntN(4), pick(c, nil, nil, []string{"v2"})
-	c.Infof("step: %s gets %d instances, tagged %q", name, count, tags)
 	c.past = append(c.past, c.Snapshot())
+	if held := c.Services()[parseKey(name)]; c.patchesAll && len(held) > 0 && count > 0 {
+		c.Infof("step: one instance of %s changes", name)
+		c.edit(name, pick(c, addOne, addOne, removeOne, moveOne))
+		return
+	}
+	c.Infof("step: %s gets %d instances, tagged %q", name, count, tags)
 	c.set(name, count, tags...)
 }
 
@@ -58,6 +63,8 @@ func (c *chaos) breakSomething() {
 		step{fmt.Sprint("stream mode ", mode), func() {
 			c.SetStream(mode)
 			c.hidden = c.hidden || mode == nomadtest.StreamLosesEvents
+			// Until its next read, a patched service may lack just the change that was lost.
+			c.change(func() { c.altersServices = c.hidden && c.patchesAll })
 		}},
 		step{fmt.Sprint("token ", token), func() { c.setToken(token) }},
 		step{"token revoked", func() { c.RevokeToken(secret) }},
@@ -97,6 +104,7 @@ func TestRandomChangesAndFaultsEndInTheTruth(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			story(t, func(w *world) {
+				w.patchesAll = seed%2 == 1
 				w.addAgent()
 				w.set("default/steady", 2)
 				w.set("quiet/steady", 1)

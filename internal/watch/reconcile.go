@@ -146,7 +146,7 @@ func (w *Watcher) startOver(index uint64) {
 	status := &w.progress.status
 	status.Newest, status.Complete = min(status.Newest, index), min(status.Complete, index)
 	for _, e := range w.mirror.entries {
-		e.have, e.need, e.spotCheck = 0, 0, false
+		e.have, e.need, e.patched, e.spotCheck = 0, 0, 0, false
 	}
 	w.resync(index)
 	w.stream.restart()

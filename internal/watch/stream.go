@@ -117,6 +117,9 @@ func (w *Watcher) startStream(ctx context.Context, next *alarm) {
 // reportFrame waits for Run to take a large frame, so that the backlog stays small in bytes too.
 func (w *Watcher) reportFrame(ctx context.Context, frame nomadapi.Frame) {
 	const largeFrame = 16
+	if len(w.outcomes) > maxPatchBacklog {
+		frame.Patches = nil
+	}
 	taken := make(chan struct{})
 	w.report(ctx, func() {
 		close(taken)
@@ -149,7 +152,7 @@ func (w *Watcher) receiveFrame(frame nomadapi.Frame) {
 		s.known[key.Namespace] = true
 		// A replayed event may be for a service that a later list no longer had.
 		if w.watches(key.Namespace) && (frame.Index > w.list.index || w.mirror.entries[key] != nil) {
-			if e := w.admit(key, frame.Index); e != nil {
+			if e := w.admit(key, frame.Index); e != nil && !w.patch(e, frame) {
 				w.want(e, frame.Index, urgent)
 			}
 		}

@@ -2,8 +2,8 @@
 //
 // A blocking query on the list of services reliably says that something changed,
 // but not what. The event stream says what, but loses events, so an event only
-// causes a fetch of its service. When the list is ahead of the events, a resync
-// fetches all services. docs/internals/watch.md has the whole story.
+// causes a fetch of its service, which for a large one is put off. When the list is ahead
+// of the events, a resync fetches all services. docs/internals/watch.md has the whole story.
 //
 // One goroutine, Run, owns all state. Every request runs on a goroutine of its own
 // and hands its outcome back as a function for Run to call.
@@ -40,6 +40,7 @@ type Watcher struct {
 	list     listState
 	stream   streamState
 	fetches  fetchState
+	patches  patchState
 	nodes    nodeState
 	progress progress
 
@@ -56,6 +57,7 @@ func New(options Options) *Watcher {
 	room.SetUsed(sizeOf(w.nodes.current))
 	w.mirror = newMirror(options.Seed.Services, room)
 	w.fetches = newFetchState()
+	w.patches = patchState{least: largeService}
 	w.progress = newProgress(options.Seed.Status)
 	w.Seed = registry.Dump{} // Or it would keep the first registrations in memory for good.
 	return w
@@ -80,6 +82,7 @@ func (w *Watcher) Run(ctx context.Context, onUpdate func(registry.Update)) {
 		}
 		next := alarm{now: time.Now()}
 		w.checkMissedEvents(&next)
+		w.confirmPatches(&next)
 		w.startList(ctx, &next)
 		w.startStream(ctx, &next)
 		w.startFetches(ctx, &next)

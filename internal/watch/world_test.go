@@ -35,6 +35,8 @@ type world struct {
 	connection nomadapi.Connection
 	memory     *memory.Account
 	replies    *memory.Account
+	// patchesAll makes every service count as large.
+	patchesAll bool
 	// altersServices allows the watcher to deliver less of a service than Nomad has.
 	altersServices bool
 
@@ -108,6 +110,9 @@ func (w *world) start() {
 		w.history[key] = [][]registry.Registration{registrations}
 	}
 	watcher := New(Options{Selection: w.selection, Client: client, Seed: w.seed, ObserveSync: w.synced, Memory: w.memory, Log: w})
+	if w.patchesAll {
+		watcher.patches.least = 1
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var run sync.WaitGroup
 	run.Go(func() { watcher.Run(ctx, w.onUpdate) })

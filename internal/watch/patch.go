@@ -1,0 +1,86 @@
+package watch
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
+	"github.com/corednsnomad/coredns-nomad/internal/registry"
+)
+
+// A read costs the servers in proportion to the service. So a large one takes each change from
+// its event, and one read for many changes makes sure that no event was lost among them.
+
+const (
+	// largeService is the number of instances from which a read costs a server about 2 ms.
+	largeService = 256
+	// confirmPeriod is about how long that read is put off.
+	confirmPeriod = 45 * time.Second
+	// maxPatchBacklog is how many outcomes may wait. Past that, one read is quicker than a patch for each.
+	maxPatchBacklog = 16
+)
+
+type patchState struct {
+	// least is how many instances a service needs to be patched.
+	least int
+	// confirmAt is zero while no patch waits for its read.
+	confirmAt time.Time
+}
+
+// patch applies a frame to a service, and reports whether it has.
+func (w *Watcher) patch(e *entry, frame nomadapi.Frame) bool {
+	// Only Nomad can say what passes a filter.
+	if len(frame.Patches) == 0 || len(e.Registrations) < w.patches.least || w.Filter != "" {
+		return false
+	}
+	isWhole := e.have > 0 && !e.behind() && !e.fetching && e.lack == 0 && e.StaleSince.IsZero()
+	if !isWhole || w.stream.gap || frame.Index <= max(e.have, e.patched) {
+		return false
+	}
+	registrations, fits := e.Registrations, true
+	for _, patch := range frame.Patches {
+		if patch.Key == e.Key && fits {
+			registrations, fits = withPatch(registrations, patch, frame.Index)
+		}
+	}
+	if !fits {
+		return false
+	}
+	e.patched, w.list.highest = frame.Index, max(w.list.highest, frame.Index)
+	w.keep(e, registrations)
+	if w.patches.confirmAt.IsZero() {
+		w.patches.confirmAt = time.Now().Add(jittered(confirmPeriod))
+	}
+	return true
+}
+
+// withPatch returns a changed copy, or false if the patch shows that an earlier event was lost.
+func withPatch(held []registry.Registration, patch nomadapi.Patch, index uint64) ([]registry.Registration, bool) {
+	next := patch.Registration
+	at, found := slices.BinarySearchFunc(held, next.ID, func(r registry.Registration, id string) int { return cmp.Compare(r.ID, id) })
+	switch {
+	case patch.Removed && found && held[at].Equal(next):
+		return slices.Concat(held[:at], held[at+1:]), true
+	case patch.Removed:
+		return nil, false
+	case found && held[at].Created == next.Created:
+		return slices.Concat(held[:at], []registry.Registration{next}, held[at+1:]), true
+	case !found && next.Created == index:
+		return slices.Concat(held[:at], []registry.Registration{next}, held[at:]), true
+	}
+	return nil, false
+}
+
+// confirmPatches reads the services that were patched since their last read.
+func (w *Watcher) confirmPatches(next *alarm) {
+	if w.patches.confirmAt.IsZero() || !next.due(w.patches.confirmAt) {
+		return
+	}
+	w.patches.confirmAt = time.Time{}
+	for _, e := range w.mirror.entries {
+		if e.patched > e.have {
+			w.want(e, e.patched, routine)
+		}
+	}
+}
