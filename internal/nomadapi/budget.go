@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
 )
@@ -17,7 +18,8 @@ const (
 	// defaultShare makes maxKept a service of about 30,000 instances, or a list of 130,000 names.
 	defaultShare = 12 << 20
 	// maxReply bounds only time, so it is high: one tenant's tags are in everyone's list.
-	maxReply = 512 << 20
+	maxReply    = 512 << 20
+	maxTurnWait = time.Minute
 )
 
 // maxKept leaves a third of the share to the small replies.
@@ -45,6 +47,9 @@ type body struct {
 
 func (b *body) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
+	if b.size%progressStep+int64(n) >= progressStep {
+		putOffDeadline(b.ctx, replyTimeout)
+	}
 	b.size += int64(n)
 	if b.size > maxReply {
 		err = replyTooLong()
@@ -66,6 +71,8 @@ func (b *body) keep(bytes int) error {
 	if b.kept <= smallKept || b.hasTurn {
 		return nil
 	}
+	putOffDeadline(b.ctx, maxTurnWait)
+	defer putOffDeadline(b.ctx, replyTimeout)
 	select {
 	case b.largeTurn <- struct{}{}:
 		b.hasTurn = true

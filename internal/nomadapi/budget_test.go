@@ -138,3 +138,27 @@ func TestOnlyOneLargeReplyIsReadAtATime(t *testing.T) {
 		requests.Wait()
 	})
 }
+
+func TestALongReplyHasTimeForAsLongAsItMoves(t *testing.T) {
+	const rows = 20_000
+	for pause, want := range map[time.Duration]Fault{time.Second: "", 2 * time.Second: Timeout} {
+		synctest.Test(t, func(t *testing.T) {
+			client := answeredBy(t, repeating("[", rows, func(i int) string {
+				if i%1000 == 999 { // About a fifth of progressStep.
+					time.Sleep(pause)
+				}
+				return instanceRow(i)
+			}, lastRow), Connection{})
+			var both sync.WaitGroup // One waits for its turn.
+			for range 2 {
+				both.Go(func() {
+					if _, _, err := client.Get(t.Context(), web, "", Read{}); FaultOf(err) != want {
+						t.Errorf("with pauses of %s: got %v, want %q", pause, err, want)
+					}
+				})
+			}
+			both.Wait()
+			time.Sleep(time.Minute) // For the handlers that are still asleep.
+		})
+	}
+}

@@ -48,7 +48,7 @@ func (r Read) prepare(ctx context.Context, namespace string) (context.Context, c
 		query.Set("wait", r.Wait.String())
 		timeout += r.Wait + r.Wait/16 // Nomad's own jitter
 	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := withDeadline(ctx, timeout)
 	return ctx, cancel, query
 }
 
