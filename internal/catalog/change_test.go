@@ -68,8 +68,16 @@ func TestManyChangesGiveWhatOneLoadDoes(t *testing.T) {
 			bridges = oneOf(random, Bridges{}, Bridges{"here", []netip.Prefix{netip.MustParsePrefix("172.17.0.0/16")}})
 			store.SetBridges(bridges)
 		case 1, 2:
-			health[randomAddress(random, spread)] = oneOf(random, registry.Withholding{}, registry.Withholding{Reason: "failing"}, registry.Withholding{Reason: "silent", Doubt: true})
-			store.Refresh(keys)
+			address, ids := randomAddress(random, spread), map[registry.Key][]string{}
+			health[address] = oneOf(random, registry.Withholding{}, registry.Withholding{Reason: "failing"}, registry.Withholding{Reason: "silent", Doubt: true})
+			for key, each := range sources {
+				for _, r := range each.Registrations {
+					if r.Address == address {
+						ids[key] = append(ids[key], oneOf(random, r.ID, r.Node))
+					}
+				}
+			}
+			store.RefreshInstances(ids)
 		default:
 			source.Key = cmp.Or(source.Key, oneOf(random, keys...))
 			leaving := oneOf(random, 1, 4, 20, 20)
@@ -140,6 +148,9 @@ func TestOneChangedInstanceIsAllThatIsAskedAboutAndIndexed(t *testing.T) {
 	store.put(web)
 	if left, came := store.Snapshot().ChangesSince(before, web.Key); len(left) != 2 || len(came) != 1 || health.asked != 1 {
 		t.Errorf("%d left, %d came, and health was asked about %d", len(left), len(came), health.asked)
+	}
+	if store.RefreshInstances(map[registry.Key][]string{web.Key: {web.Registrations[5].ID}}); health.asked != 2 {
+		t.Errorf("after a verdict, health was asked about %d", health.asked-1)
 	}
 }
 

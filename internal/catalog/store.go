@@ -142,12 +142,28 @@ func replaceSource(sources []registry.Service, source registry.Service) []regist
 	return sources
 }
 
-// Refresh rebuilds services for which health or hostnames have news.
+// Refresh asks health and hostnames again about all instances of some services.
 func (s *Store) Refresh(keys []registry.Key) {
 	s.write(func() {
 		for _, key := range keys {
 			if old := s.next.service(foldKey(key)); old != nil {
 				s.refresh(old, func(*Instance) bool { return true })
+			}
+		}
+	})
+}
+
+// RefreshInstances is Refresh for the registrations that have one of the IDs, or whose node has. It sorts them.
+func (s *Store) RefreshInstances(ids map[registry.Key][]string) {
+	s.write(func() {
+		for key, ids := range ids {
+			if old := s.next.service(foldKey(key)); old != nil {
+				slices.Sort(ids)
+				s.refresh(old, func(instance *Instance) bool {
+					_, named := slices.BinarySearch(ids, instance.Registration.ID)
+					_, onNode := slices.BinarySearch(ids, instance.Registration.Node)
+					return named || onNode
+				})
 			}
 		}
 	})

@@ -10,8 +10,6 @@ package health
 import (
 	"cmp"
 	"context"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -54,9 +52,9 @@ type Options struct {
 	Shared bool
 	// Filtered is set if some registrations may be hidden from Track.
 	Filtered bool
-	// Changed receives the services for which Withheld now says something else.
+	// Changed receives the registrations for which Withheld now says something else, by their ID or their node's.
 	// Only Run calls it, with no lock held.
-	Changed func([]registry.Key)
+	Changed func(map[registry.Key][]string)
 	Memory  *memory.Account
 	Log     registry.Logger
 }
@@ -92,7 +90,7 @@ type Monitor struct {
 	shortfall
 
 	// What Run has yet to do.
-	changed map[registry.Key]struct{}
+	changed map[registry.Key][]string
 	logs    []func()
 	timers  *btree.BTreeG[timer]
 	// timersSet counts the timers ever set.
@@ -107,7 +105,7 @@ func New(opts Options) *Monitor {
 		services: map[registry.Key]*service{},
 		nodes:    map[string]*node{},
 		exchange: exchange{awaited: map[instanceKey]struct{}{}, readers: map[*reportReader]struct{}{}},
-		changed:  map[registry.Key]struct{}{},
+		changed:  map[registry.Key][]string{},
 
 		disconnected: map[string]time.Time{},
 		shortfall:    shortfall{unpolled: map[string]struct{}{}},
@@ -168,12 +166,12 @@ func (m *Monitor) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		m.mu.Lock()
 		next := m.fireTimers()
-		keys, logs := slices.Collect(maps.Keys(m.changed)), m.logs
-		m.changed, m.logs = map[registry.Key]struct{}{}, nil
+		changed, logs := m.changed, m.logs
+		m.changed, m.logs = map[registry.Key][]string{}, nil
 		m.mu.Unlock()
 
-		if len(keys) > 0 {
-			m.opts.Changed(keys)
+		if len(changed) > 0 {
+			m.opts.Changed(changed)
 		}
 		for _, write := range logs {
 			write()
@@ -182,8 +180,8 @@ func (m *Monitor) Run(ctx context.Context) {
 	}
 }
 
-func (m *Monitor) markChanged(key registry.Key) {
-	m.changed[key] = struct{}{}
+func (m *Monitor) markChanged(key registry.Key, id string) {
+	m.changed[key] = append(m.changed[key], id)
 	m.wake.Send()
 }
 

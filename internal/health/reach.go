@@ -97,7 +97,7 @@ func (m *Monitor) SetNodes(nodes []registry.Node) {
 func (m *Monitor) markNode(id string) {
 	if n := m.nodes[id]; n != nil {
 		for _, svc := range n.services {
-			m.markChanged(svc.key)
+			m.markChanged(svc.key, id)
 		}
 	}
 }

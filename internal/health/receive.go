@@ -134,14 +134,14 @@ func (m *Monitor) markDifferences(report, other *receivedReport) {
 		counterpart, found := other.find(key)
 		_, awaited := m.awaited[key]
 		if awaited || v.Reason != "" && (!found || v != counterpart || report.By != other.By) {
-			m.markChanged(v.Service)
+			m.markChanged(v.Service, v.ID)
 		}
 	}
 }
 
 func (m *Monitor) markServices(verdicts []registry.Verdict) {
 	for _, v := range verdicts {
-		m.markChanged(v.Service)
+		m.markChanged(v.Service, v.ID)
 	}
 }
 
@@ -164,7 +164,7 @@ func (m *Monitor) limitWait(key instanceKey) {
 		m.opts.Memory.Charge(key.service.Namespace, -awaitedSize)
 		if _, awaited := m.awaited[key]; awaited {
 			delete(m.awaited, key)
-			m.markChanged(key.service)
+			m.markChanged(key.service, key.id)
 		}
 	})
 }

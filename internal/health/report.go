@@ -113,7 +113,7 @@ func (m *Monitor) markUnreported(node string) {
 
 // verdictChanged is told by a poller that an instance's reason or check is no longer that of old.
 func (m *Monitor) verdictChanged(node string, inst *instance, old verdict) {
-	m.markChanged(inst.service.key)
+	m.markChanged(inst.service.key, inst.id)
 	m.markUnreported(node)
 	n := m.nodes[node]
 	if !m.opts.Shared || n == nil || inst.withheld() || time.Since(old.newSince) > keepAdmitted {

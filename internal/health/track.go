@@ -69,18 +69,17 @@ func (m *Monitor) Track(key registry.Key, regs []registry.Registration, cold boo
 		m.services[key] = svc
 	}
 	m.opts.Memory.Charge(key.Namespace, trackedSize(regs)-trackedSize(svc.registrations))
-	before, after := trimEqual(svc.registrations, regs)
+	before, after := withoutEqual(svc.registrations, regs)
 	svc.registrations = regs
 	if len(regs) == 0 {
 		delete(m.services, key)
 	}
 
 	left := make(map[instanceKey]*registry.Registration, len(before))
-	for i := range before {
-		left[keyOf(key, &before[i])] = &before[i]
+	for _, reg := range before {
+		left[keyOf(key, reg)] = reg
 	}
-	for i := range after {
-		reg := &after[i]
+	for _, reg := range after {
 		if left[keyOf(key, reg)] == nil {
 			m.add(svc, reg, cold)
 			continue
@@ -95,16 +94,19 @@ func (m *Monitor) Track(key registry.Key, regs []registry.Registration, cold boo
 	}
 }
 
-// trimEqual cuts off what two lists start and end with alike. After one change
-// to a large service, that is nearly all.
-func trimEqual(a, b []registry.Registration) (_, _ []registry.Registration) {
-	for len(a) > 0 && len(b) > 0 && a[0].Equal(b[0]) {
-		a, b = a[1:], b[1:]
+// withoutEqual leaves out what two lists have in common: all of that, if they are in the order of their IDs.
+func withoutEqual(a, b []registry.Registration) (restOfA, restOfB []*registry.Registration) {
+	for len(a)+len(b) > 0 {
+		switch {
+		case len(a) > 0 && len(b) > 0 && a[0].Equal(b[0]):
+			a, b = a[1:], b[1:]
+		case len(b) == 0 || len(a) > 0 && a[0].ID <= b[0].ID:
+			restOfA, a = append(restOfA, &a[0]), a[1:]
+		default:
+			restOfB, b = append(restOfB, &b[0]), b[1:]
+		}
 	}
-	for len(a) > 0 && len(b) > 0 && a[len(a)-1].Equal(b[len(b)-1]) {
-		a, b = a[:len(a)-1], b[:len(b)-1]
-	}
-	return a, b
+	return restOfA, restOfB
 }
 
 func (m *Monitor) add(svc *service, reg *registry.Registration, cold bool) {

@@ -20,7 +20,7 @@ const (
 )
 
 // world is a running Monitor between a scripted Nomad and a record set that, like
-// the real one, asks Withheld only after Track and Changed.
+// the real one, asks Withheld only about what is new to Track, or named to Changed.
 type world struct {
 	*Monitor
 	t *testing.T
@@ -158,17 +158,17 @@ func (w *world) edit(change func()) {
 	change()
 }
 
-func (w *world) onChanged(keys []registry.Key) {
+func (w *world) onChanged(changed map[registry.Key][]string) {
 	w.edit(func() {
-		w.reported = append(w.reported, keys...)
-		for _, key := range keys {
-			w.rebuild(key)
+		for key, ids := range changed {
+			w.reported = append(w.reported, key)
+			w.rebuild(key, func(reg registry.Registration) bool { return slices.Contains(ids, reg.ID) || slices.Contains(ids, reg.Node) })
 		}
 	})
 }
 
-func (w *world) rebuild(key registry.Key) {
-	for _, reg := range w.regs[key] {
+func (w *world) rebuild(key registry.Key, outdated func(registry.Registration) bool) {
+	for _, reg := range keep(w.regs[key], outdated) {
 		w.latest[reg.ID] = w.Withheld(key, &reg)
 		served, past := w.latest[reg.ID].Reason == "", w.history[reg.ID]
 		if len(past) == 0 || past[len(past)-1] != served {
@@ -183,9 +183,10 @@ func serviceKey(service string) registry.Key {
 
 func (w *world) track(service string, cold bool, regs []registry.Registration) {
 	w.edit(func() {
+		known := w.regs[serviceKey(service)]
 		w.regs[serviceKey(service)] = regs
 		w.Track(serviceKey(service), regs, cold)
-		w.rebuild(serviceKey(service))
+		w.rebuild(serviceKey(service), func(reg registry.Registration) bool { return !slices.ContainsFunc(known, reg.Equal) })
 	})
 }
 

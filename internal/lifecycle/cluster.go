@@ -101,6 +101,8 @@ func (c *cluster) watch(served registry.Dump) registry.Source {
 
 func (c *cluster) refresh(keys []registry.Key) { c.store.Refresh(keys) }
 
+func (c *cluster) refreshInstances(ids map[registry.Key][]string) { c.store.RefreshInstances(ids) }
+
 func (c *cluster) setBridges(subnets []netip.Prefix) {
 	c.store.SetBridges(catalog.Bridges{Node: c.spec.localNode.ID, Subnets: subnets})
 }

@@ -13,7 +13,7 @@ func (c *cluster) buildHealth() error {
 	options := health.Options{
 		Interval: c.spec.Health.Interval, Rate: c.spec.Health.Rate,
 		Nomad: c.client, LocalNode: local.ID, Filtered: c.spec.Selection.Filter != "", Shared: c.spec.peers.IsSet(),
-		Changed: c.refresh, Memory: c.memory[memory.Health], Log: c.log,
+		Changed: c.refreshInstances, Memory: c.memory[memory.Health], Log: c.log,
 	}
 	if c.spec.Name == view.Home {
 		options.RunCheck = health.RunCheck

@@ -35,7 +35,7 @@ type checker struct {
 
 func newChecker(h *host) *checker {
 	return &checker{host: h, Monitor: health.New(health.Options{
-		Interval: h.checkInterval, Rate: 1000, Nomad: checks{h.world, h}, LocalNode: h.node, Shared: true, Changed: func([]registry.Key) {}, Log: h,
+		Interval: h.checkInterval, Rate: 1000, Nomad: checks{h.world, h}, LocalNode: h.node, Shared: true, Changed: func(map[registry.Key][]string) {}, Log: h,
 	})}
 }
 

@@ -116,10 +116,11 @@ func instanceChanges(key registry.Key, before, after *catalog.Snapshot) (changes
 		}
 	}
 	old := map[string]*catalog.Instance{}
-	for _, instance := range before.InstancesOf(key) {
+	left, came := after.ChangesSince(before, key)
+	for _, instance := range left {
 		old[instance.Registration.ID] = instance
 	}
-	for _, instance := range after.InstancesOf(key) {
+	for _, instance := range came {
 		switch previous := old[instance.Registration.ID]; {
 		case previous == nil:
 			add(Registered, instance, troubleOf(instance))
@@ -131,7 +132,7 @@ func instanceChanges(key registry.Key, before, after *catalog.Snapshot) (changes
 		}
 		delete(old, instance.Registration.ID)
 	}
-	for _, instance := range before.InstancesOf(key) {
+	for _, instance := range left {
 		if old[instance.Registration.ID] != nil {
 			add(Deregistered, instance, "")
 		}

@@ -132,7 +132,7 @@ func (b *bench) operations(m *model) (all []operation) {
 	}
 	verdict := func(s *registry.Service, n int) {
 		m.health.port = s.Registrations[0].Port * (n % 2)
-		m.store.Refresh([]registry.Key{s.Key})
+		m.store.RefreshInstances(map[registry.Key][]string{s.Key: {s.Registrations[0].ID}})
 	}
 	source := status.Source{Options: &m.stanza.Options, Live: m.live, Clusters: make([]status.ClusterParts, 1)}
 	return append(all,
