@@ -88,7 +88,7 @@ bench: build bin/stock/coredns
 	$(BENCH) -chart docs/bench.svg compare outside kinds
 
 bench-scale: build
-	$(BENCH) growth footprint churn scale sizing peers followers herd
+	$(BENCH) growth one-change footprint churn scale sizing peers followers herd
 
 bench-limits: root build
 	$(BENCH) limits

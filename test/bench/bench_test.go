@@ -19,19 +19,20 @@ import (
 func TestEveryExperimentRunsAndReports(t *testing.T) {
 	t.Parallel()
 	lastRows := map[string]string{
-		"compare":   "Memory and freshness",
-		"outside":   "Against Unbound",
-		"kinds":     "from 1,000 instances",
-		"settings":  "GOGC=400",
-		"scale":     "random names",
-		"footprint": "After the transfer",
-		"growth":    "Refresh of a hostname",
-		"churn":     "Without the large service",
-		"sizing":    "Read a service",
-		"peers":     "against 3 that stand alone",
-		"followers": "resident memory for each follower",
-		"limits":    "Large services",
-		"herd":      "Reports each",
+		"compare":    "Memory and freshness",
+		"outside":    "Against Unbound",
+		"kinds":      "from 1,000 instances",
+		"settings":   "GOGC=400",
+		"scale":      "random names",
+		"footprint":  "After the transfer",
+		"growth":     "Refresh of a hostname",
+		"one-change": "An instance leaves",
+		"churn":      "Without the large service",
+		"sizing":     "Read a service",
+		"peers":      "against 3 that stand alone",
+		"followers":  "resident memory for each follower",
+		"limits":     "Large services",
+		"herd":       "Reports each",
 	}
 	for name, experiment := range experiments {
 		t.Run(name, func(t *testing.T) {

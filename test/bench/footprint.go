@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/miekg/dns"
@@ -21,6 +22,8 @@ const (
 	nodeCount     = 1000
 	// loadPatience is for a first load, which reads every service.
 	loadPatience = 10 * time.Minute
+
+	restartCPU, transferCPU = "Start from the state file: CPU, s", "Transfer: CPU, s"
 )
 
 func nodeID(n int) string { return fmt.Sprintf("%08x-0000-4000-8000-000000000000", n%nodeCount) }
@@ -58,7 +61,7 @@ func (b *bench) startFakeNomadWith(services ...registry.Service) (*nomadtest.Clu
 
 // footprint runs the binary as the shipped job does, on a registry and on one of ten times its size.
 func (b *bench) footprint() {
-	rows := [][]string{{""}}
+	rows, figures := [][]string{{""}}, map[string]series{}
 	for _, factor := range []int{1, scaleFactor} {
 		count, row := b.services*smallServices*factor, 0
 		rows[0] = append(rows[0], figure(float64(count*pairSize))+" registrations")
@@ -69,11 +72,15 @@ func (b *bench) footprint() {
 				if row == len(rows) {
 					rows = append(rows, []string{what})
 				}
-				rows[row] = append(rows[row], figure(value))
+				rows[row], figures[what] = append(rows[row], figure(value)), append(figures[what], value)
 			})
 		})
 	}
 	b.table(fmt.Sprint("The binary, with services of two instances, a state file and ", rig.JobEnvironment(b)), rows...)
+	growth := func(what string) []string {
+		return atMost(12).row(strings.TrimSuffix(what, ", s"), figures[what][1:].over(figures[what][:1]))
+	}
+	b.table("Ten times the registrations", []string{"", "Target", "Ratio"}, growth(restartCPU), growth(transferCPU))
 }
 
 func (b *bench) measureFootprint(count int, report func(what string, value float64)) {
@@ -107,12 +114,12 @@ func (b *bench) measureFootprint(count int, report func(what string, value float
 	coreDNS.Stop(b)
 
 	start()
-	report("Start from the state file: CPU, s", b.cpuTime(coreDNS.PID()).Seconds())
+	report(restartCPU, b.cpuTime(coreDNS.PID()).Seconds())
 	report("Start from the state file: peak memory, MiB", b.peakMemory(coreDNS.PID()))
 
 	before := b.cpuTime(coreDNS.PID())
 	report("Transfer: records", float64(b.transfer(coreDNS.Addr)))
-	report("Transfer: CPU, s", (b.cpuTime(coreDNS.PID()) - before).Seconds())
+	report(transferCPU, (b.cpuTime(coreDNS.PID()) - before).Seconds())
 	changed := replaceOne(services[0].Registrations, 1)
 	cluster.Set("default", services[0].Key.Service, changed...)
 	coreDNS.Await(b, changed[0].Alloc+".alloc.default.nomad", dns.TypeA, changed[0].Address)

@@ -49,19 +49,20 @@ type bench struct {
 }
 
 var experiments = map[string]func(*bench){
-	"compare":   (*bench).compare,
-	"outside":   (*bench).outside,
-	"kinds":     (*bench).kinds,
-	"settings":  (*bench).settings,
-	"scale":     (*bench).scale,
-	"footprint": (*bench).footprint,
-	"growth":    (*bench).growth,
-	"churn":     (*bench).churn,
-	"sizing":    (*bench).sizing,
-	"peers":     (*bench).peers,
-	"followers": (*bench).followers,
-	"limits":    (*bench).limits,
-	"herd":      (*bench).herd,
+	"compare":    (*bench).compare,
+	"outside":    (*bench).outside,
+	"kinds":      (*bench).kinds,
+	"settings":   (*bench).settings,
+	"scale":      (*bench).scale,
+	"footprint":  (*bench).footprint,
+	"growth":     (*bench).growth,
+	"one-change": (*bench).oneChange,
+	"churn":      (*bench).churn,
+	"sizing":     (*bench).sizing,
+	"peers":      (*bench).peers,
+	"followers":  (*bench).followers,
+	"limits":     (*bench).limits,
+	"herd":       (*bench).herd,
 }
 
 func main() {
