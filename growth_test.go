@@ -123,7 +123,7 @@ func TestQueriesGrowTheHeapOnlySoFar(t *testing.T) {
 				}
 			}
 		}
-		ask(1)
+		ask(20) // Enough for the services to be indexed.
 		before := liveHeap()
 		ask(instances)
 		defer runtime.KeepAlive(h)

@@ -25,7 +25,9 @@ type derivedSets struct {
 	pool      *derivedPool
 	instances atomic.Int32
 	used      atomic.Int32
-	retired   atomic.Bool
+	// scans counts the look-ups that went through all instances for want of postings.
+	scans   atomic.Int32
+	retired atomic.Bool
 }
 
 // next returns the empty sets of the data's next build.

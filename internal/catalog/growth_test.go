@@ -51,6 +51,11 @@ func TestAFilterLooksAtLittleMoreThanItPicks(t *testing.T) {
 	store, _ := newTestStore()
 	store.put(largeService("web", 1000))
 	web := store.Snapshot().service(serviceAt("web").Key)
+	for range fewScans {
+		if web.appendPicked(nil, &filter{tag: "all"}); web.postings.Load() != nil {
+			t.Fatal("a few look-ups have indexed the service")
+		}
+	}
 	for f, want := range map[filter]int{
 		{tag: "made-up"}:                            0,
 		{tag: "made-up", tagEnds: true}:             0,

@@ -48,7 +48,9 @@ func TestQueriesForEveryNameStayWithinTheShare(t *testing.T) {
 	}
 	for i := range services {
 		if size(i) > fewInstances { // Its postings and its plain set count as records.
-			ask(i, Place{Datacenter: "none"}, 0)
+			for scan := range fewScans + 1 {
+				ask(i, Place{Datacenter: fmt.Sprint("none-", scan)}, 0)
+			}
 			ask(i, Place{}, size(i))
 		}
 	}

@@ -10,6 +10,9 @@ import (
 // fewInstances are as quick to go through as to look up.
 const fewInstances = 8
 
+// fewScans of all instances cost about as much as to index them. A service that changes often seldom gets more.
+const fewScans = 16
+
 // postings is the inverted index of a large service, in order. Each has the hash of a
 // term in its upper half, and the position of an instance with that term in the lower.
 // A term is any text that a filter can ask for.
@@ -59,6 +62,9 @@ func (s *service) rarest(f *filter) (rarest postings, narrowed bool) {
 			continue
 		}
 		if s.postings.Load() == nil {
+			if s.derived.scans.Add(1) <= fewScans {
+				return nil, false
+			}
 			s.postings.Store(new(newPostings(s.instances)))
 		}
 		if found := s.postings.Load().of(term); !narrowed || len(found) < len(rarest) {

@@ -60,7 +60,10 @@ func serviceNames(v *view.View, zone *names.Zone, wheres []string) iter.Seq[stri
 			addSelectors(selectors, v, key.Service, namespacesFor(v, zone, key), wheres)
 			targets := map[string]bool{}
 			for selector := range selectors {
-				spellings = slices.AppendSeq(spellings[:0], zone.Spell(selector))
+				spellings = spellings[:0]
+				for name := range zone.Spell(selector) { // slices.AppendSeq would allocate.
+					spellings = append(spellings, name)
+				}
 				slices.Sort(spellings)
 				for _, name := range slices.Compact(spellings) {
 					if !yield(name) {
