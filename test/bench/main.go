@@ -75,7 +75,7 @@ func main() {
 	flag.IntVar(&b.excess, "excess", 10, "how many times each limit the load is, for limits")
 	flag.TextVar(b.only, "only", b.only, "a regular expression for the rows of limits to run")
 	flag.StringVar(&b.stock, "stock", "bin/stock/coredns", "an unmodified CoreDNS, for compare")
-	flag.StringVar(&b.binary, "binary", "", "another build of the plugin, for footprint and churn")
+	flag.StringVar(&b.binary, "binary", "", "another build of the plugin, for footprint, one-change and churn")
 	flag.StringVar(&b.chart, "chart", "", "SVG file for compare to draw")
 	flag.Usage = func() {
 		fmt.Fprintf(os.Stderr, "usage: bench [flags] EXPERIMENT...\nexperiments: %v\n", slices.Sorted(maps.Keys(experiments)))
