@@ -162,7 +162,9 @@ func (w *world) onChanged(changed map[registry.Key][]string) {
 	w.edit(func() {
 		for key, ids := range changed {
 			w.reported = append(w.reported, key)
-			w.rebuild(key, func(reg registry.Registration) bool { return slices.Contains(ids, reg.ID) || slices.Contains(ids, reg.Node) })
+			w.rebuild(key, func(reg registry.Registration) bool {
+				return slices.Contains(ids, reg.ID) || slices.Contains(ids, reg.Node)
+			})
 		}
 	})
 }
