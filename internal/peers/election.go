@@ -30,11 +30,16 @@ const (
 	rankGap = 20 * time.Millisecond
 	// maxEmptyDelay bounds the rest of the wait, for a peer that has no data and reaches no other.
 	maxEmptyDelay = 3 * time.Second
+	// A peer that does not know its rank, and finds all hubs full, waits queueDelay and a part of queueSpread.
+	// Those that the hubs did take learn theirs meanwhile, and become the hubs that are missing.
+	queueDelay, queueSpread = 30 * time.Second, 100 * time.Second
 )
 
 // position is a peer's place among the registered peers and the hubs that it knows of.
 type position struct {
 	rank, peers int
+	// isGuess is set if the rank is made up, since the peer may be one of many that the sample left out.
+	isGuess bool
 	// hubs is how many there should be.
 	hubs int
 	// needed is how many hubs must outrank the peer for it to be none itself.
@@ -55,8 +60,8 @@ func (d *directory) position(hubs []*wire.Hub) position {
 	if !isRegistered {
 		// Nobody would find it, so it watches Nomad only for want of any hub.
 		p.rank, p.needed = p.peers+p.hubs, 1
-		if p.peers >= sampleSize {
-			p.rank += int(hash(d.self) % unrankedSpread) // It may be one of many that the sample left out.
+		if p.isGuess = p.peers >= sampleSize; p.isGuess {
+			p.rank += int(hash(d.self) % unrankedSpread)
 		}
 	}
 	for _, h := range hubs {
@@ -100,12 +105,21 @@ type election struct {
 	stayUntil time.Time
 	// stretch is the jitter of the delay, from 1 to 1.1.
 	stretch float64
+	// crowded is set from when all hubs were full until one has served the peer.
+	crowded bool
+	// queueFor is its delay while it is queuing.
+	queueFor time.Duration
 }
+
+// isQueuing reports whether the peer may be one of thousands that wait for room on a hub.
+func (e *election) isQueuing(p position) bool { return e.crowded && p.isGuess }
 
 // shouldWatch reports whether a peer that does not watch Nomad should start to.
 func (e *election) shouldWatch(p position, canWait bool, reachesNomad func() bool) bool {
 	delay := p.delay()
-	if !canWait {
+	if e.isQueuing(p) {
+		delay = e.queueFor
+	} else if !canWait {
 		delay = min(delay, maxEmptyDelay+p.turn())
 	}
 	if !e.vacancy.held(p.workingAbove < p.needed, time.Duration(e.stretch*float64(delay))) {
@@ -152,5 +166,6 @@ func (e *election) shouldStop(p position, state wire.Hub_State) string {
 
 // restart forgets what was seen in the last role.
 func (e *election) restart() {
-	*e = election{restUntil: e.restUntil, stayUntil: e.stayUntil, stretch: 1 + rand.Float64()/10}
+	*e = election{restUntil: e.restUntil, stayUntil: e.stayUntil}
+	e.stretch, e.queueFor = 1+rand.Float64()/10, queueDelay+rand.N(queueSpread)
 }

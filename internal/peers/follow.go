@@ -31,11 +31,11 @@ func (g *Group) follow(ctx context.Context) {
 	f := follower{Group: g, rewound: map[*cluster]bool{}}
 	for last := ""; ctx.Err() == nil; {
 		g.election.vacancy.held(true, 0) // The wait for a hub runs while we search.
-		address, othersSearch := g.search(ctx, last)
+		found := g.search(ctx, last)
 		began, hasServed := time.Now(), false
-		if address != "" {
-			last = address
-			s := f.subscribe(address)
+		if found.hub != "" {
+			last = found.hub
+			s := f.subscribe(found.hub)
 			err := s.run(ctx)
 			if errors.Is(err, errPromoted) {
 				return
@@ -43,14 +43,15 @@ func (g *Group) follow(ctx context.Context) {
 			hasServed = s.isSettled()
 			g.setStatus(Status{Role: Searching})
 		}
+		g.election.crowded = found.areAllFull() || g.election.crowded && !hasServed
 		if hasServed && time.Since(began) > snapshotWait {
 			continue
 		}
 		// A hub that fails us at once, or before its snapshot is through, is no better than none.
-		if g.shouldWatch(ctx, nil, othersSearch) {
+		if g.shouldWatch(ctx, nil, found.reachedPeer) {
 			return
 		}
-		g.pause(ctx, address == "")
+		g.pause(ctx, len(found.named) == 0)
 	}
 }
 
@@ -79,6 +80,9 @@ func (g *Group) pause(ctx context.Context, foundNone bool) {
 	pause := max(delay/8, minSearchPause)
 	if !g.home().status().Loaded {
 		pause = min(pause, max(maxEmptyDelay/4, place.turn()/2))
+	}
+	if g.election.isQueuing(place) {
+		pause = maxSearchPause // Thousands may be calling.
 	}
 	g.directory.sampled.WaitUntil(ctx, time.Now().Add(jittered(min(pause, maxSearchPause))))
 }

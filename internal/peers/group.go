@@ -162,7 +162,7 @@ func (g *Group) cluster(name string) *cluster {
 }
 
 func (g *Group) hello() *wire.Hello {
-	return &wire.Hello{Version: wire.Version, Selection: g.selection, Peer: g.self}
+	return &wire.Hello{Version: wire.Version, Selection: g.selection, Peer: g.self, TakesBatches: true}
 }
 
 func (g *Group) eachChecker(visit func(c *cluster)) {

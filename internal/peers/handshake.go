@@ -22,7 +22,8 @@ const (
 	// maxHandshakeBytes is four times what a peer sends. TLS itself would hold 256 KiB for a stranger.
 	maxHandshakeBytes = 8 << 10
 	// handshakeGrace is how long a handshake is safe from callers whose source has about as many.
-	handshakeGrace = time.Second
+	// A busy hub needs that long for a crowd, and would otherwise drop each just before it is through.
+	handshakeGrace = 2 * time.Second
 )
 
 // handshaker makes gRPC authenticate each caller by our secrets.

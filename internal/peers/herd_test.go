@@ -1,12 +1,15 @@
 package peers
 
 import (
+	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/nomadtest"
+	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 )
 
 // Each call is a handshake with one of the first few peers, and too many keep those from becoming hubs.
@@ -65,4 +68,68 @@ func TestAtSizeSurplusHubsStopWhileTheOthersStillLoad(t *testing.T) {
 		}
 		w.within(2*time.Minute, w.isSettled)
 	})
+}
+
+// When thousands start at once, the first three hubs are full long before the others are there.
+func TestAtSizePeersThatFullHubsTurnAwayLeaveNomadAloneForAWhile(t *testing.T) {
+	story(t, sampleSize+26, func(w *world) {
+		w.registerAll()
+		unranked := w.hosts[sampleSize:]
+		for _, h := range slices.Concat(w.hosts[:minHubs], unranked) {
+			w.limit(h, sessionSize)
+			h.start()
+		}
+		time.Sleep(queueDelay - time.Second)
+		if w.areCurrent(unranked)() == nil {
+			w.t.Fatal("the hubs have room for all")
+		}
+		for _, h := range unranked {
+			if h.requests() != 1 {
+				w.t.Errorf("%s made the requests %v, want one for the peers", h, h.agent.Requests())
+			}
+		}
+		w.within(queueSpread+2*maxSearchPause, w.areCurrent(unranked))
+	})
+}
+
+func TestReportsThatPileUpGoOutTogetherToAFollowerThatTakesBatches(t *testing.T) {
+	const nodes = 1000
+	for _, takesBatches := range []bool{true, false} {
+		t.Run(fmt.Sprint(takesBatches), func(t *testing.T) {
+			running(t, 1, func(w *world) {
+				hub := w.hosts[0]
+				for node := range nodes {
+					hub.tell(fmt.Sprint("other-", node), "failing")
+				}
+				conn, err := hub.group.connect(context.Background(), hub.address())
+				if err != nil {
+					w.t.Fatal(err)
+				}
+				defer conn.close()
+				feed, err := wire.Follow(context.Background(), conn.ClientConn)
+				if err != nil {
+					w.t.Fatal(err)
+				}
+				hello := hub.group.hello()
+				hello.Peer, hello.TakesBatches = &wire.Peer{}, takesBatches
+				_ = feed.Send(&wire.Upstream{Hello: hello})
+
+				messages, reported := 0, map[string]bool{}
+				for ; len(reported) < nodes; messages++ {
+					received, err := feed.Recv()
+					if err != nil || !takesBatches && received.GetBatch() != nil {
+						w.t.Fatalf("after %d reports came %v, %v", len(reported), received, err)
+					}
+					for _, message := range wire.Unbatch(received) {
+						if report := message.GetReport(); report != nil {
+							reported[string(report.GetNode())] = true
+						}
+					}
+				}
+				if takesBatches && messages > nodes/50 {
+					w.t.Errorf("%d reports took %d messages", nodes, messages)
+				}
+			})
+		})
+	}
 }

@@ -77,7 +77,7 @@ func (h *host) start() {
 	selection := h.selection
 	h.group = New(Options{
 		Service: dnsService, Job: dnsJob, Memory: h.share, Listener: w.network.listen(h.address()), Node: h.node,
-		Secrets: secret.Options{Variable: h.secrets, Log: h}, Choose: client.Choose, Dial: w.network.dialer(h.ip), Log: h,
+		Secrets: secret.Options{Variable: h.secrets, Log: h}, Choose: w.sampler(client), Dial: w.network.dialer(h.ip), Log: h,
 		Interner: registry.NewInterner(),
 		Clusters: []Cluster{{
 			Name: "home", Selection: selection, Seed: h.saved, OnUpdate: h.publish, LeaderIndex: client.LeaderIndex, Checker: h.checker, Records: h.records,
@@ -96,6 +96,16 @@ func (h *host) start() {
 		cancel()
 		run.Wait()
 		client.Close()
+	}
+}
+
+// sampler leaves out the peers that Nomad would, which the fake does not.
+func (w *world) sampler(client *nomadapi.Client) func(context.Context, registry.Key, int) ([]registry.Registration, error) {
+	return func(ctx context.Context, key registry.Key, most int) ([]registry.Registration, error) {
+		all, err := client.Choose(ctx, key, most)
+		return slices.DeleteFunc(all, func(r registry.Registration) bool {
+			return slices.IndexFunc(w.hosts, func(h *host) bool { return h.node == r.Node }) >= most
+		}), err
 	}
 }
 

@@ -21,6 +21,9 @@ const (
 	unrecordedGap = 10 * time.Second
 	// secretsPeriod is how often a hub reads key_variable. Its followers learn of a change from it.
 	secretsPeriod = 15 * time.Second
+	// gapPerFollower is about ten times what it takes to send a follower something.
+	gapPerFollower = 400 * time.Microsecond
+	maxGap         = 250 * time.Millisecond
 )
 
 // hub is a peer for as long as it watches Nomad, whether or not anybody follows it.
@@ -136,6 +139,12 @@ func (h *hub) announce(c *cluster, update registry.Update) {
 	for chunk := range c.replica.Diff(c.Name, update) {
 		h.sendLog.append(&wire.Downstream{Change: chunk}, followers, c)
 	}
+}
+
+// passOn lets the news of peers pile up for a moment, or that of thousands would leave the hub no time
+// for anything else. The caller holds mu.
+func (h *hub) passOn(news item) {
+	h.sendLog.appendPaced(news, min(time.Duration(h.presence.followers)*gapPerFollower, maxGap))
 }
 
 func (h *hub) supervise(ctx context.Context, loops *sync.WaitGroup) {

@@ -23,6 +23,10 @@ type link struct {
 	// outbox holds messages for the hub. It may be nil.
 	outbox chan *wire.Upstream
 
+	// hasRoster and secrets, those of the last roster, belong to read.
+	hasRoster bool
+	secrets   string
+
 	began time.Time
 	// The rest are nanoseconds since began. A ping carries the time at which it was sent.
 	heardAt, unansweredSince, roundTrip atomic.Int64
@@ -84,37 +88,31 @@ func (l *link) send(ctx context.Context, feed wire.Feed) {
 }
 
 func (l *link) read(feed wire.Feed, conn *secret.Conn, silence *time.Timer) error {
-	secrets := l.group.secrets.IDs()
-	for isFirst := true; ; isFirst = false {
-		message, err := feed.Recv()
+	l.secrets = l.group.secrets.IDs()
+	for {
+		received, err := feed.Recv()
 		if err != nil {
 			return err
 		}
 		silence.Stop() // The time that we take over a message is not the hub's silence.
 		l.heardAt.Store(l.now())
-		switch roster := message.GetRoster(); {
-		case !conn.Trusted():
+		if !conn.Trusted() {
 			return errRetired
-		case roster != nil:
-			err = l.checkRoster(roster)
-			if roster.GetSecrets() != secrets && roster.GetSecrets() != l.group.secrets.IDs() {
-				l.group.secrets.Reread()
+		}
+		for _, message := range wire.Unbatch(received) {
+			if err = l.take(message); err != nil {
+				return err
 			}
-			secrets = roster.GetSecrets()
-		case isFirst:
-			return faultf(faultJunk, "its first message is no list of hubs")
-		}
-		if err == nil {
-			err = l.take(message)
-		}
-		if err != nil {
-			return err
 		}
 		silence.Reset(silenceLimit)
 	}
 }
 
 func (l *link) checkRoster(roster *wire.Roster) error {
+	if roster.GetSecrets() != l.secrets && roster.GetSecrets() != l.group.secrets.IDs() {
+		l.group.secrets.Reread()
+	}
+	l.secrets, l.hasRoster = roster.GetSecrets(), true
 	if findHub(roster.GetHubs(), l.address) == nil {
 		return errNoHub
 	}
@@ -122,6 +120,14 @@ func (l *link) checkRoster(roster *wire.Roster) error {
 }
 
 func (l *link) take(message *wire.Downstream) error {
+	if roster := message.GetRoster(); roster != nil {
+		if err := l.checkRoster(roster); err != nil {
+			return err
+		}
+	}
+	if !l.hasRoster {
+		return faultf(faultJunk, "its first message is no list of hubs")
+	}
 	if message.GetPong() == 0 {
 		return l.receive(message)
 	}

@@ -123,7 +123,7 @@ func (h *hub) relayReport(key reportKey, next *heldReport) {
 	if next.isEmpty && (held == nil || held.isEmpty) {
 		news.clears = key.node
 	}
-	h.sendLog.appendItem(news)
+	h.passOn(news)
 	if next.from != h.self {
 		key.cluster.Checker.Receive(next.decode())
 	}

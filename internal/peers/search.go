@@ -23,11 +23,23 @@ const (
 	maxAsked = 128
 )
 
-// search returns the address of a hub that has just answered, or "". It asks avoid last.
-// It also reports whether it reached a peer that is still looking for a hub itself.
-func (g *Group) search(ctx context.Context, avoid string) (hub string, othersSearch bool) {
+// searchResult is what the peers had to say.
+type searchResult struct {
+	// hub is the address of one that has just answered, or "".
+	hub         string
+	reachedPeer bool
+	// named are the hubs that the last peer to know any has named.
+	named []*wire.Hub
+}
+
+func (r searchResult) areAllFull() bool {
+	return len(r.named) > 0 && !slices.ContainsFunc(r.named, hasRoom)
+}
+
+// search looks for a hub. It asks avoid last.
+func (g *Group) search(ctx context.Context, avoid string) (result searchResult) {
 	if g.secrets.IDs() == "" {
-		return "", false
+		return result
 	}
 	type answer struct {
 		from     string
@@ -63,20 +75,23 @@ func (g *Group) search(ctx context.Context, avoid string) (hub string, othersSea
 		select {
 		case <-next:
 		case a := <-answers:
-			if found := findHub(a.hubs, a.from); found != nil {
-				hub = a.from
-				if !found.GetFull() || !slices.ContainsFunc(a.hubs, hasRoom) {
-					return hub, false
-				}
-			}
-			if a.answered && len(a.hubs) == 0 {
+			result.reachedPeer = result.reachedPeer || a.answered
+			if len(a.hubs) > 0 {
+				result.named = a.hubs
+			} else if a.answered {
 				withoutHubs++
+			}
+			if found := findHub(a.hubs, a.from); found != nil {
+				result.hub = a.from
+				if hasRoom(found) || result.areAllFull() {
+					return result
+				}
 			}
 			queue = append(shuffledAddresses(a.hubs), queue...)
 			open--
 		}
 	}
-	return hub, withoutHubs > 0
+	return result
 }
 
 func hasRoom(h *wire.Hub) bool { return !h.GetFull() }

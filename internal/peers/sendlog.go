@@ -2,6 +2,8 @@ package peers
 
 import (
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 )
@@ -15,14 +17,13 @@ const (
 	everyone = followers | otherHubs
 )
 
-// entry is a place in the send log. Its other fields are set when written is closed.
+// entry is a place in the send log. It has its item once it has a next.
 type entry struct {
-	written chan struct{}
 	// offset counts the bytes before the entry.
 	offset int64
 
 	item
-	next *entry
+	next atomic.Pointer[entry]
 }
 
 // item is a message, and whom it is for.
@@ -40,9 +41,14 @@ type item struct {
 type sendLog struct {
 	mu  sync.Mutex
 	end *entry
+	// news is closed and replaced to wake the readers.
+	news    chan struct{}
+	wokenAt time.Time
+	// isWakeDue is set while a timer is to wake them.
+	isWakeDue bool
 }
 
-func newSendLog() *sendLog { return &sendLog{end: &entry{written: make(chan struct{})}} }
+func newSendLog() *sendLog { return &sendLog{end: &entry{}, news: make(chan struct{})} }
 
 // next returns the place of the next message.
 func (l *sendLog) next() *entry {
@@ -51,25 +57,39 @@ func (l *sendLog) next() *entry {
 	return l.end
 }
 
-// append wakes every reader, also if the message is for nobody.
-func (l *sendLog) append(message *wire.Downstream, to audience, c *cluster) {
-	l.appendItem(item{message: wire.Encode(message), to: to, cluster: c})
+// grown returns a channel that is closed once there is more than now.
+func (l *sendLog) grown() <-chan struct{} {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.news
 }
 
-func (l *sendLog) appendItem(next item) {
+// append wakes every reader, also if the message is for nobody.
+func (l *sendLog) append(message *wire.Downstream, to audience, c *cluster) {
+	l.appendPaced(item{message: wire.Encode(message), to: to, cluster: c}, 0)
+}
+
+// appendPaced wakes the readers no sooner than gap after the last time.
+func (l *sendLog) appendPaced(next item, gap time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	e := l.end
-	l.end = &entry{written: make(chan struct{}), offset: e.offset + int64(len(next.message))}
-	e.item, e.next = next, l.end
-	close(e.written)
+	l.end, e.item = &entry{offset: e.offset + int64(len(next.message))}, next
+	e.next.Store(l.end)
+	if pause := time.Until(l.wokenAt.Add(gap)); pause <= 0 {
+		l.wake()
+	} else if !l.isWakeDue {
+		l.isWakeDue = true
+		time.AfterFunc(pause, func() {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.isWakeDue = false
+			l.wake()
+		})
+	}
 }
 
-func (e *entry) isWritten() bool {
-	select {
-	case <-e.written:
-		return true
-	default:
-		return false
-	}
+func (l *sendLog) wake() {
+	close(l.news)
+	l.news, l.wokenAt = make(chan struct{}), time.Now()
 }

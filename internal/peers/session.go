@@ -2,6 +2,7 @@ package peers
 
 import (
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -36,6 +37,7 @@ type session struct {
 	// held has the nodes on which a follower came with verdicts. It is nil for one that does not tell.
 	held map[string]bool
 
+	batch batcher
 	// cursor is the next entry to send.
 	cursor atomic.Pointer[entry]
 	// floors holds the clusters whose snapshot would be a step back, and due those whose snapshot waits
@@ -51,6 +53,7 @@ type session struct {
 
 func (h *hub) serveSession(c *call, hello *wire.Hello) error {
 	s := &session{call: c, hub: h, peer: hello.GetPeer(), audience: otherHubs, pinged: wait.NewSignal()}
+	s.batch = batcher{stream: c.stream, isOff: !hello.GetTakesBatches()}
 	if !hello.GetHub() {
 		s.audience, s.floors, s.snapshotAt = followers, map[*cluster]uint64{}, map[*cluster]int64{}
 		for _, cluster := range h.clusters {
@@ -68,10 +71,16 @@ func (h *hub) serveSession(c *call, hello *wire.Hello) error {
 		return err
 	}
 	defer h.leave(s)
-	go s.receive() // It ends with the stream, which ends when we return.
+	var receiver sync.WaitGroup
+	receiver.Go(s.receive) // It ends with the stream, which ends when we return.
+	defer func() {
+		if s.stream.Context().Err() != nil {
+			receiver.Wait() // A bad message ends the stream before the receiver can name the fault.
+		}
+	}()
 
 	for _, message := range greeting {
-		err = s.stream.SendMsg(message)
+		err = s.batch.add(message)
 		if err != nil {
 			return err
 		}
@@ -128,7 +137,7 @@ func (h *hub) leave(s *session) {
 func (h *hub) notePresence(peer *wire.Peer, delta int, news *wire.Presence) {
 	h.presence.add(identify(peer), delta)
 	h.presence.followers += delta
-	h.sendLog.append(&wire.Downstream{Presence: news}, otherHubs, nil)
+	h.passOn(item{message: wire.Encode(&wire.Downstream{Presence: news}), to: otherHubs})
 }
 
 // ownPresence lists this hub and its followers. The caller holds mu.
@@ -145,6 +154,7 @@ func (h *hub) ownPresence() wire.Encoded {
 // send passes on the send log, and each snapshot as soon as it is no step back for the follower.
 func (s *session) send() error {
 	for {
+		grown := s.hub.sendLog.grown()
 		err := s.catchUp()
 		if err == nil {
 			err = s.announceSnapshots()
@@ -157,7 +167,7 @@ func (s *session) send() error {
 			turn = s.hub.snapshots
 		}
 		select {
-		case <-s.cursor.Load().written:
+		case <-grown:
 		case <-s.pinged:
 		case turn <- struct{}{}:
 			err = s.sendSnapshot(s.due[0])
@@ -176,16 +186,16 @@ func (s *session) send() error {
 
 func (s *session) catchUp() error {
 	ping := s.ping.Load()
-	for e := s.cursor.Load(); e.isWritten(); e = e.next {
+	for e := s.cursor.Load(); e.next.Load() != nil; e = e.next.Load() {
 		if s.wants(e) {
-			err := s.stream.SendMsg(e.message)
+			err := s.batch.add(e.message)
 			if err != nil {
 				return err
 			}
 		}
-		s.cursor.Store(e.next)
+		s.cursor.Store(e.next.Load())
 	}
-	return s.pong(ping)
+	return errors.Join(s.batch.flush(), s.pong(ping))
 }
 
 func (s *session) wants(e *entry) bool {
@@ -235,7 +245,7 @@ func (s *session) sendSnapshot(c *cluster) error {
 	c.mu.Unlock()
 	for chunk := range records.Snapshot(c.Name) {
 		memory.Pace()
-		err := errors.Join(s.stream.SendMsg(wire.Encode(&wire.Downstream{Change: chunk})), s.pong(s.ping.Load()))
+		err := errors.Join(s.stream.SendMsg(&wire.Downstream{Change: chunk}), s.pong(s.ping.Load()))
 		if err != nil {
 			return err
 		}

@@ -5,16 +5,18 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-// chunkSize is where a message ends. It bounds what a hub holds for a follower that reads a snapshot.
-const chunkSize = 32 << 10
+const (
+	// chunkSize is where a message ends. It bounds what a hub holds for a follower that reads a snapshot.
+	chunkSize = 32 << 10
+	// fieldSize is about what a field takes besides its text.
+	fieldSize = 4
+)
 
-// Snapshot returns the chunks that tell all that the replica holds.
+// Snapshot returns the chunks that tell all that the replica holds. Each is valid until the next.
 func (r *Replica) Snapshot(cluster string) iter.Seq[*wire.Change] {
 	return func(yield func(*wire.Change) bool) {
 		e := encoder{cluster: cluster, snapshot: true, yield: yield}
@@ -23,7 +25,7 @@ func (r *Replica) Snapshot(cluster string) iter.Seq[*wire.Change] {
 }
 
 // Diff returns the chunks that tell an update which is not yet applied. They hold only
-// the registrations that differ.
+// the registrations that differ. Each is valid until the next.
 func (r *Replica) Diff(cluster string, update registry.Update) iter.Seq[*wire.Change] {
 	return func(yield func(*wire.Change) bool) {
 		e := encoder{cluster: cluster, yield: yield}
@@ -31,6 +33,8 @@ func (r *Replica) Diff(cluster string, update registry.Update) iter.Seq[*wire.Ch
 	}
 }
 
+// encoder builds each chunk in the memory of the last. A snapshot's garbage would cost a hub
+// several times more than its encoding, and hundreds of followers may want one at once.
 type encoder struct {
 	cluster  string
 	snapshot bool
@@ -39,6 +43,32 @@ type encoder struct {
 
 	chunk *wire.Change
 	size  int
+	// These hold what the chunk is made of.
+	text          []byte
+	tags          [][]byte
+	services      reused[wire.Service]
+	registrations reused[wire.Registration]
+	nodes         reused[wire.Node]
+}
+
+// reused hands out messages, and after a reset the same ones again.
+type reused[Message any] struct {
+	all  []*Message
+	used int
+}
+
+func (r *reused[Message]) next() *Message {
+	if r.used == len(r.all) {
+		r.all = append(r.all, new(Message))
+	}
+	r.used++
+	return r.all[r.used-1]
+}
+
+// bytes adds a text to the chunk.
+func (e *encoder) bytes(text string) []byte {
+	e.text, e.size = append(e.text, text...), e.size+fieldSize+len(text)
+	return slices.Clip(e.text[len(e.text)-len(text):])
 }
 
 func (e *encoder) encode(services iter.Seq[registry.Service], nodes iter.Seq[registry.Node], status registry.Status, before *Replica) {
@@ -51,12 +81,12 @@ func (e *encoder) encode(services iter.Seq[registry.Service], nodes iter.Seq[reg
 	}
 	for node := range nodes {
 		e.flushIfFull()
-		encoded := &wire.Node{
-			Id: []byte(node.ID), Name: []byte(node.Name), Datacenter: []byte(node.Datacenter), Address: []byte(node.Address), Gone: node.Gone,
+		encoded := e.nodes.next()
+		*encoded = wire.Node{
+			Id: e.bytes(node.ID), Name: e.bytes(node.Name), Datacenter: e.bytes(node.Datacenter), Address: e.bytes(node.Address), Gone: node.Gone,
 			Ineligible: node.Ineligible, Disconnected: node.Disconnected,
 		}
 		e.chunk.Nodes = append(e.chunk.Nodes, encoded)
-		e.size += proto.Size(encoded)
 	}
 	e.chunk.Status = encodeStatus(status)
 	e.flush()
@@ -74,8 +104,7 @@ func (e *encoder) addService(service registry.Service, before []registry.Registr
 	for after := service.Registrations; len(before) > 0 || len(after) > 0; {
 		if len(after) == 0 || len(before) > 0 && before[0].ID < after[0].ID {
 			makeRoom()
-			part.Removed = append(part.Removed, []byte(before[0].ID))
-			e.size += len(before[0].ID)
+			part.Removed = append(part.Removed, e.bytes(before[0].ID))
 			before = before[1:]
 			continue
 		}
@@ -87,9 +116,7 @@ func (e *encoder) addService(service registry.Service, before []registry.Registr
 		}
 		for i := range is {
 			makeRoom()
-			encoded := encodeRegistration(&is[i])
-			part.Set = append(part.Set, encoded)
-			e.size += proto.Size(encoded)
+			part.Set = append(part.Set, e.encodeRegistration(&is[i]))
 		}
 	}
 }
@@ -104,19 +131,22 @@ func cutID(list []registry.Registration, id string) (matching, rest []registry.R
 }
 
 func (e *encoder) startService(service registry.Service) *wire.Service {
-	part := &wire.Service{
-		Namespace: []byte(service.Key.Namespace),
-		Name:      []byte(service.Key.Service),
+	part := e.services.next()
+	*part = wire.Service{
+		Namespace: e.bytes(service.Key.Namespace),
+		Name:      e.bytes(service.Key.Service),
+		Set:       part.GetSet()[:0],
 		Unread:    service.Unread,
 		StaleFor:  encodeAge(service.StaleSince),
 	}
 	e.chunk.Services = append(e.chunk.Services, part)
-	e.size += proto.Size(part)
 	return part
 }
 
 func (e *encoder) startChunk() {
-	e.chunk, e.size = &wire.Change{Cluster: e.cluster, Snapshot: e.snapshot}, 0
+	e.chunk = &wire.Change{Cluster: e.cluster, Snapshot: e.snapshot, Services: e.chunk.GetServices()[:0], Nodes: e.chunk.GetNodes()[:0]}
+	e.size, e.text, e.tags = 0, e.text[:0], e.tags[:0]
+	e.services.used, e.registrations.used, e.nodes.used = 0, 0, 0
 }
 
 func (e *encoder) flushIfFull() bool {
@@ -132,11 +162,16 @@ func (e *encoder) flush() {
 	e.startChunk()
 }
 
-func encodeRegistration(r *registry.Registration) *wire.Registration {
-	return &wire.Registration{
-		Id: []byte(r.ID), Job: []byte(r.Job), Alloc: []byte(r.Alloc), Node: []byte(r.Node), Datacenter: []byte(r.Datacenter),
-		Tags: encodeTexts(r.Tags), Address: []byte(r.Address), Port: int64(r.Port), Created: r.Created,
+func (e *encoder) encodeRegistration(r *registry.Registration) *wire.Registration {
+	for _, tag := range r.Tags {
+		e.tags = append(e.tags, e.bytes(tag))
 	}
+	encoded := e.registrations.next()
+	*encoded = wire.Registration{
+		Id: e.bytes(r.ID), Job: e.bytes(r.Job), Alloc: e.bytes(r.Alloc), Node: e.bytes(r.Node), Datacenter: e.bytes(r.Datacenter),
+		Tags: e.tags[len(e.tags)-len(r.Tags):], Address: e.bytes(r.Address), Port: int64(r.Port), Created: r.Created,
+	}
+	return encoded
 }
 
 func encodeStatus(status registry.Status) *wire.Status {

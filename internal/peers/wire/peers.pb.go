@@ -144,12 +144,14 @@ func (x *Upstream) GetReport() *Report {
 
 // Downstream comes from a hub. One field is set.
 type Downstream struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Roster        *Roster                `protobuf:"bytes,1,opt,name=roster,proto3" json:"roster,omitempty"`
-	Pong          uint64                 `protobuf:"varint,2,opt,name=pong,proto3" json:"pong,omitempty"`
-	Report        *Report                `protobuf:"bytes,3,opt,name=report,proto3" json:"report,omitempty"`
-	Change        *Change                `protobuf:"bytes,4,opt,name=change,proto3" json:"change,omitempty"`
-	Presence      *Presence              `protobuf:"bytes,5,opt,name=presence,proto3" json:"presence,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Roster   *Roster                `protobuf:"bytes,1,opt,name=roster,proto3" json:"roster,omitempty"`
+	Pong     uint64                 `protobuf:"varint,2,opt,name=pong,proto3" json:"pong,omitempty"`
+	Report   *Report                `protobuf:"bytes,3,opt,name=report,proto3" json:"report,omitempty"`
+	Change   *Change                `protobuf:"bytes,4,opt,name=change,proto3" json:"change,omitempty"`
+	Presence *Presence              `protobuf:"bytes,5,opt,name=presence,proto3" json:"presence,omitempty"`
+	// batch holds messages of the other kinds, in order. It goes only to a peer that takes batches.
+	Batch         []*Downstream `protobuf:"bytes,6,rep,name=batch,proto3" json:"batch,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -219,6 +221,13 @@ func (x *Downstream) GetPresence() *Presence {
 	return nil
 }
 
+func (x *Downstream) GetBatch() []*Downstream {
+	if x != nil {
+		return x.Batch
+	}
+	return nil
+}
+
 type Hello struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Version uint32                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
@@ -234,6 +243,7 @@ type Hello struct {
 	Members uint32 `protobuf:"varint,15,opt,name=members,proto3" json:"members,omitempty"`
 	// held is set by a follower that wants no report which tells it nothing.
 	Held          *Held `protobuf:"bytes,6,opt,name=held,proto3" json:"held,omitempty"`
+	TakesBatches  bool  `protobuf:"varint,7,opt,name=takes_batches,json=takesBatches,proto3" json:"takes_batches,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -315,6 +325,13 @@ func (x *Hello) GetHeld() *Held {
 		return x.Held
 	}
 	return nil
+}
+
+func (x *Hello) GetTakesBatches() bool {
+	if x != nil {
+		return x.TakesBatches
+	}
+	return false
 }
 
 type Held struct {
@@ -1351,14 +1368,15 @@ const file_internal_peers_wire_peers_proto_rawDesc = "" +
 	"\bUpstream\x120\n" +
 	"\x05hello\x18\x01 \x01(\v2\x1a.coredns_nomad.peers.HelloR\x05hello\x12\x12\n" +
 	"\x04ping\x18\x02 \x01(\x04R\x04ping\x123\n" +
-	"\x06report\x18\x03 \x01(\v2\x1b.coredns_nomad.peers.ReportR\x06report\"\xfa\x01\n" +
+	"\x06report\x18\x03 \x01(\v2\x1b.coredns_nomad.peers.ReportR\x06report\"\xb1\x02\n" +
 	"\n" +
 	"Downstream\x123\n" +
 	"\x06roster\x18\x01 \x01(\v2\x1b.coredns_nomad.peers.RosterR\x06roster\x12\x12\n" +
 	"\x04pong\x18\x02 \x01(\x04R\x04pong\x123\n" +
 	"\x06report\x18\x03 \x01(\v2\x1b.coredns_nomad.peers.ReportR\x06report\x123\n" +
 	"\x06change\x18\x04 \x01(\v2\x1b.coredns_nomad.peers.ChangeR\x06change\x129\n" +
-	"\bpresence\x18\x05 \x01(\v2\x1d.coredns_nomad.peers.PresenceR\bpresence\"\xc4\x02\n" +
+	"\bpresence\x18\x05 \x01(\v2\x1d.coredns_nomad.peers.PresenceR\bpresence\x125\n" +
+	"\x05batch\x18\x06 \x03(\v2\x1f.coredns_nomad.peers.DownstreamR\x05batch\"\xe9\x02\n" +
 	"\x05Hello\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1c\n" +
 	"\tselection\x18\x02 \x01(\tR\tselection\x12-\n" +
@@ -1366,7 +1384,8 @@ const file_internal_peers_wire_peers_proto_rawDesc = "" +
 	"\x03hub\x18\x04 \x01(\bR\x03hub\x12>\n" +
 	"\x06floors\x18\x05 \x03(\v2&.coredns_nomad.peers.Hello.FloorsEntryR\x06floors\x12\x18\n" +
 	"\amembers\x18\x0f \x01(\rR\amembers\x12-\n" +
-	"\x04held\x18\x06 \x01(\v2\x19.coredns_nomad.peers.HeldR\x04held\x1a9\n" +
+	"\x04held\x18\x06 \x01(\v2\x19.coredns_nomad.peers.HeldR\x04held\x12#\n" +
+	"\rtakes_batches\x18\a \x01(\bR\ftakesBatches\x1a9\n" +
 	"\vFloorsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\x1c\n" +
@@ -1511,32 +1530,33 @@ var file_internal_peers_wire_peers_proto_depIdxs = []int32{
 	15, // 3: coredns_nomad.peers.Downstream.report:type_name -> coredns_nomad.peers.Report
 	10, // 4: coredns_nomad.peers.Downstream.change:type_name -> coredns_nomad.peers.Change
 	9,  // 5: coredns_nomad.peers.Downstream.presence:type_name -> coredns_nomad.peers.Presence
-	5,  // 6: coredns_nomad.peers.Hello.peer:type_name -> coredns_nomad.peers.Peer
-	17, // 7: coredns_nomad.peers.Hello.floors:type_name -> coredns_nomad.peers.Hello.FloorsEntry
-	4,  // 8: coredns_nomad.peers.Hello.held:type_name -> coredns_nomad.peers.Held
-	8,  // 9: coredns_nomad.peers.Roster.hubs:type_name -> coredns_nomad.peers.Hub
-	7,  // 10: coredns_nomad.peers.Roster.members:type_name -> coredns_nomad.peers.Members
-	5,  // 11: coredns_nomad.peers.Members.hub:type_name -> coredns_nomad.peers.Peer
-	5,  // 12: coredns_nomad.peers.Members.followers:type_name -> coredns_nomad.peers.Peer
-	18, // 13: coredns_nomad.peers.Members.releases:type_name -> coredns_nomad.peers.Members.ReleasesEntry
-	0,  // 14: coredns_nomad.peers.Hub.state:type_name -> coredns_nomad.peers.Hub.State
-	5,  // 15: coredns_nomad.peers.Presence.joined:type_name -> coredns_nomad.peers.Peer
-	5,  // 16: coredns_nomad.peers.Presence.left:type_name -> coredns_nomad.peers.Peer
-	11, // 17: coredns_nomad.peers.Change.services:type_name -> coredns_nomad.peers.Service
-	13, // 18: coredns_nomad.peers.Change.nodes:type_name -> coredns_nomad.peers.Node
-	14, // 19: coredns_nomad.peers.Change.status:type_name -> coredns_nomad.peers.Status
-	12, // 20: coredns_nomad.peers.Service.set:type_name -> coredns_nomad.peers.Registration
-	16, // 21: coredns_nomad.peers.Report.verdicts:type_name -> coredns_nomad.peers.Verdict
-	16, // 22: coredns_nomad.peers.Report.doubts:type_name -> coredns_nomad.peers.Verdict
-	3,  // 23: coredns_nomad.peers.Peers.Describe:input_type -> coredns_nomad.peers.Hello
-	1,  // 24: coredns_nomad.peers.Peers.Follow:input_type -> coredns_nomad.peers.Upstream
-	6,  // 25: coredns_nomad.peers.Peers.Describe:output_type -> coredns_nomad.peers.Roster
-	2,  // 26: coredns_nomad.peers.Peers.Follow:output_type -> coredns_nomad.peers.Downstream
-	25, // [25:27] is the sub-list for method output_type
-	23, // [23:25] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	2,  // 6: coredns_nomad.peers.Downstream.batch:type_name -> coredns_nomad.peers.Downstream
+	5,  // 7: coredns_nomad.peers.Hello.peer:type_name -> coredns_nomad.peers.Peer
+	17, // 8: coredns_nomad.peers.Hello.floors:type_name -> coredns_nomad.peers.Hello.FloorsEntry
+	4,  // 9: coredns_nomad.peers.Hello.held:type_name -> coredns_nomad.peers.Held
+	8,  // 10: coredns_nomad.peers.Roster.hubs:type_name -> coredns_nomad.peers.Hub
+	7,  // 11: coredns_nomad.peers.Roster.members:type_name -> coredns_nomad.peers.Members
+	5,  // 12: coredns_nomad.peers.Members.hub:type_name -> coredns_nomad.peers.Peer
+	5,  // 13: coredns_nomad.peers.Members.followers:type_name -> coredns_nomad.peers.Peer
+	18, // 14: coredns_nomad.peers.Members.releases:type_name -> coredns_nomad.peers.Members.ReleasesEntry
+	0,  // 15: coredns_nomad.peers.Hub.state:type_name -> coredns_nomad.peers.Hub.State
+	5,  // 16: coredns_nomad.peers.Presence.joined:type_name -> coredns_nomad.peers.Peer
+	5,  // 17: coredns_nomad.peers.Presence.left:type_name -> coredns_nomad.peers.Peer
+	11, // 18: coredns_nomad.peers.Change.services:type_name -> coredns_nomad.peers.Service
+	13, // 19: coredns_nomad.peers.Change.nodes:type_name -> coredns_nomad.peers.Node
+	14, // 20: coredns_nomad.peers.Change.status:type_name -> coredns_nomad.peers.Status
+	12, // 21: coredns_nomad.peers.Service.set:type_name -> coredns_nomad.peers.Registration
+	16, // 22: coredns_nomad.peers.Report.verdicts:type_name -> coredns_nomad.peers.Verdict
+	16, // 23: coredns_nomad.peers.Report.doubts:type_name -> coredns_nomad.peers.Verdict
+	3,  // 24: coredns_nomad.peers.Peers.Describe:input_type -> coredns_nomad.peers.Hello
+	1,  // 25: coredns_nomad.peers.Peers.Follow:input_type -> coredns_nomad.peers.Upstream
+	6,  // 26: coredns_nomad.peers.Peers.Describe:output_type -> coredns_nomad.peers.Roster
+	2,  // 27: coredns_nomad.peers.Peers.Follow:output_type -> coredns_nomad.peers.Downstream
+	26, // [26:28] is the sub-list for method output_type
+	24, // [24:26] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_internal_peers_wire_peers_proto_init() }

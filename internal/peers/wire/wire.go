@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/encoding"
 	protocodec "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 )
 
@@ -32,15 +33,42 @@ func Encode(message *Downstream) Encoded {
 	return encoded
 }
 
-// codec is gRPC's own, but lets an Encoded pass as it is.
+// AppendToBatch adds a message to a Downstream that holds a batch, or is empty.
+func AppendToBatch(batch, message Encoded) Encoded {
+	const batchField = 6
+	return protowire.AppendBytes(protowire.AppendTag(batch, batchField, protowire.BytesType), message)
+}
+
+// Unbatch returns the messages that a message stands for.
+func Unbatch(message *Downstream) []*Downstream {
+	if len(message.GetBatch()) > 0 {
+		return message.GetBatch()
+	}
+	return []*Downstream{message}
+}
+
+// chunkBuffer holds the usual chunk of a snapshot, for which gRPC's own pool would take 1 MiB.
+const chunkBuffer = 40 << 10
+
+var chunkBuffers = mem.NewTieredBufferPool(chunkBuffer)
+
+// codec is gRPC's own, but lets an Encoded pass as it is, and makes no garbage of a snapshot.
 type codec struct{ encoding.CodecV2 }
 
 func newCodec() codec { return codec{encoding.GetCodecV2(protocodec.Name)} }
 
 func (c codec) Marshal(message any) (mem.BufferSlice, error) {
-	encoded, ok := message.(Encoded)
-	if ok {
-		return mem.BufferSlice{mem.SliceBuffer(encoded)}, nil
+	switch message := message.(type) {
+	case Encoded:
+		return mem.BufferSlice{mem.SliceBuffer(message)}, nil
+	case *Downstream:
+		size := proto.Size(message)
+		if size < chunkBuffer/2 || size > chunkBuffer {
+			return c.Marshal(Encode(message))
+		}
+		buffer := chunkBuffers.Get(size)
+		_, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*buffer)[:0], message)
+		return mem.BufferSlice{mem.NewBuffer(buffer, chunkBuffers)}, err
 	}
 	return c.CodecV2.Marshal(message)
 }
