@@ -7,7 +7,7 @@ import (
 
 const (
 	// clusterRates caps what all peers together ask of the servers, as a multiple of Rate.
-	// Each has its part by the nodes that it polls, so they need not agree on anything.
+	// Each has its part by the nodes and the registrations that it polls, so they need not agree on anything.
 	clusterRates = 20
 	// firstRequests are what a new allocation needs. They come on top, as they follow changes and not time.
 	firstRequests = 4
@@ -26,7 +26,9 @@ type allowance struct {
 // share returns the poller's part of the cap, in requests a second. It is infinite where Rate is the tighter limit.
 func (p *poller) share() float64 {
 	m, rate := p.monitor, float64(p.opts.Rate)
-	share := clusterRates * rate * float64(max(len(p.nodes), 1)) / float64(max(len(m.nodes), 1))
+	part := func(own, all int) float64 { return float64(max(own, 1)) / float64(max(all, 1)) }
+	// By nodes alone a full node would wait without bound. By registrations alone, a large job without checks would slow all others.
+	share := clusterRates * rate * (part(len(p.nodes), len(m.nodes)) + part(p.instances, m.registrations)) / 2
 	if !p.opts.Shared || p != m.pollers[0] || share >= 2*rate {
 		return math.Inf(1)
 	}

@@ -79,6 +79,8 @@ type Monitor struct {
 	mu       sync.Mutex // guards all below, and all that is reached from it
 	services map[registry.Key]*service
 	nodes    map[string]*node
+	// registrations counts those of all services.
+	registrations int
 	// pollers holds the one for Nomad and then, if there is a LocalAgent, one for
 	// that, which servers that hang cannot hold up.
 	pollers []*poller

@@ -3,6 +3,7 @@ package health
 import (
 	"errors"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -155,8 +156,10 @@ func (p *poller) applyResults(req *request, now time.Time) {
 		a.lookup.ended = false // as after Nomad is restored from a snapshot
 	}
 	results := newJoin(a, req.checks)
-	if a.node.id == p.opts.LocalNode && p.opts.RunCheck != nil && len(req.checks) > 0 {
-		p.job(a, results, now) // By the time that we must run its checks, it cannot be read.
+	// By the time that we must run its checks, its job cannot be read. But that takes the leader,
+	// so in a large cluster it waits for the second poll, or all nodes might ask at once.
+	if a.node.id == p.opts.LocalNode && p.opts.RunCheck != nil && len(req.checks) > 0 && (a.polled || p.slowdown() == 1) {
+		p.job(a, results, now)
 	}
 	mayHaveChecks := false
 	for _, inst := range a.instances {
@@ -235,7 +238,11 @@ func (p *poller) reschedule(req *request, now time.Time) {
 		// Late checks are likeliest while it is young, so back off by its age.
 		wait = max(wait, min(4*now.Sub(a.changedAt), rareInterval))
 	}
-	wait = time.Duration(float64(wait) * p.slowdown())
+	slowdown := p.slowdown()
+	if !a.polled {
+		slowdown = 1 + rand.Float64()*(slowdown-1) // Or nodes that started together would poll together for good.
+	}
+	a.polled, wait = true, time.Duration(float64(wait)*slowdown)
 	for _, inst := range a.instances {
 		if inst.ignored {
 			continue

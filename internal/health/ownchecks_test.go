@@ -26,8 +26,8 @@ type localNode struct {
 	down, runs sync.Map
 }
 
-// newLocalNode makes it one of so many nodes.
-func newLocalNode(t *testing.T, instances, nodes int) *localNode {
+// newLocalNode makes it one of so many nodes, of which the others have so many instances each.
+func newLocalNode(t *testing.T, instances, nodes, each int) *localNode {
 	t.Helper()
 	n := &localNode{}
 	n.world = newWorld(t, Options{Rate: 50, Shared: true, LocalNode: "here", RunCheck: n.runCheck}, nil)
@@ -39,7 +39,10 @@ func newLocalNode(t *testing.T, instances, nodes int) *localNode {
 		declared.Checks[0].Name, declared.Checks[0].Request = "alive", &registry.CheckRequest{Interval: checkPeriod}
 		n.declare(reg.Alloc, declared)
 	}
-	n.track("elsewhere", true, n.fleet("other", nodes-1))
+	others := n.fleet("other", nodes-1)
+	for i := range each {
+		n.Track(serviceKey(fmt.Sprint("elsewhere-", i)), others, true)
+	}
 	return n
 }
 
@@ -59,7 +62,7 @@ func (n *localNode) setServersDown(down bool) {
 
 func TestChecksAreFollowedWhileNomadsResultsCannotBeRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		n := newLocalNode(t, 4, 3)
+		n := newLocalNode(t, 4, 3, 1)
 		dies, recovers, staysDown, unknown := n.regs[0], n.regs[1], n.regs[2], n.regs[3]
 		n.jobs[unknown.Alloc][0].Checks = append(n.jobs[unknown.Alloc][0].Checks, registry.CheckBlock{Name: "has a variable"})
 		for _, reg := range n.regs[1:] {
@@ -92,7 +95,7 @@ func TestChecksAreFollowedWhileNomadsResultsCannotBeRead(t *testing.T) {
 func TestAllPeersTogetherKeepToTheCapAndStillFollowAFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const nodes, span = 10_000, 20 * time.Minute
-		n := newLocalNode(t, 5, nodes)
+		n := newLocalNode(t, 5, nodes, 5)
 		n.load(n.regs...)
 		wantRate := func(most float64) {
 			t.Helper()
@@ -102,7 +105,7 @@ func TestAllPeersTogetherKeepToTheCapAndStillFollowAFailure(t *testing.T) {
 				t.Errorf("so many peers make %.0f polls a second, want at most %.0f", rate, most)
 			}
 		}
-		time.Sleep(time.Minute)
+		time.Sleep(5 * time.Minute)
 		wantRate(510)
 		if age := n.Stats().OldestResult; age > checkPeriod {
 			t.Errorf("results that our own checks bear out count as %s old", age)
@@ -129,6 +132,37 @@ func TestAllPeersTogetherKeepToTheCapAndStillFollowAFailure(t *testing.T) {
 		}
 		time.Sleep(span)
 		wantRate(1010)
+	})
+}
+
+func TestInALargeClusterJobsAreReadOverAWholeRoundOfPollsAndNotAtTheStart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const allocations, round = 100, 40 * time.Second
+		n := newLocalNode(t, allocations, 200, allocations)
+		n.load(n.regs...)
+		time.Sleep(interval - time.Second)
+		n.wantLookups(0)
+		time.Sleep(round / 4)
+		n.edit(func() {
+			if n.lookups == 0 || n.lookups == allocations {
+				t.Errorf("%d of %d jobs were read in the first quarter of a round", n.lookups, allocations)
+			}
+		})
+		time.Sleep(round)
+		n.wantLookups(allocations)
+	})
+}
+
+func TestAFullNodeIsPolledWithinFourSecondsForEachThousandRegistrations(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const own, nodes, bound = 200, 4801, 20 * time.Second
+		n := newLocalNode(t, own, nodes, 1)
+		n.load(n.regs...)
+		start := time.Now()
+		time.Sleep(2 * time.Minute)
+		if gap := n.longestGap(n.regs, start); gap > bound {
+			t.Errorf("with %d registrations, an allocation waited %s for its poll", own+nodes-1, gap)
+		}
 	})
 }
 

@@ -21,6 +21,8 @@ type poller struct {
 
 	allocs map[string]*allocation
 	nodes  map[string]*polledNode
+	// instances counts those of all allocations.
+	instances int
 	// byAge holds the allocations that may have checks, oldest result first.
 	byAge   *btree.BTreeG[*allocation]
 	failing map[string]int       // by namespace: allocations whose last poll was an error
@@ -60,6 +62,7 @@ type allocation struct {
 	errors     uint8 // polls in a row that ended in an error
 	unreadable bool  // the last poll was an error or timed out
 	inFlight   bool
+	polled     bool
 	watched    int32 // instances that are not ignored; at 0 it is not polled
 }
 
@@ -134,6 +137,7 @@ func (p *poller) add(svc *service, reg *registry.Registration, v verdict) bool {
 	i, _ := a.search(keyOf(svc.key, reg))
 	inst := &instance{service: svc, id: reg.ID, created: reg.Created, ignored: true, knownAt: p.stats.Polls}
 	a.instances = slices.Insert(a.instances, i, inst)
+	p.instances++
 	a.changedAt = time.Now()
 	p.forgetJobWithout(a, inst)
 	if isIgnored(reg) {
@@ -188,6 +192,7 @@ func (p *poller) remove(service registry.Key, reg *registry.Registration) {
 		p.setJob(a, nil)
 	}
 	a.instances = slices.Delete(a.instances, i, i+1)
+	p.instances--
 	if len(a.instances) == 0 {
 		delete(p.allocs, a.id)
 		delete(a.node.allocs, a)

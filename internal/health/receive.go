@@ -229,8 +229,8 @@ func (n *node) lastingDoubts() (doubts []registry.Verdict) {
 	if n.poller != nil {
 		return nil
 	}
-	for svc, reg := range n.registrations {
-		v, _ := n.received.find(keyOf(svc.key, reg))
+	for _, reg := range registrationsOn(n)[n.id] {
+		v, _ := n.received.find(keyOf(reg.service.key, reg.Registration))
 		if v.Reason != "" && v.Reason != reasonNew && v.Reason != reasonUnreachable {
 			v.Reason, v.Doubt = reasonUnread, true
 			doubts = append(doubts, v)

@@ -191,9 +191,9 @@ func TestRandomChurnConvergesAndLeavesNothing(t *testing.T) {
 func (m *Monitor) entries() int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	count := len(m.services) + len(m.nodes) + len(m.awaited)
+	count := len(m.services) + len(m.nodes) + len(m.awaited) + m.registrations
 	for _, p := range m.pollers {
-		count += len(p.allocs) + len(p.nodes) + len(p.failing) + len(p.lookups) + p.byAge.Len() + p.unresponsive.Len() + p.blocked.Len()
+		count += p.instances + len(p.allocs) + len(p.nodes) + len(p.failing) + len(p.lookups) + p.byAge.Len() + p.unresponsive.Len() + p.blocked.Len()
 	}
 	return count
 }

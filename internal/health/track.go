@@ -70,6 +70,7 @@ func (m *Monitor) Track(key registry.Key, regs []registry.Registration, cold boo
 	}
 	m.opts.Memory.Charge(key.Namespace, trackedSize(regs)-trackedSize(svc.registrations))
 	before, after := withoutEqual(svc.registrations, regs)
+	m.registrations += len(regs) - len(svc.registrations)
 	svc.registrations = regs
 	if len(regs) == 0 {
 		delete(m.services, key)
@@ -182,20 +183,30 @@ func (m *Monitor) pollerFor(node string) *poller {
 	return nil
 }
 
-// registrations yields those on the node.
-func (n *node) registrations(yield func(*service, *registry.Registration) bool) {
-	seen := map[*service]bool{}
-	for _, svc := range n.services {
-		if seen[svc] {
-			continue
+// tracked is a registration and its service.
+type tracked struct {
+	*registry.Registration
+	service *service
+}
+
+// registrationsOn returns those of each node. It looks through a service once for them all.
+func registrationsOn(nodes ...*node) map[string][]tracked {
+	found, services := make(map[string][]tracked, len(nodes)), map[*service]bool{}
+	for _, n := range nodes {
+		found[n.id] = nil
+		for _, svc := range n.services {
+			services[svc] = true
 		}
-		seen[svc] = true
+	}
+	for svc := range services {
 		for i := range svc.registrations {
-			if svc.registrations[i].Node == n.id && !yield(svc, &svc.registrations[i]) {
-				return
+			reg := &svc.registrations[i]
+			if earlier, isWanted := found[reg.Node]; isWanted {
+				found[reg.Node] = append(earlier, tracked{reg, svc})
 			}
 		}
 	}
+	return found
 }
 
 // Cover implements registry.Checker.
@@ -203,13 +214,18 @@ func (m *Monitor) Cover(covers func(node string) bool, silent map[string]bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.covers, m.silent = covers, silent
+	var moving []*node
 	for _, n := range m.nodes {
-		switch p := m.pollerFor(n.id); p {
-		case n.poller:
-		case nil:
-			m.handOver(n)
-		default:
-			m.takeOver(n, p)
+		if m.pollerFor(n.id) != n.poller {
+			moving = append(moving, n)
+		}
+	}
+	registrations := registrationsOn(moving...)
+	for _, n := range moving {
+		if n.poller == nil {
+			m.takeOver(n, registrations[n.id])
+		} else {
+			m.handOver(n, registrations[n.id])
 		}
 	}
 	for _, n := range m.pollers[0].nodes {
@@ -217,20 +233,20 @@ func (m *Monitor) Cover(covers func(node string) bool, silent map[string]bool) {
 	}
 }
 
-func (m *Monitor) takeOver(n *node, p *poller) {
-	n.poller = p
-	for svc, reg := range n.registrations {
-		m.startPolling(n, svc, reg, false)
+func (m *Monitor) takeOver(n *node, registrations []tracked) {
+	n.poller = m.pollerFor(n.id)
+	for _, reg := range registrations {
+		m.startPolling(n, reg.service, reg.Registration, false)
 	}
 	m.setReceived(n, nil)
 	m.markUnreported(n.id)
 }
 
 // handOver keeps our last verdicts until the node's next poller reports.
-func (m *Monitor) handOver(n *node) {
+func (m *Monitor) handOver(n *node, registrations []tracked) {
 	last := m.report(n.id)
-	for svc, reg := range n.registrations {
-		n.poller.remove(svc.key, reg)
+	for _, reg := range registrations {
+		n.poller.remove(reg.service.key, reg.Registration)
 	}
 	n.poller, n.admitted = nil, nil
 	m.markServices(last.Verdicts)
