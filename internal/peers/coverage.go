@@ -34,7 +34,8 @@ func (h *hub) shareNodes(place position) {
 	h.mu.Lock()
 	last := h.coverage
 	next := coverage{self: h.self.GetAddress(), hubs: h.pollingHubs(place), polled: h.presence.polled()}
-	if next.polled == nil {
+	pollsSame := next.polled == nil || maps.Equal(next.polled, last.polled)
+	if pollsSame {
 		next.polled = last.polled
 	}
 	if silent := h.presence.silent(ranking.members); len(silent) <= max(len(ranking.members)/silentOneIn, 1) {
@@ -47,7 +48,7 @@ func (h *hub) shareNodes(place position) {
 
 	// Otherwise nobody renews the verdicts on other nodes, and they must age.
 	h.eachChecker(func(c *cluster) { c.Checker.SetConnected(serves) })
-	if slices.Equal(next.hubs, last.hubs) && (len(next.hubs) == 0 || maps.Equal(next.polled, last.polled) && maps.Equal(next.silent, last.silent)) {
+	if slices.Equal(next.hubs, last.hubs) && (len(next.hubs) == 0 || pollsSame && maps.Equal(next.silent, last.silent)) {
 		return
 	}
 	h.eachChecker(func(c *cluster) {

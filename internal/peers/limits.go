@@ -1,10 +1,15 @@
 package peers
 
-import "github.com/corednsnomad/coredns-nomad/internal/memory"
+import (
+	"maps"
+	"slices"
+
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
+)
 
 // What each thing takes of a hub's memory, at most.
 const (
-	sessionSize   = 64 << 10
+	sessionSize   = 80 << 10
 	handshakeSize = 48 << 10
 	snapshotSize  = 256 << 10
 	// heldReportSize is besides the report's own bytes.
@@ -72,16 +77,12 @@ func (g *Group) refuseFollower(l limits) error {
 	return faultf(faultTooMuch, "%v", g.options.Memory.Refuse("this hub takes no more than %d followers, so further ones look for another", l.followers))
 }
 
-// keepWithin drops followers once the records have taken their room, and accounts for the rest. The caller holds mu.
+// keepWithin drops the latest followers once the records have taken their room, and accounts for the rest. The caller holds mu.
 func (h *hub) keepWithin(l limits) {
-	excess := h.presence.followers - l.followers
-	for s := range h.sessions {
-		if excess <= 0 {
-			break
-		}
-		if s.audience == followers {
+	if h.presence.followers > l.followers {
+		all := slices.SortedFunc(maps.Keys(h.sessions), func(a, b *session) int { return a.began.Compare(b.began) })
+		for _, s := range slices.DeleteFunc(all, func(s *session) bool { return s.audience != followers })[l.followers:] {
 			s.drop(h.refuseFollower(l))
-			excess--
 		}
 	}
 	h.options.Memory.SetLimit(l.bytes)

@@ -34,6 +34,7 @@ type session struct {
 	hub      *hub
 	peer     *wire.Peer
 	audience audience
+	began    time.Time
 	// held has the nodes on which a follower came with verdicts. It is nil for one that does not tell.
 	held map[string]bool
 
@@ -52,7 +53,7 @@ type session struct {
 }
 
 func (h *hub) serveSession(c *call, hello *wire.Hello) error {
-	s := &session{call: c, hub: h, peer: hello.GetPeer(), audience: otherHubs, pinged: wait.NewSignal()}
+	s := &session{call: c, hub: h, peer: hello.GetPeer(), audience: otherHubs, began: time.Now(), pinged: wait.NewSignal()}
 	s.batch = batcher{stream: c.stream, isOff: !hello.GetTakesBatches()}
 	if !hello.GetHub() {
 		s.audience, s.floors, s.snapshotAt = followers, map[*cluster]uint64{}, map[*cluster]int64{}

@@ -32,7 +32,7 @@ func TestEveryExperimentRunsAndReports(t *testing.T) {
 		"peers":      "against 3 that stand alone",
 		"followers":  "resident memory for each follower",
 		"limits":     "Large services",
-		"herd":       "Reports each",
+		"herd":       "For each node",
 	}
 	for name, experiment := range experiments {
 		t.Run(name, func(t *testing.T) {

@@ -1,219 +1,178 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	"crypto/sha256"
 	"fmt"
-	"net"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
+	"github.com/miekg/dns"
 
-	"github.com/corednsnomad/coredns-nomad/internal/nomadtest"
-	"github.com/corednsnomad/coredns-nomad/internal/peers/secret"
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/wait"
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
-// herd measures one real hub of a large cluster, with health on and the job's memory, when its followers all come at once.
+const (
+	// nodesPerService makes 5,000 nodes of the usual 1,000 services.
+	nodesPerService = 5
+	// largeFactor makes 95,000 registrations of them, with the job's own.
+	largeFactor = 40
+	// usualFollowers is the followers of one hub by default, for each 1,000 services.
+	usualFollowers = 300
+)
+
+// herd measures one hub's part in a cluster of thousands of nodes, which two cores could not run whole.
+// That hub and one follower are bin/coredns with the job's memory. All other peers and Nomad are simulated.
 func (b *bench) herd() {
-	usual := max(b.services*3/10, 2) // The followers of one hub, by default.
-	rows := [][]string{{"Nodes", "Registrations", "Followers", "Seconds", "Hub's CPU, s", "Reports each", "Peak memory, MiB"}}
-	join := func(nodes, followers int, services []registry.Service, then func(*bench, *herd)) {
-		b.scoped(func(b *bench) {
-			h := b.startHerd(nodes, services)
-			rows = append(rows, h.join(b, followers))
-			b.Logf("%q", rows[len(rows)-1])
-			then(b, h)
-		})
+	nodes := nodesPerService * b.services
+	var starts []herdStart
+	for _, services := range []int{b.services, largeFactor * b.services} {
+		b.Logf("%d nodes and %d services", nodes, services)
+		b.scoped(func(b *bench) { starts = append(starts, b.startAtOnce(b.newHerd(nodes, pairs(services)))) })
 	}
-	nothing := func(*bench, *herd) {}
-	join(min(b.services, 20), min(b.services, 20), pairs(b.services*smallServices*scaleFactor), nothing)
-	join(5*b.services, usual, nil, nothing)
-	join(10*b.services, max(usual/10, 2), nil, (*bench).rollHerd)
-	b.table("Followers that join one hub at once", rows...)
-}
-
-// herd is a real hub, and followers that speak the protocol but hold no records, of which one machine could not hold enough.
-type herd struct {
-	nomad *nomadtest.Cluster
-	agent *nomadtest.Agent
-	hub   server
-	nodes []string
-	// job has the services of the DNS job itself, which have an instance on each node.
-	job           []registry.Service
-	registrations int
-	address       string
-	secrets       secret.Ring
-
-	// These add up over the followers. current counts snapshots and changes that have arrived whole.
-	current, reports atomic.Int64
-	followers        int64
-}
-
-func (b *bench) startHerd(nodes int, services []registry.Service) *herd {
-	first := rig.Ports(b, 2)
-	h := &herd{nomad: nomadtest.NewCluster(), address: rig.Loopback(first), nodes: rankedNodes(nodes + 2)}
-	for _, name := range []string{peersService.Service, "coredns", "coredns-metrics"} {
-		service := registry.Service{Key: registry.Key{Namespace: peersService.Namespace, Service: name}}
-		for i := range nodes {
-			r := registry.Registration{Job: "coredns", Created: 1, Node: h.nodes[i], Address: fmt.Sprintf("127.1.%d.%d", i/250, 1+i%250), Port: first + 1}
-			if i == 0 {
-				r.Address, r.Port = "127.0.0.1", first
-			}
-			service.Registrations = append(service.Registrations, inAllocation(r, name, h.nodes[i]))
-		}
-		h.job = append(h.job, service)
+	bounded := func(what string, most atMost, of func(herdStart) float64) []string {
+		return most.row(what, series{of(starts[0])}, series{of(starts[1])})
 	}
-	for _, s := range slices.Concat(h.job, services) {
-		h.nomad.Set(s.Key.Namespace, s.Key.Service, s.Registrations...)
-		h.registrations += len(s.Registrations)
+	plain := func(what string, of func(herdStart) float64) []string {
+		return []string{what, "", figure(of(starts[0])), figure(of(starts[1]))}
 	}
-	h.agent = h.nomad.NewAgent()
-	b.Cleanup(h.agent.Close)
-	url, err := h.agent.Listen()
-	rig.Must(b, err)
-	rig.Must(b, h.secrets.Set([]string{benchSecret}))
-	option := fmt.Sprintf("peers %s {\nlisten %s\nkey_file %s\n}", peersService.Service, h.address, rig.WriteFile(b, rig.Dir(b), "keys", benchSecret))
-	h.hub = coreDNS{block: []string{nomadStanza(url, "health", "local_node "+h.nodes[0], option)}, env: rig.JobEnvironment(b)}.start(b)
-	return h
+	b.table(fmt.Sprintf("%s nodes start at once, with health on", figure(float64(nodes))),
+		[]string{"Figure", "Target", "A small registry", "A large one"},
+		plain("Registrations", func(s herdStart) float64 { return s.registrations }),
+		plain("Followers that the hub takes", func(s herdStart) float64 { return s.followers }),
+		plain("Others that it took at first, and dropped", func(s herdStart) float64 { return s.dropped }),
+		plain("Reports that it sends, for each", func(s herdStart) float64 { return s.reports }),
+		plain("The hub's CPU, s", func(s herdStart) float64 { return s.cpu }),
+		bounded("The hub's peak memory, MiB", jobMemory, func(s herdStart) float64 { return s.memory }),
+		bounded("Seconds until all are current", 60, func(s herdStart) float64 { return s.seconds }),
+		bounded("The real follower's requests, but for those below", 2, func(s herdStart) float64 { return s.requests[otherRequest] }),
+		plain("Its polls of its own node's checks", func(s herdStart) float64 { return s.requests[checksRequest] }),
+		plain("Its reads of those allocations' jobs", func(s herdStart) float64 { return s.requests[jobRequest] }))
+	b.scoped(func(b *bench) { b.updateJob(b.newHerd(2*nodes, nil)) })
 }
 
-// rankedNodes returns IDs in the order in which their peers become hubs.
-func rankedNodes(count int) (nodes []string) {
-	for range count {
-		nodes = append(nodes, newUUID())
+// herdStart is what the start of a whole cluster came to.
+type herdStart struct {
+	registrations, followers, reports, dropped, cpu, memory, seconds float64
+	requests                                                         map[requestKind]float64
+}
+
+// startAtOnce takes the worst place: new peers know only 32 others, so at first all call on just three hubs.
+func (b *bench) startAtOnce(h *herd) herdStart {
+	began := time.Now()
+	hub, follower := h.startPeer(b, 0), h.startPeer(b, len(h.nodes)-1)
+	simulated := h.simulate(b, len(h.nodes)/defaultHubs, b.rest/4)
+	h.awaitCurrent(b, hub, simulated)
+	follower.Await(b, lastService+".service.nomad", dns.TypeA, lastAddress)
+
+	followers := float64(simulated.following.Load())
+	return herdStart{
+		registrations: float64(h.registrations), followers: followers + 1, reports: float64(simulated.reports.Load()) / followers,
+		dropped: float64(simulated.dropped.Load()), seconds: time.Since(began).Seconds(),
+		cpu: b.cpuTime(hub.PID()).Seconds(), memory: b.peakMemory(hub.PID()), requests: follower.requests(),
 	}
-	slices.SortFunc(nodes, func(a, b string) int {
-		first, second := sha256.Sum256([]byte(a)), sha256.Sum256([]byte(b))
-		return bytes.Compare(first[:], second[:])
-	})
-	return nodes
 }
 
-func inAllocation(r registry.Registration, service, alloc string) registry.Registration {
-	r.Alloc, r.ID = alloc, fmt.Sprintf("_nomad-task-%s-coredns-%s-port", alloc, service)
-	return r
-}
-
-// join returns a row of the table. A first follower makes the hub poll all other nodes, and so hold a report on each.
-func (h *herd) join(b *bench, followers int) []string {
+// simulate starts all peers but the real ones. So many call on the real hub, and the rest follow others.
+// As on a real node, the job's own check is pending at first, and passes after a while.
+func (h *herd) simulate(b *bench, callers int, pending time.Duration) *simulation {
+	s := h.newSimulation(b)
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	b.Cleanup(func() {
 		cancel()
 		running.Wait()
 	})
-	start := func(number int) {
+	running.Go(func() { s.callAsHub(ctx) })
+	for rank := 1; rank < len(h.nodes)-1; rank++ {
+		s.unsettled.Add(1)
+		settle := sync.OnceFunc(func() { s.unsettled.Add(-1) })
+		passCheck := func(ctx context.Context, send func(*wire.Report)) {
+			send(h.report(rank, "a check is pending"))
+			if wait.Sleep(ctx, pending) {
+				send(h.report(rank))
+				settle()
+			}
+		}
 		running.Go(func() {
-			for ok := true; ok; ok = wait.Sleep(ctx, wait.Jitter(time.Second/2, 2*time.Second)) {
-				_ = h.follow(ctx, number) // As when too many shake hands at once.
+			if rank <= callers && s.followUnlessFull(ctx, rank, passCheck) {
+				return
+			}
+			// The other hubs take some seconds over their snapshots too.
+			if wait.Sleep(ctx, wait.Jitter(0, pending)) {
+				s.tell(ctx, &wire.Downstream{Presence: &wire.Presence{Joined: []*wire.Peer{h.peer(rank)}}})
+				passCheck(ctx, func(report *wire.Report) { s.tell(ctx, &wire.Downstream{Report: report}) })
 			}
 		})
 	}
-	start(1)
-	h.await(b, 1)
-	time.Sleep(b.rest / 4)
-
-	began, before := time.Now(), b.cpuTime(h.hub.PID())
-	for i := range followers {
-		start(2 + i)
-	}
-	h.await(b, int64(1+followers))
-	h.followers = int64(1 + followers)
-	return []string{
-		figure(float64(len(h.job[0].Registrations))), figure(float64(h.registrations)), figure(float64(followers)),
-		figure(time.Since(began).Seconds()), figure((b.cpuTime(h.hub.PID()) - before).Seconds()),
-		figure(float64(h.reports.Load()) / float64(h.followers)), figure(b.peakMemory(h.hub.PID())),
-	}
+	return s
 }
 
-func (h *herd) await(b *bench, count int64) {
-	for deadline := time.Now().Add(5 * rig.Patience); h.current.Load() < count; time.Sleep(10 * time.Millisecond) {
-		if !h.hub.Running() || time.Now().After(deadline) {
-			b.Fatalf("only %d of %d snapshots and changes have arrived", h.current.Load(), count)
-		}
-	}
-}
-
-// follow returns why the hub no longer feeds it.
-func (h *herd) follow(ctx context.Context, number int) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	conn, err := grpc.NewClient("passthrough:///"+h.address, grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
-			plain, err := new(net.Dialer).DialContext(ctx, "tcp", address)
-			if err != nil {
-				return nil, err
-			}
-			return h.secrets.Client(ctx, plain)
-		}))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close() }()
-	feed, err := wire.Follow(ctx, conn)
-	if err != nil {
-		return err
-	}
-	go sendAsFollower(ctx, feed, h.nodes[number])
-	for hasServices := false; ; {
-		message, err := feed.Recv()
-		if err != nil {
-			return err
-		}
-		change := message.GetChange()
-		hasServices = hasServices || len(change.GetServices()) > 0
-		if change.GetStatus() != nil && hasServices {
-			h.current.Add(1)
-			hasServices = false
-		}
-		if message.GetReport() != nil {
-			h.reports.Add(1)
-		}
-	}
-}
-
-func sendAsFollower(ctx context.Context, feed wire.Feed, node string) {
-	// As the protocol has it: the home cluster, with all namespaces, no filter, no nodes, and health.
-	selection := sha256.Sum256(fmt.Appendf(nil, "%q %q", peersService, []string{`"home" "" [] "" false true`}))
-	hello := &wire.Hello{Version: wire.Version, Selection: fmt.Sprintf("%x", selection), Peer: &wire.Peer{Node: node}, Held: &wire.Held{}}
-	_ = feed.Send(&wire.Upstream{Hello: hello})
-	_ = feed.Send(&wire.Upstream{Report: &wire.Report{Cluster: "home", Node: []byte(node), By: []byte(node), Made: time.Now().UnixNano()}})
-	for wait.Sleep(ctx, 2*time.Second) {
-		_ = feed.Send(&wire.Upstream{Ping: 1})
-	}
-}
-
-// rollHerd replaces the job's allocation on one node after another, as an update of the job does.
-func (b *bench) rollHerd(h *herd) {
-	before, requests := b.cpuTime(h.hub.PID()), h.agent.Requests()
-	steps := min(b.rollout, len(h.job[0].Registrations)-1)
-	for step := range steps {
-		alloc, at := newUUID(), len(h.job[0].Registrations)-1-step
-		for _, leaves := range []bool{true, false} {
-			for _, s := range h.job {
-				arrived := h.current.Load()
-				s.Registrations[at] = inAllocation(s.Registrations[at], s.Key.Service, alloc)
-				if leaves {
-					h.nomad.Set(s.Key.Namespace, s.Key.Service, slices.Delete(slices.Clone(s.Registrations), at, at+1)...)
-				} else {
-					h.nomad.Set(s.Key.Namespace, s.Key.Service, s.Registrations...)
-				}
-				h.await(b, arrived+h.followers)
+// awaitCurrent waits until every node has passed its check, and a change made after that has reached each follower.
+func (h *herd) awaitCurrent(b *bench, hub herdPeer, s *simulation) {
+	await := func(what string, missing func() int64) {
+		for deadline := time.Now().Add(2 * rig.Patience); missing() > 0; time.Sleep(10 * time.Millisecond) {
+			if !hub.Running() || time.Now().After(deadline) {
+				b.Fatalf("%d peers lack %s, after %d were dropped", missing(), what, s.dropped.Load())
 			}
 		}
 	}
-	each := func(total float64) string { return figure(total / float64(steps)) }
-	reads := func(endpoint string) string { return each(float64(h.agent.Requests()[endpoint] - requests[endpoint])) }
-	b.table(fmt.Sprintf("An update of the job on %d nodes: what each node costs a hub with %d followers", len(h.job[0].Registrations), h.followers),
-		[]string{"Hub's CPU, s", "Lists of services", "Reads of a service", "Peak memory in all, MiB"},
-		[]string{each((b.cpuTime(h.hub.PID()) - before).Seconds()), reads("list"), reads("service"), figure(b.peakMemory(h.hub.PID()))})
+	await("a check that passes", s.unsettled.Load)
+	h.nomad.Set("default", lastService, registry.Registration{Address: lastAddress, Port: 80, Tags: []string{"dns.health=ignore"}})
+	await("the last change", s.behind.Load)
+}
+
+// updateJob replaces the job's allocation on one node after another. Like nearly all, those follow other hubs.
+func (b *bench) updateJob(h *herd) {
+	hub := h.startPeer(b, 0)
+	s := h.simulate(b, max(usualFollowers*b.services/1000, 1), b.rest/4)
+	h.awaitCurrent(b, hub, s)
+
+	// Each node takes a few seconds to become healthy, and Nomad waits three more.
+	period, steps := b.rest/3, min(b.rollout, len(h.nodes)/2)
+	rows := [][]string{{"", "The hub's CPU, s", "Lists of services", "Reads of a whole service"}}
+	measure := func(name string, periods int, step func(rank int)) {
+		cpu, requests, ticks := b.cpuTime(hub.PID()), hub.agent.Requests(), time.NewTicker(period)
+		defer ticks.Stop()
+		for i := range periods {
+			step(len(h.nodes) - 2 - i)
+			<-ticks.C
+		}
+		each := func(total float64) string { return figure(total / float64(periods)) }
+		count := func(endpoint string) string { return each(float64(hub.agent.Requests()[endpoint] - requests[endpoint])) }
+		rows = append(rows, []string{name, each((b.cpuTime(hub.PID()) - cpu).Seconds()), count("list"), count("service")})
+	}
+	measure("At rest", 2, func(int) {})
+	measure("For each node", steps, func(rank int) { h.replace(s, rank, period/10) })
+
+	last := h.checked(len(h.nodes) - 1 - steps)
+	hub.Await(b, fmt.Sprintf("%s.alloc.default.nomad", last.Alloc), dns.TypeA, last.Address)
+	b.table(fmt.Sprintf("An update of the job on %s nodes, one every %s, for a hub with %d followers",
+		figure(float64(len(h.nodes))), period.Round(time.Millisecond), s.following.Load()), rows...)
+}
+
+// replace makes each of a node's six changes by itself, and sends the reports of its new peer.
+func (h *herd) replace(s *simulation, rank int, pause time.Duration) {
+	ctx, peer := context.Background(), []*wire.Peer{h.peer(rank)}
+	s.tell(ctx, &wire.Downstream{Presence: &wire.Presence{Left: peer}})
+	h.allocs[rank] = newUUID()
+	for _, isStart := range []bool{false, true} {
+		for _, key := range h.job {
+			instances := slices.DeleteFunc(slices.Clone(h.nomad.Services()[key]), func(r registry.Registration) bool { return r.Node == h.nodes[rank] })
+			if isStart {
+				instances = append(instances, h.instance(key, rank))
+			}
+			h.nomad.Set(key.Namespace, key.Service, instances...)
+		}
+		time.Sleep(pause)
+	}
+	h.created[rank] = h.checked(rank).Created
+	s.tell(ctx, &wire.Downstream{Presence: &wire.Presence{Joined: peer}})
+	for _, reasons := range [][]string{{"it is new"}, {"a check is pending"}, {""}, nil} {
+		s.tell(ctx, &wire.Downstream{Report: h.report(rank, reasons...)})
+		time.Sleep(pause)
+	}
 }
