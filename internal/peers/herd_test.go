@@ -99,7 +99,7 @@ func TestReportsThatPileUpGoOutTogetherToAFollowerThatTakesBatches(t *testing.T)
 			running(t, 1, func(w *world) {
 				hub := w.hosts[0]
 				for node := range nodes {
-					hub.tell(fmt.Sprint("other-", node), "failing")
+					hub.tell(fmt.Sprint("other-", node), "alive")
 				}
 				conn, err := hub.group.connect(context.Background(), hub.address())
 				if err != nil {

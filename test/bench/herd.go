@@ -142,7 +142,9 @@ func (b *bench) updateJob(h *herd) {
 			<-ticks.C
 		}
 		each := func(total float64) string { return figure(total / float64(periods)) }
-		count := func(endpoint string) string { return each(float64(hub.agent.Requests()[endpoint] - requests[endpoint])) }
+		count := func(endpoint string) string {
+			return each(float64(hub.agent.Requests()[endpoint] - requests[endpoint]))
+		}
 		rows = append(rows, []string{name, each((b.cpuTime(hub.PID()) - cpu).Seconds()), count("list"), count("service")})
 	}
 	measure("At rest", 2, func(int) {})

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
@@ -18,8 +19,7 @@ func TestALargerSnapshotMakesHardlyMoreGarbage(t *testing.T) {
 		}
 		hub := New(dump)
 		return testing.AllocsPerRun(1, func() {
-			for range hub.Snapshot("home") {
-			}
+			hub.Snapshot("home")(func(*wire.Change) bool { return true })
 		})
 	}
 	if small, large := allocations(2000), allocations(10_000); large > small+500 {
