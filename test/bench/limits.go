@@ -89,6 +89,7 @@ func (b *bench) runTrial(l *lab.Lab, check func(*trial), loads []overload) (row 
 	stopProbes()
 
 	refusing := t.refusingParts()
+	t.logShares()
 	t.notePeaks()
 	check(t)
 	t.notePeaks()

@@ -19,6 +19,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/nomadtest"
 	"github.com/corednsnomad/coredns-nomad/internal/peers"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
@@ -71,19 +72,18 @@ func repeat(ctx context.Context, perSecond int, do func(n int) error) (err error
 	return err
 }
 
-// replaceLargeServices has one that is far too large, and three that just fit and keep changing whole.
+// replaceLargeServices has one that is far too large, and three that just fit and are replaced whole, in turn.
 func (t *trial) replaceLargeServices(ctx context.Context) error {
-	const limit, pause = 30_000, 5 * time.Second
+	const limit, count, pause = 30_000, 3, 20 * time.Second
 	t.home.Set("flood", "huge", spreadService("huge", 1, t.beyond(limit)).Registrations...)
-	for n := 0; ; n++ {
-		name := fmt.Sprint("large-", n%3)
+	for n := 0; ctx.Err() == nil; n++ {
+		name := fmt.Sprint("large-", n%count)
 		t.home.Set("flood", name, spreadService(name, 1, t.scaled(limit)).Registrations...)
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(pause):
+		if n >= count-1 {
+			wait.Sleep(ctx, pause)
 		}
 	}
+	return nil
 }
 
 func (t *trial) registerHostnames(context.Context) error {

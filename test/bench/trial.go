@@ -235,6 +235,9 @@ func (t *trial) notePeaks() {
 		}
 		t.peaks[i] = max(t.peaks[i], used.peak/mebibyte)
 	}
+}
+
+func (t *trial) logShares() {
 	var used []string
 	for _, series := range t.scrape()["coredns_nomad_memory_used_bytes"] {
 		used = append(used, series.Labels["part"]+" "+figure(series.Value/mebibyte))
