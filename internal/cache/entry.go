@@ -133,6 +133,7 @@ func (e *entry) unpack(adjust func(ttl uint32) uint32) (reply dns.Msg) {
 
 // replyTo leaves the server free to truncate the reply, and to add EDNS.
 func replyTo(r *dns.Msg, reply dns.Msg) *dns.Msg {
-	reply.Id, reply.Question, reply.Extra = r.Id, r.Question, slices.Clone(reply.Extra)
+	reply.Id, reply.Question = r.Id, r.Question
+	reply.Answer, reply.Ns, reply.Extra = slices.Clip(reply.Answer), slices.Clip(reply.Ns), slices.Clone(reply.Extra)
 	return &reply
 }

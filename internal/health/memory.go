@@ -58,7 +58,7 @@ func (m *Monitor) pollTheUnpolled() {
 		for i := range svc.registrations {
 			reg := &svc.registrations[i]
 			if _, waits := unpolled[reg.Node]; waits && m.nodes[reg.Node].poller != nil {
-				m.startPolling(m.nodes[reg.Node], svc, reg, false)
+				m.startPollingLate(m.nodes[reg.Node], svc, reg)
 			}
 		}
 	}

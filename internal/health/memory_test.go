@@ -98,3 +98,15 @@ func TestPastItsShareOnlyTheLargeTenantGoesUnchecked(t *testing.T) {
 		})
 	}
 }
+
+func TestAnAwaitedInstanceIsServedIfItsNodeIsTakenOverWithNoRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, Options{Rate: 1000, Shared: true, Memory: openAccount(t, 64<<10)}, nil)
+		w.load()
+		w.register("web", web("a"))
+		w.after(moment, web("a"), "withheld")
+		w.opts.Memory.SetLimit(0)
+		w.Cover(func(string) bool { return true }, nil)
+		w.after(time.Minute, web("a"), "withheld served")
+	})
+}

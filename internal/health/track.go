@@ -139,8 +139,15 @@ func (m *Monitor) remove(svc *service, reg *registry.Registration) {
 	m.dropIfUnused(n)
 }
 
+// startPollingLate is for a registration of which Withheld may have said something else.
+func (m *Monitor) startPollingLate(n *node, svc *service, reg *registry.Registration) {
+	if hadVerdict := m.startPolling(n, svc, reg, false); hadVerdict {
+		m.markChanged(svc.key, reg.ID)
+	}
+}
+
 // startPolling starts from the best that is known of a registration.
-func (m *Monitor) startPolling(n *node, svc *service, reg *registry.Registration, isNew bool) {
+func (m *Monitor) startPolling(n *node, svc *service, reg *registry.Registration, isNew bool) (hadVerdict bool) {
 	key := keyOf(svc.key, reg)
 	v, known := m.inherited[key]
 	if !known {
@@ -155,6 +162,7 @@ func (m *Monitor) startPolling(n *node, svc *service, reg *registry.Registration
 	if !n.poller.add(svc, reg, v) {
 		m.leaveUnpolled(n, svc.key)
 	}
+	return known || awaited
 }
 
 func (m *Monitor) node(id string) *node {
@@ -236,7 +244,7 @@ func (m *Monitor) Cover(covers func(node string) bool, silent map[string]bool) {
 func (m *Monitor) takeOver(n *node, registrations []tracked) {
 	n.poller = m.pollerFor(n.id)
 	for _, reg := range registrations {
-		m.startPolling(n, reg.service, reg.Registration, false)
+		m.startPollingLate(n, reg.service, reg.Registration)
 	}
 	m.setReceived(n, nil)
 	m.markUnreported(n.id)

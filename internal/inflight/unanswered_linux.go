@@ -53,6 +53,9 @@ func inspect(fd int) (socket tcpSocket, isTCP bool) {
 
 func (s tcpSocket) listens() bool { return s.info.State == unix.BPF_TCP_LISTEN }
 
+// hasSentNothing is false before Linux 4.6, which fills in neither field.
+func (s tcpSocket) hasSentNothing() bool { return s.info.Min_rtt != 0 && s.info.Data_segs_out == 0 }
+
 // closeUnanswered spares the newest so many, and returns how many it has ended.
 func closeUnanswered(spared int) int {
 	files, _ := os.ReadDir("/proc/self/fd")
@@ -65,7 +68,7 @@ func closeUnanswered(spared int) int {
 			listening[socket.port] = listening[socket.port] || socket.listens()
 		}
 	}
-	isUnanswered := func(s tcpSocket) bool { return listening[s.port] && !s.listens() && s.info.Data_segs_out == 0 }
+	isUnanswered := func(s tcpSocket) bool { return listening[s.port] && !s.listens() && s.hasSentNothing() }
 	sockets = slices.DeleteFunc(sockets, func(s tcpSocket) bool { return !isUnanswered(s) })
 	// Until something is sent, that time counts from the handshake.
 	slices.SortFunc(sockets, func(a, b tcpSocket) int { return cmp.Compare(a.info.Last_data_sent, b.info.Last_data_sent) })

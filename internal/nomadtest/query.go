@@ -2,13 +2,14 @@ package nomadtest
 
 import (
 	"cmp"
-	"encoding/json"
 	"net/http"
 	"regexp"
 	"slices"
 	"strconv"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	jsonv1 "github.com/go-json-experiment/json/v1"
 	"github.com/hashicorp/nomad/api"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
@@ -49,7 +50,7 @@ func (p reply) send(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Nomad-Index", strconv.FormatUint(p.index, 10))
 	w.Header().Set("X-Nomad-KnownLeader", strconv.FormatBool(p.knownLeader))
-	_ = json.NewEncoder(w).Encode(p.body)
+	_ = json.MarshalWrite(w, p.body, jsonv1.DefaultOptionsV1()) // As a stream, since it may be huge.
 }
 
 // query reads a table. A blocked one runs again only after a write to its scope.
@@ -141,7 +142,7 @@ func getQuery(key registry.Key, filter string) query {
 		case filter != "" && tag == nil:
 			return reply{status: http.StatusBadRequest, body: "failed to read filter expression: no match found"}
 		}
-		rows := []api.ServiceRegistration{}
+		rows := make([]api.ServiceRegistration, 0, len(table.services[key].registrations))
 		for _, r := range table.services[key].registrations {
 			if tag == nil || slices.Contains(r.Tags, tag[1]) {
 				rows = append(rows, row(key, r))

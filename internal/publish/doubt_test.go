@@ -68,3 +68,15 @@ func TestLeftoverStaysWhileANamespaceThatMayHaveItIsUnread(t *testing.T) {
 		w.expect("cart.shop."+origin, publish.A)
 	})
 }
+
+func TestWhatOnlyAnotherHubLacksIsNotWithdrawn(t *testing.T) {
+	story(t, func(w *world) {
+		east := w.start("east").want("www 10.0.0.1", "api 10.0.0.2")
+		east.ineligible.Store(true)
+		east.tell(incomplete("default", listing("www 10.0.0.1")))
+		east.ineligible.Store(false)
+		time.Sleep(10 * beat)
+		w.expectStatus(east, "role=writer")
+		w.expect("api."+origin, publish.A, "10.0.0.2")
+	})
+}

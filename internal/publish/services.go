@@ -148,7 +148,8 @@ func (p *Publisher) withdraw(r desiredRecord) {
 		p.untrack(r.name) // Else such names would pile up while the zone cannot be read.
 		return
 	}
-	if ours.has(r.value) && !slices.Contains(e.withdrawn, r.value) {
+	// Another hub's records may lack what ours had, if a namespace is past its share.
+	if ours.has(r.value) && (p.Eligible == nil || p.Eligible()) && !slices.Contains(e.withdrawn, r.value) {
 		e.withdrawn = append(e.withdrawn, r.value)
 	}
 	p.noteChange(r.name)

@@ -21,7 +21,7 @@ type Listing struct {
 }
 
 // ConfirmsRemovals reports whether an instance that an earlier listing had, and this one lacks, has left
-// Nomad. That holds outside the scope too: nothing that is served is dropped for want of memory or permission.
+// Nomad. That holds outside the scope too: a watch drops nothing that it serves for want of memory or permission.
 func (l Listing) ConfirmsRemovals() bool {
 	return l.Incomplete == nil || l.Incomplete == namespaceDenied
 }

@@ -69,7 +69,9 @@ func (v *View) findInstances(result *Result) {
 			case found.set == nil:
 				result.existsButUnavailable = result.existsButUnavailable || found.existsButUnavailable
 				result.Reason = cmp.Or(result.Reason, found.Stale)
-				unknown = cmp.Or(unknown, found.Unusable)
+				if unknown == nil || unknown == namespaceDenied { // Which hides the least.
+					unknown = cmp.Or(found.Unusable, unknown)
+				}
 			case !v.demotes(route, &found, result.nested):
 				parts, stale = append(parts, part), cmp.Or(stale, found.Stale)
 			case needsFallback:

@@ -28,8 +28,9 @@ const promisedServices, tcpClients = 50_000, 380
 
 // overloads can be combined, each on top of those before it. Registrations leaves no room for any after it.
 var overloads = []overload{
-	{name: "Hostnames", reached: refusalBy(memory.Hostnames), push: (*trial).registerHostnames},
+	{name: "Hostnames", reached: refusalBy(memory.Hostnames), prepare: (*trial).addHostResolver, push: (*trial).registerHostnames},
 	{name: "Weights and ports", push: (*trial).registerWeightedPorts},
+	{name: "Virtual names", reached: refusalBy(memory.Virtual), push: (*trial).registerManyTags},
 	{name: "An outside zone, and published names", reached: refusalBy(memory.Publish), prepare: (*trial).fillOutsideZone, push: (*trial).publishNames},
 	{name: "Large services", reached: refusalBy(memory.Replies), push: (*trial).replaceLargeServices},
 	{name: "Registrations", reached: refusalBy(memory.Records), push: func(t *trial, ctx context.Context) error {
@@ -86,6 +87,20 @@ func (t *trial) replaceLargeServices(ctx context.Context) error {
 	return nil
 }
 
+// addHostResolver gives each hostname as many addresses as it is sure to keep.
+func (t *trial) addHostResolver() {
+	t.addResolver("example.net", func(w dns.ResponseWriter, query *dns.Msg) {
+		reply, question := new(dns.Msg).SetReply(query), query.Question[0]
+		for n := range 8 {
+			address := map[uint16]string{dns.TypeA: "A 192.0.2.", dns.TypeAAAA: "AAAA 2001:db8::"}[question.Qtype]
+			if record, err := dns.NewRR(fmt.Sprint(question.Name, " 300 ", address, n+1)); err == nil {
+				reply.Answer = append(reply.Answer, record)
+			}
+		}
+		_ = w.WriteMsg(reply)
+	})
+}
+
 func (t *trial) registerHostnames(context.Context) error {
 	const perNamespace = 1000
 	for namespace := range 1 + t.beyond(2000)/perNamespace {
@@ -107,6 +122,17 @@ func (t *trial) registerWeightedPorts(context.Context) error {
 	for s := range t.beyond(40) {
 		t.home.Set("weighty", fmt.Sprint("svc-", s),
 			instanceAt("192.0.2.1", append(slices.Clone(ports), "dns.weight=254")...), instanceAt("192.0.2.2", append(slices.Clone(ports), "dns.weight=255")...))
+	}
+	return nil
+}
+
+func (t *trial) registerManyTags(context.Context) error {
+	var tags []string
+	for n := range 1000 {
+		tags = append(tags, fmt.Sprint("t", n))
+	}
+	for s := range t.beyond(promisedServices) / len(tags) {
+		t.home.Set("flood", fmt.Sprint("tagged-", s), instanceAt("192.0.2.1", slices.Clone(tags)...))
 	}
 	return nil
 }
