@@ -39,6 +39,7 @@ func setup(c *caddy.Controller) error {
 	if err := inflight.LimitConnections(c); err != nil {
 		return plugin.Error(pluginName, err)
 	}
+	inflight.Exempt(parsed.Peers.Listen.Port())
 	generation := lifecycle.Of(c)
 	h := &handler{Block: lifecycle.Block{Config: parsed, Server: dnsserver.GetConfig(c), Keys: c.ServerBlockKeys}, ready: generation.Ready}
 	h.Readers, h.Siblings = h.watchers, func() []*dnsserver.Config { return serverConfigs(c) }

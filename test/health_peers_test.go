@@ -90,9 +90,9 @@ type healthSite struct {
 }
 
 const (
-	siteInterval = time.Second
-	siteWeb      = "web.service.nomad"
-	nodeWithoutPeer   = 3
+	siteInterval    = time.Second
+	siteWeb         = "web.service.nomad"
+	nodeWithoutPeer = 3
 )
 
 func startHealthSite(t *testing.T) *healthSite {

@@ -102,7 +102,7 @@ func TestPastItsShareOnlyTheLargeTenantGoesUnchecked(t *testing.T) {
 func TestAnAwaitedInstanceIsServedIfItsNodeIsTakenOverWithNoRoom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, Options{Rate: 1000, Shared: true, Memory: openAccount(t, 64<<10)}, nil)
-		w.load()
+		w.SetConnected(true)
 		w.register("web", web("a"))
 		w.after(moment, web("a"), "withheld")
 		w.opts.Memory.SetLimit(0)

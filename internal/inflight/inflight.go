@@ -31,11 +31,19 @@ func Register() {
 var (
 	connections = sync.OnceValue(func() *connectionTable {
 		account := open(memory.Connections)
-		go limitUnanswered(account)
+		if limit, _ := memory.ProcessLimit(); limit > 0 {
+			go guardSockets(limit, account)
+		}
 		return newConnectionTable(account)
 	})
 	forwarded = sync.OnceValue(func() *memory.Account { return open(memory.Forward) })
 )
+
+// exemptPorts has as its keys those whose listeners bound their callers themselves.
+var exemptPorts sync.Map
+
+// Exempt leaves a port's new connections to its listener.
+func Exempt(port uint16) { exemptPorts.Store(int(port), nil) }
 
 func open(part memory.Part) *memory.Account {
 	limit, _ := memory.ProcessLimit() // LimitConnections has reported an error.
@@ -85,6 +93,7 @@ func (*connectionLimit) Name() string { return Directive + "_tcp" }
 func (l *connectionLimit) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
 	if _, isTCP := w.RemoteAddr().(*net.TCPAddr); isTCP {
 		w = l.table.watch(w, r)
+		memory.Pace() // A reply of 64 KiB leaves several times that in garbage.
 	}
 	return l.next.ServeDNS(ctx, w, r)
 }

@@ -14,4 +14,4 @@ func unsentBytes(socket *net.TCPConn) (int, error) { return 0, socket.SetWriteBu
 
 func limitStall(*net.TCPConn, time.Duration) {}
 
-func limitUnanswered(*memory.Account) {}
+func guardSockets(memory.Limit, *memory.Account) {}

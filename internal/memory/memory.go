@@ -46,11 +46,11 @@ const (
 	goRuntime = 200
 )
 
-// shares leave little room for garbage if all are full at once, so bulk work calls Pace. Half of Virtual is in the kernel.
+// shares leave the runtime room for its own tables, for gaps and for garbage. Half of Virtual is in the kernel.
 var shares = map[Part]int{
-	Records: 80, Replies: 12, DerivedSets: 6, Hostnames: 3, Transfers: 3,
-	Health: 20, Peers: 16, Virtual: 34, Publish: 10, StatusPage: 4,
-	Connections: 6, Forward: 8, Cache: 8,
+	Records: 80, Replies: 12, DerivedSets: 4, Hostnames: 3, Transfers: 3,
+	Health: 12, Peers: 12, Virtual: 34, Publish: 8, StatusPage: 3,
+	Connections: 6, Forward: 6, Cache: 6,
 }
 
 // unlimited leaves room to add and multiply.

@@ -21,14 +21,14 @@ func (l *errorLog) Errorf(format string, args ...any) {
 	l.lines = append(l.lines, fmt.Sprintf(format, args...))
 }
 
-func TestTheSharesAddUpToLessThanTheLimit(t *testing.T) {
-	const spare = 2
-	sum := 0
+func TestTheSharesLeaveTheRuntimeRoom(t *testing.T) {
+	const spare = goRuntime / 8
+	sum := -shares[Virtual] / 2
 	for _, share := range shares {
 		sum += share
 	}
-	if sum+spare > whole {
-		t.Errorf("the shares add up to %d of %d", sum, whole)
+	if sum+spare > goRuntime {
+		t.Errorf("the shares of the heap add up to %d of %d", sum, goRuntime)
 	}
 }
 

@@ -30,7 +30,7 @@ const (
 	rankGap = 20 * time.Millisecond
 	// maxEmptyDelay bounds the rest of the wait, for a peer that has no data and reaches no other.
 	maxEmptyDelay = 3 * time.Second
-	// A peer that does not know its rank, and finds all hubs full, waits queueDelay and a part of queueSpread.
+	// A peer that does not know its rank, and finds the hubs crowded, waits queueDelay and a part of queueSpread.
 	// Those that the hubs did take learn theirs meanwhile, and become the hubs that are missing.
 	queueDelay, queueSpread = 30 * time.Second, 100 * time.Second
 )
@@ -105,7 +105,7 @@ type election struct {
 	stayUntil time.Time
 	// stretch is the jitter of the delay, from 1 to 1.1.
 	stretch float64
-	// crowded is set from when all hubs were full until one has served the peer.
+	// crowded is set from when the hubs were so until one has served the peer, or none is in reach.
 	crowded bool
 	// queueFor is its delay while it is queuing.
 	queueFor time.Duration

@@ -43,7 +43,7 @@ func (g *Group) follow(ctx context.Context) {
 			hasServed = s.isSettled()
 			g.setStatus(Status{Role: Searching})
 		}
-		g.election.crowded = found.areAllFull() || g.election.crowded && !hasServed
+		g.election.crowded = !hasServed && (found.isCrowded() || g.election.crowded && found.reachedPeer)
 		if hasServed && time.Since(began) > snapshotWait {
 			continue
 		}

@@ -88,7 +88,27 @@ func TestAtSizePeersThatFullHubsTurnAwayLeaveNomadAloneForAWhile(t *testing.T) {
 				w.t.Errorf("%s made the requests %v, want one for the peers", h, h.agent.Requests())
 			}
 		}
-		w.within(queueSpread+2*maxSearchPause, w.areCurrent(unranked))
+		w.within((queueDelay+queueSpread)*11/10+2*maxSearchPause, w.areCurrent(unranked))
+	})
+}
+
+func TestAtSizeOnePeerThatFullHubsTurnAwayDoesNotWaitWithNoData(t *testing.T) {
+	story(t, sampleSize+19, func(w *world) {
+		w.registerAll()
+		last := w.hosts[len(w.hosts)-1]
+		for i, h := range slices.Concat(w.hosts[:minHubs], w.hosts[sampleSize:]) {
+			if h == last {
+				time.Sleep(queueDelay + time.Second) // The hubs forget whom they have turned away.
+			}
+			w.limit(h, sessionSize)
+			h.start()
+			if i >= minHubs {
+				w.within(queueDelay-time.Second, w.areCurrent([]*host{h}))
+			}
+		}
+		if w.watchesStarted() == minHubs {
+			w.t.Error("the hubs have room for all")
+		}
 	})
 }
 

@@ -50,6 +50,8 @@ type hub struct {
 	reportBytes int
 	coverage    coverage
 	tidiedAt    time.Time
+	// turnedAway has the time of each peer's last refusal, for as many as make a crowd.
+	turnedAway map[string]time.Time
 }
 
 // runAsHub watches Nomad and serves the followers, until the peer is no longer needed for that.
@@ -60,6 +62,7 @@ func (g *Group) runAsHub(ctx context.Context) {
 		Group: g, done: ctx.Done(), began: time.Now(), sendLog: newSendLog(),
 		snapshots: make(chan struct{}, divide(g.share).snapshots), wake: wait.NewSignal(),
 		sessions: map[*session]bool{}, mesh: newMesh(), presence: newPresence(g.self), reports: map[reportKey]*heldReport{},
+		turnedAway: map[string]time.Time{},
 	}
 	g.election.restart()
 	g.logWatching()
@@ -195,7 +198,7 @@ func (h *hub) refresh() (*wire.Hub, position) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.keepWithin(limits)
-	self.Full = limits.isNearlyFull(h.presence.followers)
+	self.Full, self.Crowded = limits.isNearlyFull(h.presence.followers), h.isCrowded(limits)
 	hubs := slices.Collect(maps.Values(h.mesh.linked))
 	if self.GetAddress() != "" {
 		hubs = append(hubs, self)

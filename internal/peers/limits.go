@@ -3,8 +3,10 @@ package peers
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
+	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 )
 
 // What each thing takes of a hub's memory, at most.
@@ -71,6 +73,21 @@ func (h *hub) checkRoom(kind audience) error {
 		return faultf(faultTooMuch, "%v", h.options.Memory.Refuse("this hub links to no more than %d others", l.hubs))
 	}
 	return nil
+}
+
+// crowd is how many peers a hub must turn away before they wait for further hubs. A few had better watch Nomad.
+func (l limits) crowd() int { return max(l.followers/4, 2) }
+
+// noteTurnedAway and isCrowded need mu.
+func (h *hub) noteTurnedAway(peer *wire.Peer) {
+	if len(h.turnedAway) < 2*h.limits().crowd() {
+		h.turnedAway[peer.GetAddress()] = time.Now()
+	}
+}
+
+func (h *hub) isCrowded(l limits) bool {
+	maps.DeleteFunc(h.turnedAway, func(_ string, at time.Time) bool { return time.Since(at) > queueDelay })
+	return len(h.turnedAway) >= l.crowd()
 }
 
 func (g *Group) refuseFollower(l limits) error {

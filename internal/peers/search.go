@@ -36,6 +36,10 @@ func (r searchResult) areAllFull() bool {
 	return len(r.named) > 0 && !slices.ContainsFunc(r.named, hasRoom)
 }
 
+func (r searchResult) isCrowded() bool {
+	return r.areAllFull() && slices.ContainsFunc(r.named, (*wire.Hub).GetCrowded)
+}
+
 // search looks for a hub. It asks avoid last.
 func (g *Group) search(ctx context.Context, avoid string) (result searchResult) {
 	if g.secrets.IDs() == "" {

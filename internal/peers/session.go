@@ -94,6 +94,7 @@ func (h *hub) join(s *session) ([]wire.Encoded, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if err := h.checkRoom(s.audience); err != nil {
+		h.noteTurnedAway(s.peer)
 		return nil, err
 	}
 	greeting := []wire.Encoded{wire.Encode(&wire.Downstream{Roster: h.roster})}

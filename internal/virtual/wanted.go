@@ -135,7 +135,7 @@ func (w *wanted) replan(parts view.VirtualName, maxGrowth int, now time.Time) bo
 	n, service := nameOf(parts), w.view.Service(parts)
 	if parts.Tag == "" {
 		delete(w.ageing, parts.Key)
-		if service.Ageing {
+		if service.Ageing && len(service.Instances) > 0 {
 			w.ageing[parts.Key] = true
 		}
 	}

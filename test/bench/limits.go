@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -25,9 +26,10 @@ type overload struct {
 	reached func(*trial) error
 }
 
+// refusalBy reads the hub's log, which costs it nothing.
 func refusalBy(part memory.Part) func(*trial) error {
 	return func(t *trial) error {
-		if !slices.Contains(t.refusingParts(), string(part)) {
+		if !strings.Contains(t.lab.Log(t.allocs[0]), "Out of memory for "+string(part)) {
 			return fmt.Errorf("%s has refused nothing", part)
 		}
 		return nil
@@ -48,11 +50,11 @@ func (b *bench) limits() {
 		}
 	}
 	run("The most that is promised, and a reload", (*trial).reload, promisedRegistry, joiningFollowers)
-	for _, load := range slices.Concat(overloads, []overload{manyFollowers}) {
+	for _, load := range slices.Concat(registryLoads, []overload{manyFollowers}, clientLoads) {
 		run(load.name, func(*trial) {}, load)
 	}
 	run("A second cluster, and a restart", (*trial).restart, secondCluster)
-	run("All together, and a restart", (*trial).restart, slices.Concat(overloads, []overload{joiningFollowers})...)
+	run("All together, and a restart", (*trial).restart, slices.Concat(registryLoads, []overload{joiningFollowers}, clientLoads)...)
 	b.table(fmt.Sprintf("Peak memory of the job with memory = %d, at %d times each limit", b.memory, b.excess), rows...)
 }
 
@@ -205,7 +207,12 @@ func (t *trial) restart() {
 	hub.Run(t, `kill -KILL "$1"`, t.usageOn(hub).pid)
 	t.expectChangeToShow()
 	stopProbes := t.startProbes()
-	t.await(func() error { return refusalBy(memory.Records)(t) })
+	t.await(func() error {
+		if !slices.Contains(t.refusingParts(), string(memory.Records)) {
+			return errors.New("the new process has refused no records")
+		}
+		return nil
+	})
 	time.Sleep(t.rest)
 	stopProbes()
 }

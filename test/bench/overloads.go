@@ -26,17 +26,19 @@ import (
 // promisedServices, of two instances each, must fit. The other numbers in this file are also those of docs/scale.md.
 const promisedServices, tcpClients = 50_000, 380
 
-// overloads can be combined, each on top of those before it. Registrations leaves no room for any after it.
-var overloads = []overload{
+// registryLoads can be combined, each on top of those before it. The last leaves no room for another.
+var registryLoads = []overload{
 	{name: "Hostnames", reached: refusalBy(memory.Hostnames), prepare: (*trial).addHostResolver, push: (*trial).registerHostnames},
 	{name: "Weights and ports", push: (*trial).registerWeightedPorts},
-	{name: "Virtual names", reached: refusalBy(memory.Virtual), push: (*trial).registerManyTags},
 	{name: "An outside zone, and published names", reached: refusalBy(memory.Publish), prepare: (*trial).fillOutsideZone, push: (*trial).publishNames},
 	{name: "Large services", reached: refusalBy(memory.Replies), push: (*trial).replaceLargeServices},
-	{name: "Registrations", reached: refusalBy(memory.Records), push: func(t *trial, ctx context.Context) error {
+	{name: "Registrations, and virtual names", reached: refusalBy(memory.Records), push: func(t *trial, ctx context.Context) error {
 		registerPairs(ctx, t.home, "flood", t.beyond(promisedServices))
 		return nil
 	}},
+}
+
+var clientLoads = []overload{
 	{name: "Tracked flows", push: (*trial).openFlows},
 	{name: "TCP clients that never read", reached: refusalBy(memory.Connections), prepare: (*trial).registerWide, push: (*trial).leaveRepliesUnread},
 	{name: "TCP clients that never ask", reached: refusalBy(memory.Connections), push: (*trial).connectSilently},
@@ -122,17 +124,6 @@ func (t *trial) registerWeightedPorts(context.Context) error {
 	for s := range t.beyond(40) {
 		t.home.Set("weighty", fmt.Sprint("svc-", s),
 			instanceAt("192.0.2.1", append(slices.Clone(ports), "dns.weight=254")...), instanceAt("192.0.2.2", append(slices.Clone(ports), "dns.weight=255")...))
-	}
-	return nil
-}
-
-func (t *trial) registerManyTags(context.Context) error {
-	var tags []string
-	for n := range 1000 {
-		tags = append(tags, fmt.Sprint("t", n))
-	}
-	for s := range t.beyond(promisedServices) / len(tags) {
-		t.home.Set("flood", fmt.Sprint("tagged-", s), instanceAt("192.0.2.1", slices.Clone(tags)...))
 	}
 	return nil
 }

@@ -167,7 +167,7 @@ func (t *trial) awaitFollowers(count int) {
 
 // await gives up at once if a task has been killed.
 func (t *trial) await(check func() error) {
-	const logPeriod = 20 * time.Second
+	const logPeriod, checkPause = 20 * time.Second, 300 * time.Millisecond
 	loggedAt := time.Now()
 	rig.Within(t, loadPatience, func() error {
 		t.expectNoKill()
@@ -175,6 +175,9 @@ func (t *trial) await(check func() error) {
 		if err != nil && time.Since(loggedAt) > logPeriod {
 			t.Logf("waiting: %v", err)
 			loggedAt = time.Now()
+		}
+		if err != nil {
+			time.Sleep(checkPause) // Or the checks themselves would be a load.
 		}
 		return err
 	})

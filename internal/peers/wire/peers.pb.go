@@ -572,7 +572,9 @@ type Hub struct {
 	State         Hub_State              `protobuf:"varint,2,opt,name=state,proto3,enum=coredns_nomad.peers.Hub_State" json:"state,omitempty"`
 	StaleClusters uint32                 `protobuf:"varint,3,opt,name=stale_clusters,json=staleClusters,proto3" json:"stale_clusters,omitempty"`
 	// full is set if it has memory for few more followers, or none.
-	Full          bool `protobuf:"varint,4,opt,name=full,proto3" json:"full,omitempty"`
+	Full bool `protobuf:"varint,4,opt,name=full,proto3" json:"full,omitempty"`
+	// crowded is set if it has lately turned many followers away.
+	Crowded       bool `protobuf:"varint,5,opt,name=crowded,proto3" json:"crowded,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -631,6 +633,13 @@ func (x *Hub) GetStaleClusters() uint32 {
 func (x *Hub) GetFull() bool {
 	if x != nil {
 		return x.Full
+	}
+	return false
+}
+
+func (x *Hub) GetCrowded() bool {
+	if x != nil {
+		return x.Crowded
 	}
 	return false
 }
@@ -1405,12 +1414,13 @@ const file_internal_peers_wire_peers_proto_rawDesc = "" +
 	"\breleases\x18\x03 \x03(\v2*.coredns_nomad.peers.Members.ReleasesEntryR\breleases\x1a;\n" +
 	"\rReleasesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xc1\x01\n" +
+	"\x05value\x18\x02 \x01(\rR\x05value:\x028\x01\"\xdb\x01\n" +
 	"\x03Hub\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x124\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1e.coredns_nomad.peers.Hub.StateR\x05state\x12%\n" +
 	"\x0estale_clusters\x18\x03 \x01(\rR\rstaleClusters\x12\x12\n" +
-	"\x04full\x18\x04 \x01(\bR\x04full\"/\n" +
+	"\x04full\x18\x04 \x01(\bR\x04full\x12\x18\n" +
+	"\acrowded\x18\x05 \x01(\bR\acrowded\"/\n" +
 	"\x05State\x12\v\n" +
 	"\aLOADING\x10\x00\x12\v\n" +
 	"\aCURRENT\x10\x01\x12\f\n" +

@@ -1,7 +1,10 @@
 package inflight
 
 import (
+	"io"
+	"net"
 	"testing"
+	"time"
 
 	"github.com/miekg/dns"
 )
@@ -42,5 +45,35 @@ func TestOnlyUnansweredConnectionsPastTheLimitAreClosed(t *testing.T) {
 	}
 	if open != spared || !isAnswered(last) {
 		t.Errorf("%d silent connections are open, want %d and the one that has been answered", open, spared)
+	}
+}
+
+func TestQueriesAreDroppedOnlyWhileTheWorkLasts(t *testing.T) {
+	listener, err := net.ListenPacket("udp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	client, err := net.Dial("udp", listener.LocalAddr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer client.Close()
+	read := func(socket net.PacketConn) string {
+		text := make([]byte, 16)
+		_ = socket.SetReadDeadline(time.Now().Add(patience))
+		n, _, _ := socket.ReadFrom(text)
+		return string(text[:n])
+	}
+	dropWhile(func() {
+		_, _ = io.WriteString(client, "during")
+		_, _ = listener.WriteTo([]byte("reply"), client.LocalAddr())
+		if got := read(client.(net.PacketConn)); got != "reply" {
+			t.Errorf("a connected socket read %q", got)
+		}
+	})
+	_, _ = io.WriteString(client, "after")
+	if got := read(listener); got != "after" {
+		t.Errorf("the listener read %q", got)
 	}
 }
