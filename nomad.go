@@ -9,9 +9,11 @@ import (
 	"strings"
 
 	"github.com/coredns/coredns/plugin"
+	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/inflight"
 	"github.com/corednsnomad/coredns-nomad/internal/lifecycle"
 	"github.com/corednsnomad/coredns-nomad/internal/metrics"
 	"github.com/corednsnomad/coredns-nomad/internal/reply"
@@ -70,7 +72,27 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	return h.answer(ctx, &q)
 }
 
+// A reply is large from about 4 KiB on.
+const manyMembers, smallMessage = 50, 4096
+
 func (h *handler) answer(ctx context.Context, q *query) (int, error) {
+	if set := q.result.Set; set != nil && len(set.Members) > manyMembers && !q.result.Delegated {
+		return h.answerMany(ctx, q)
+	}
+	return h.send(ctx, q)
+}
+
+func (h *handler) answerMany(ctx context.Context, q *query) (rcode int, err error) {
+	if (&request.Request{W: q.w, Req: q.request}).Size() <= smallMessage {
+		return h.send(ctx, q)
+	}
+	if !inflight.BuildLarge(func() { rcode, err = h.send(ctx, q) }) {
+		return dns.RcodeServerFailure, nil
+	}
+	return rcode, err
+}
+
+func (h *handler) send(ctx context.Context, q *query) (int, error) {
 	b := reply.To(q.w, q.request)
 	b.RecursionAvailable = h.recursive
 	h.addRecords(ctx, &b, q)

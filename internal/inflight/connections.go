@@ -25,14 +25,17 @@ const (
 	sweepPeriod                = time.Second
 )
 
-// connectionTable holds the TCP connections that have brought a query. When they take too much it
-// closes the one that takes most, and else the one that has been quiet for longest: a new client is
+// connectionTable holds the TCP connections. When they take too much it closes the one that takes
+// most, else one that has asked nothing, else the one that has been quiet for longest: a new client is
 // never refused for the sake of those who do not read.
 type connectionTable struct {
 	account *memory.Account
 	// written has as its keys the connections that have begun or ended a write since they were measured.
 	// A writer takes no lock, or under load many would wait for it, each with its whole reply.
 	written sync.Map
+
+	// entering counts the connections that wait for mu before a read, and so are in no account.
+	entering atomic.Int32
 
 	mu   sync.Mutex
 	open map[*net.TCPConn]*connection
@@ -47,17 +50,21 @@ type connection struct {
 	writing atomic.Int64
 	// message is writing as it was measured, and unsent what the kernel held then.
 	message, unsent int
-	activeAt        time.Time
-	maxStall        time.Duration
+	// query is the length of an unusually long one.
+	query    int
+	activeAt time.Time
+	// maxStall is 0 until it has brought a query.
+	maxStall time.Duration
 }
 
-func (c *connection) size() int { return idleConnection + c.message + c.unsent }
+func (c *connection) size() int { return idleConnection + c.query + c.message + c.unsent }
 
 func newConnectionTable(account *memory.Account) *connectionTable {
 	return &connectionTable{account: account, open: map[*net.TCPConn]*connection{}}
 }
 
-// watch returns the writer for a query that came over TCP.
+// watch returns the writer for a query that came over TCP, or nil if the connection has been dropped.
+// It waits until the client has made room for the last reply, so that no write waits with a whole message.
 func (t *connectionTable) watch(w dns.ResponseWriter, query *dns.Msg) dns.ResponseWriter {
 	socket := socketOf(w)
 	if socket == nil {
@@ -67,24 +74,40 @@ func (t *connectionTable) watch(w dns.ResponseWriter, query *dns.Msg) dns.Respon
 	if qtype := query.Question[0].Qtype; qtype == dns.TypeAXFR || qtype == dns.TypeIXFR {
 		stall = maxTransferStall
 	}
+	c := t.update(socket, func(c *connection) {
+		if c.activeAt = time.Now(); c.maxStall != stall {
+			c.maxStall = stall
+			limitStall(socket, stall)
+			_ = socket.SetWriteBuffer(sendBuffer)
+		}
+	})
+	for pause := time.Millisecond; ; pause = min(2*pause, sweepPeriod) {
+		if unsent, err := unsentBytes(socket); err != nil {
+			return nil
+		} else if unsent == 0 {
+			return &watchedWriter{w, t, c}
+		}
+		time.Sleep(pause)
+	}
+}
+
+// update enters a connection if it is new, changes it, and makes room for it.
+func (t *connectionTable) update(socket *net.TCPConn, change func(*connection)) *connection {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	c := t.open[socket]
+	c, before := t.open[socket], 0
 	if c == nil {
-		c = &connection{socket: socket}
+		c = &connection{socket: socket, activeAt: time.Now()}
 		t.open[socket] = c
-		t.account.Charge("", c.size())
-		_ = socket.SetWriteBuffer(sendBuffer)
+	} else {
+		before = c.size()
 	}
-	if c.maxStall != stall {
-		c.maxStall = stall
-		limitStall(socket, stall)
-	}
-	c.activeAt = time.Now()
+	change(c)
+	t.account.Charge("", c.size()-before)
 	t.measureWritten()
 	t.makeRoom(c)
 	t.sweepSoon()
-	return &watchedWriter{w, t, c}
+	return c
 }
 
 type watchedWriter struct {
@@ -144,7 +167,7 @@ func (t *connectionTable) drop(c *connection) {
 	if c.unsent > 0 {
 		_ = c.socket.SetLinger(0) // Or the kernel would go on holding the reply.
 	}
-	_ = c.socket.Close()
+	go c.socket.Close() //nolint:errcheck // It waits for the reader to be run, and we hold mu.
 	t.forget(c)
 }
 
@@ -174,7 +197,7 @@ func (t *connectionTable) victim(spared *connection) (worst *connection) {
 			continue
 		}
 		lasting += c.size()
-		if c != spared && (worst == nil || cmp.Or(cmp.Compare(c.size(), worst.size()), worst.activeAt.Compare(c.activeAt)) > 0) {
+		if c != spared && (worst == nil || cmp.Or(cmp.Compare(c.size(), worst.size()), cmp.Compare(worst.maxStall, c.maxStall), worst.activeAt.Compare(c.activeAt)) > 0) {
 			worst = c
 		}
 	}
@@ -188,7 +211,7 @@ func (t *connectionTable) victim(spared *connection) (worst *connection) {
 func (t *connectionTable) sweep() {
 	t.changes = 0
 	for _, c := range t.open {
-		if t.measure(c) && c.unsent+c.message > 0 && time.Since(c.activeAt) > c.maxStall {
+		if t.measure(c) && c.maxStall > 0 && c.unsent+c.message > 0 && time.Since(c.activeAt) > c.maxStall {
 			t.drop(c)
 		}
 	}

@@ -16,21 +16,18 @@ import (
 
 // guardSockets runs for as long as the process.
 func guardSockets(limit memory.Limit, account *memory.Account) {
-	most, fewest := account.Limit()/unansweredConnection, 0
+	most, fewest := account.Limit()/idleConnection, 0
 	for range time.Tick(25 * time.Millisecond) {
-		if limit.IsOverrun() {
-			dropWhile(func() {
-				closeUnanswered(most)
-				memory.Release()
-			})
-			_ = account.Refuse("queries come faster than their memory is freed, so some are dropped")
-		}
 		// Each connection has a goroutine, and those are cheaper to count.
 		now := runtime.NumGoroutine()
-		if fewest = min(fewest, now); now-fewest >= most {
+		if fewest = min(fewest, now); now-fewest >= most/2 {
 			if fewest = now; closeUnanswered(most) > 0 {
 				_ = account.Refuse("too many TCP clients have connected and sent no whole request, so the oldest are dropped")
 			}
+		}
+		if limit.IsOverrun() {
+			dropWhile(memory.Release)
+			_ = account.Refuse("queries come faster than their memory is freed, so some are dropped")
 		}
 	}
 }
@@ -88,18 +85,15 @@ func isListener(fd int) bool {
 // dropWhile has the kernel drop new queries and connections until work returns.
 func dropWhile(work func()) {
 	dropAll := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
-	var listeners []int
+	var filtered []int
 	for fd := range descriptors {
-		if !isListener(fd) {
-			continue
-		}
 		if held, ok := holdIf(fd, isListener); ok {
 			_ = unix.SetsockoptSockFprog(held, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &dropAll)
-			listeners = append(listeners, held)
+			filtered = append(filtered, held)
 		}
 	}
 	work()
-	for _, held := range listeners {
+	for _, held := range filtered {
 		_ = unix.SetsockoptInt(held, unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0)
 		_ = unix.Close(held)
 	}

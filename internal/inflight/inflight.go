@@ -86,16 +86,30 @@ func LimitConnections(c *caddy.Controller) error {
 type connectionLimit struct {
 	next  plugin.Handler
 	table *connectionTable
+	// counted has as its keys the servers whose connections are entered as they come.
+	counted sync.Map
 }
 
 func (*connectionLimit) Name() string { return Directive + "_tcp" }
 
 func (l *connectionLimit) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+	if server, is := ctx.Value(dnsserver.Key{}).(*dnsserver.Server); is {
+		l.countConnectionsOf(server)
+	}
 	if _, isTCP := w.RemoteAddr().(*net.TCPAddr); isTCP {
-		w = l.table.watch(w, r)
-		memory.Pace() // A reply of 64 KiB leaves several times that in garbage.
+		if w = l.table.watch(w, r); w == nil {
+			return dns.RcodeSuccess, nil
+		}
 	}
 	return l.next.ServeDNS(ctx, w, r)
+}
+
+// countConnectionsOf waits for a server's first query, since only that tells a plugin of it.
+func (l *connectionLimit) countConnectionsOf(server *dnsserver.Server) {
+	if _, counted := l.counted.Load(server); !counted &&
+		decorateTCP(server, func(inner dns.Reader) dns.Reader { return countingReader{inner, l.table} }) {
+		l.counted.Store(server, nil)
+	}
 }
 
 // waitingQuery is a goroutine, its messages and a socket, without the buffer for the reply.

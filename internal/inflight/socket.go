@@ -4,26 +4,33 @@ import (
 	"crypto/tls"
 	"net"
 	"reflect"
+	"sync"
 
+	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/miekg/dns"
 )
 
-// socketOf returns the socket behind a writer, or nil for a transport such as HTTPS. Neither CoreDNS
-// nor miekg/dns hands it out, or ever ends a write, so this reads a private field. The tests of this
-// package run a real server, and fail if that field moves.
+// Neither CoreDNS nor miekg/dns hands out a socket, limits their number, or ever ends a write. So this
+// file reads private fields. The tests of this package run a real server, and fail if one of those moves.
+
+// private returns nil unless owner points to a struct with such a field.
+func private[T any](owner reflect.Value, name string) *T {
+	field := reflect.Indirect(owner).FieldByName(name)
+	if !field.CanAddr() || field.Type() != reflect.TypeFor[T]() {
+		return nil
+	}
+	return (*T)(field.Addr().UnsafePointer())
+}
+
+// socketOf returns the socket behind a writer, or nil for a transport such as HTTPS.
 func socketOf(w dns.ResponseWriter) *net.TCPConn {
 	for {
 		writer := reflect.Indirect(reflect.ValueOf(w))
 		if writer.Kind() != reflect.Struct {
 			return nil
 		}
-		if field := writer.FieldByName("tcp"); field.CanAddr() {
-			conn := reflect.NewAt(field.Type(), field.Addr().UnsafePointer()).Elem().Interface()
-			if secured, ok := conn.(*tls.Conn); ok {
-				conn = secured.NetConn()
-			}
-			socket, _ := conn.(*net.TCPConn)
-			return socket
+		if conn := private[net.Conn](writer, "tcp"); conn != nil {
+			return socketUnder(*conn)
 		}
 		inner := writer.FieldByName("ResponseWriter")
 		if !inner.IsValid() {
@@ -31,4 +38,35 @@ func socketOf(w dns.ResponseWriter) *net.TCPConn {
 		}
 		w, _ = reflect.TypeAssert[dns.ResponseWriter](inner)
 	}
+}
+
+func socketUnder(conn net.Conn) *net.TCPConn {
+	if secured, ok := conn.(*tls.Conn); ok {
+		conn = secured.NetConn()
+	}
+	socket, _ := conn.(*net.TCPConn)
+	return socket
+}
+
+// decorateTCP sets the reader of a running server's next connections. It returns false if that has no listener yet.
+func decorateTCP(server *dnsserver.Server, decorate dns.DecorateReader) bool {
+	outer := reflect.ValueOf(server)
+	mu, both := private[sync.Mutex](outer, "m"), private[[2]*dns.Server](outer, "server")
+	if mu == nil || both == nil {
+		return false
+	}
+	mu.Lock()
+	defer mu.Unlock()
+	if both[0] == nil {
+		return false
+	}
+	// It takes this between accepting a connection and serving it.
+	accepting := private[sync.RWMutex](reflect.ValueOf(both[0]), "lock")
+	if accepting == nil {
+		return false
+	}
+	accepting.Lock()
+	defer accepting.Unlock()
+	both[0].DecorateReader = decorate
+	return true
 }

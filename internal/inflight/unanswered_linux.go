@@ -4,12 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
 )
-
-// unansweredConnection may have announced a query of the largest size.
-const unansweredConnection = idleConnection + dns.MaxMsgSize
 
 // waitingSince returns the milliseconds since the handshake of a TCP connection on which we have sent nothing.
 func waitingSince(fd int) (age uint32, isUnanswered bool) {
@@ -21,8 +17,9 @@ func waitingSince(fd int) (age uint32, isUnanswered bool) {
 	return info.Last_data_sent, true
 }
 
-// closeUnanswered ends the oldest accepted connections that have had no reply, and returns
-// how many. It spares so many, in equal parts for each port.
+// closeUnanswered ends the oldest accepted connections that have had no reply, and returns how many.
+// It spares so many on each port. It is for the listeners that connectionTable does not know,
+// such as those of prometheus and ready.
 func closeUnanswered(spared int) (closed int) {
 	type waiting struct {
 		fd  int
@@ -37,24 +34,27 @@ func closeUnanswered(spared int) (closed int) {
 			listening[localPort(fd)] = true
 		}
 	}
-	for port := range byPort {
-		if _, isExempt := exemptPorts.Load(port); isExempt || !listening[port] {
-			delete(byPort, port)
-		}
-	}
 	for port, all := range byPort {
-		slices.SortFunc(all, func(a, b waiting) int { return cmp.Compare(a.age, b.age) })
-		for _, old := range all[min(spared/len(byPort), len(all)):] {
-			held, ok := holdIf(old.fd, func(fd int) bool {
-				_, is := waitingSince(fd)
-				return is && localPort(fd) == port
-			})
-			if ok {
-				_ = unix.Shutdown(held, unix.SHUT_RDWR) // Its reader wakes, and closes it.
-				_ = unix.Close(held)
-				closed++
-			}
+		if _, isExempt := exemptPorts.Load(port); isExempt || !listening[port] || len(all) <= spared {
+			continue
 		}
+		slices.SortFunc(all, func(a, b waiting) int { return cmp.Compare(a.age, b.age) })
+		for _, old := range all[spared:] {
+			shutDown(old.fd, port)
+		}
+		closed += len(all) - spared
 	}
 	return closed
+}
+
+// shutDown wakes the connection's reader, which closes it.
+func shutDown(fd, port int) {
+	held, ok := holdIf(fd, func(fd int) bool {
+		_, isUnanswered := waitingSince(fd)
+		return isUnanswered && localPort(fd) == port
+	})
+	if ok {
+		_ = unix.Shutdown(held, unix.SHUT_RDWR)
+		_ = unix.Close(held)
+	}
 }

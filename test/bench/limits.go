@@ -49,12 +49,13 @@ func (b *bench) limits() {
 			})
 		}
 	}
-	run("The most that is promised, and a reload", (*trial).reload, promisedRegistry, joiningFollowers)
-	for _, load := range slices.Concat(registryLoads, []overload{manyFollowers}, clientLoads) {
+	// The hardest come first, so that a failure shows early.
+	run("All together, and a restart", (*trial).restart, slices.Concat(registryLoads, []overload{joiningFollowers, pastOneCore}, clientLoads)...)
+	run("A second cluster, and a restart", (*trial).restart, secondCluster)
+	for _, load := range slices.Concat([]overload{manyFollowers}, registryLoads, clientLoads) {
 		run(load.name, func(*trial) {}, load)
 	}
-	run("A second cluster, and a restart", (*trial).restart, secondCluster)
-	run("All together, and a restart", (*trial).restart, slices.Concat(registryLoads, []overload{joiningFollowers}, clientLoads)...)
+	run("The most that is promised, and a reload", (*trial).reload, promisedRegistry, joiningFollowers)
 	b.table(fmt.Sprintf("Peak memory of the job with memory = %d, at %d times each limit", b.memory, b.excess), rows...)
 }
 
@@ -86,6 +87,9 @@ func (b *bench) runTrial(l *lab.Lab, check func(*trial), loads []overload) (row 
 		}
 	}
 	time.Sleep(b.rest)
+	if t.isSaturated {
+		stopPushing()
+	}
 	t.expectChangeToShow()
 	stopPushing()
 	stopProbes()
@@ -126,7 +130,7 @@ func (t *trial) startProbes() (stop func()) {
 		for _, prober := range probers {
 			prober.Stop()
 		}
-		if lost, all := t.lost.Load(), t.probes.Load(); lost > max(all/10, int64(2*len(probers))) {
+		if lost, all := t.lost.Load(), t.probes.Load(); !t.isSaturated && lost > max(all/10, int64(2*len(probers))) {
 			t.Errorf("%d of %d probes got no reply in time", lost, all)
 		}
 	}

@@ -50,6 +50,7 @@ var clientLoads = []overload{
 
 var (
 	promisedRegistry = overload{prepare: func(t *trial) { registerPairs(context.Background(), t.home, "default", t.scaled(promisedServices)) }}
+	pastOneCore      = overload{prepare: func(t *trial) { t.isSaturated = true }}
 	joiningFollowers = followers(func(t *trial) int { return t.scaled(20) }, 20)
 	manyFollowers    = followers(func(t *trial) int { return t.beyond(300) }, 100)
 	secondCluster    = overload{name: "A second cluster", reached: refusalBy(memory.Records), prepare: func(t *trial) {
@@ -239,12 +240,13 @@ func (t *trial) keepConnecting(ctx context.Context, perSecond int, use func(n in
 			_ = open[0].Close()
 			open = open[1:]
 		}
-		client, err := t.dialHub(ctx, "tcp")
-		if err == nil {
+		dialing, cancel := context.WithTimeout(ctx, 20*time.Millisecond) // The kernel would try again only after a second.
+		defer cancel()
+		if client, err := t.dialHub(dialing, "tcp"); err == nil {
 			open = append(open, client)
 			use(n, client)
 		}
-		return err
+		return nil
 	})
 }
 

@@ -38,6 +38,8 @@ type trial struct {
 
 	// What an overload may prepare: the job's variables options and forward, and lines of the outside zone.
 	options, forward, zone []string
+	// isSaturated is set if the loads take more than the job's one core, so that probes may get no reply.
+	isSaturated bool
 
 	allocs       [2]string
 	starts       [2]int
