@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
 	"github.com/coredns/coredns/plugin/test"
-	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
@@ -46,14 +46,15 @@ func startServer(t *testing.T, share int) *server {
 	s := &server{address: listener.Addr().String()}
 	s.table = newConnectionTable(memory.Open(memory.Connections, share, &s.log))
 	limit := &connectionLimit{table: s.table, next: plugin.HandlerFunc(s.answer)}
-	started := make(chan struct{})
-	inner := &dns.Server{Listener: listener, NotifyStartedFunc: func() { close(started) }, ReadTimeout: time.Hour, IdleTimeout: func() time.Duration { return time.Hour }}
-	inner.Handler = dns.HandlerFunc(func(w dns.ResponseWriter, r *dns.Msg) {
-		_, _ = limit.ServeDNS(t.Context(), request.NewScrubWriter(r, w), r)
-	})
-	go func() { _ = inner.ActivateAndServe() }()
-	<-started
-	t.Cleanup(func() { _ = inner.Shutdown() })
+	inner, err := dnsserver.NewServer("dns://"+s.address, []*dnsserver.Config{{
+		Zone: ".", ReadTimeout: time.Hour, IdleTimeout: time.Hour,
+		Plugin: []plugin.Plugin{func(plugin.Handler) plugin.Handler { return limit }},
+	}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	go func() { _ = inner.Serve(listener) }()
+	t.Cleanup(func() { _ = inner.Stop() })
 	t.Cleanup(s.table.account.Close)
 	return s
 }
@@ -137,6 +138,52 @@ func TestTheLongestIdleConnectionMakesRoomButClosedOnesGoFirst(t *testing.T) {
 	}
 	if _, err := oldest.ReadMsg(); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Errorf("the oldest connection got %v, want it closed", err)
+	}
+}
+
+func TestClientsThatNeverAskGoBeforeOneThatHas(t *testing.T) {
+	t.Parallel()
+	const places = 20
+	s := startServer(t, places*idleConnection)
+	idle := s.expectAnswer(t, "small.")
+	var ended atomic.Int32
+	for n := range 3 * places {
+		silent := s.ask(t, "", 0)
+		_, _ = silent.Conn.Write([]byte{0xff, 0xff}[:n%2*2]) // Every other one announces the longest query.
+		go func() {
+			_, _ = silent.ReadMsg()
+			ended.Add(1)
+		}()
+	}
+	await(t, "those that do not fit are closed", func() bool { return ended.Load() > 2*places })
+
+	long := new(dns.Msg).SetQuestion("small.", dns.TypeA).SetEdns0(1232, false)
+	long.IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_PADDING{Padding: make([]byte, 2*usualQuery)}}
+	for range 2 {
+		if _, _, err := (&dns.Client{Timeout: patience}).ExchangeWithConn(long, idle); err != nil {
+			t.Fatalf("the client that had asked: %v", err)
+		}
+	}
+}
+
+func TestOnlyAFewLargeRepliesAreBuiltAtOnceAndOnlySoManyWait(t *testing.T) {
+	var begun, refused atomic.Int32
+	var all sync.WaitGroup
+	finish := make(chan struct{})
+	for range maxWaitingToBuild + 1 {
+		all.Go(func() {
+			if !BuildLarge(func() { begun.Add(1); <-finish }) {
+				refused.Add(1)
+			}
+		})
+	}
+	await(t, "one is refused", func() bool { return refused.Load() == 1 && begun.Load() >= maxBuilding })
+	if got := begun.Load(); got != maxBuilding {
+		t.Errorf("%d are built at once", got)
+	}
+	close(finish)
+	if all.Wait(); begun.Load() != maxWaitingToBuild {
+		t.Errorf("%d were built", begun.Load())
 	}
 }
 

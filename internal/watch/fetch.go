@@ -42,7 +42,7 @@ const (
 )
 
 type fetchState struct {
-	queues  [urgent + 1][]*entry
+	queues  [urgent + 1]queue
 	running int
 	budget  *rate.Limiter
 	// delayed holds services that wait for a moment before they are queued.
@@ -69,29 +69,15 @@ func newFetchState() fetchState {
 }
 
 func (f *fetchState) idle() bool {
-	return f.running == 0 && len(f.queues[urgent]) == 0 && len(f.queues[routine]) == 0
+	return f.running == 0 && f.queues[urgent].isEmpty() && f.queues[routine].isEmpty()
 }
 
 func (f *fetchState) enqueue(e *entry, kind queueKind) {
 	if e.behind() && !e.fetching && e.queue < kind {
 		delete(f.delayed, e)
 		e.queue = kind
-		f.queues[kind] = append(f.queues[kind], e)
+		f.queues[kind].push(e)
 	}
-}
-
-// peek returns the next service of a queue, dropping those that no longer belong in it.
-func (f *fetchState) peek(kind queueKind) *entry {
-	for ; len(f.queues[kind]) > 0; f.queues[kind] = f.queues[kind][1:] {
-		if e := f.queues[kind][0]; e.queue == kind {
-			if e.behind() {
-				return e
-			}
-			e.queue = unqueued
-		}
-	}
-	f.queues[kind] = nil
-	return nil
 }
 
 func (f *fetchState) delay(e *entry, pause time.Duration) {
@@ -158,9 +144,9 @@ func (w *Watcher) startFetches(ctx context.Context, next *alarm) {
 		limit = 1
 	}
 	for f.running < limit && next.due(f.pausedUntil) {
-		e := f.peek(urgent)
+		e := f.queues[urgent].peek(urgent)
 		if e == nil {
-			e = f.peek(routine)
+			e = f.queues[routine].peek(routine)
 			if e == nil {
 				return
 			}
@@ -169,7 +155,8 @@ func (w *Watcher) startFetches(ctx context.Context, next *alarm) {
 				return
 			}
 		}
-		e.queue, e.fetching = unqueued, true
+		f.queues[e.queue].take(e)
+		e.fetching = true
 		f.running++
 		key, need, epoch, fetchCtx := e.Key, e.need, f.epoch, ctx
 		if !w.progress.synced && mayLackLeader(w.progress.listOutage) {

@@ -125,3 +125,20 @@ func TestSeveralServicesThatFailAreNoOutageForTheRest(t *testing.T) {
 		}
 	})
 }
+
+func TestANamespaceWithManyChangesDoesNotHoldUpAnother(t *testing.T) {
+	story(t, func(w *world) {
+		w.CreateNamespace("busy")
+		w.startAndSettle()
+		w.agent.Intercept(func(r *http.Request) http.Handler {
+			if r.URL.Query().Get("namespace") == "busy" {
+				time.Sleep(100 * time.Millisecond)
+			}
+			return nil
+		})
+		w.fill("busy", 400, 1)
+		w.pass(time.Second)
+		w.set("default/web", 7)
+		w.within(time.Second, w.has("default/web", 7))
+	})
+}
