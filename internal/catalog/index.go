@@ -10,6 +10,7 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
@@ -158,10 +159,12 @@ func (x *indexes) apply(c change, outdated []*derivedSets) []*derivedSets {
 // countInstances takes those that came first, so that an endpoint which stays does not depart.
 func (x *indexes) countInstances(c change) {
 	for _, instance := range c.came {
+		memory.Pace()
 		x.countInstance(c.built.key, instance, 1)
 	}
 	leaving := departure{at: time.Now(), taggedTTL: c.old.longestTaggedTTL()}
 	for _, instance := range c.left {
+		memory.Pace()
 		if x.countInstance(c.old.key, instance, -1) && x.departed.Len() < x.maxDeparted {
 			leaving.endpoint = instance.endpoint()
 			x.departed.Set(leaving)

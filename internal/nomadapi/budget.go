@@ -46,6 +46,7 @@ type body struct {
 }
 
 func (b *body) Read(p []byte) (int, error) {
+	memory.Pace()
 	n, err := b.ReadCloser.Read(p)
 	if b.size%progressStep+int64(n) >= progressStep {
 		putOffDeadline(b.ctx, replyTimeout)

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/peers/replica"
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 )
@@ -138,6 +139,7 @@ func (s *subscription) receiveChange(chunk *wire.Change) error {
 		return faultf(faultJunk, "it sent a change to the unknown cluster %.80q", chunk.GetCluster())
 	}
 	f.begun.Store(true)
+	memory.Pace()
 	update, complete, err := f.decoder.Add(chunk)
 	if errors.Is(err, replica.ErrTooLarge) {
 		return errors.Join(err, f.cluster.Records.Refuse("the hub's records do not fit, so this server will watch Nomad itself"))

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 )
 
 // After a read of the whole zone, the next waits for so many times as long as it took,
@@ -78,6 +80,7 @@ func (r *receiver) Begin(scope Scope) {
 }
 
 func (r *receiver) Receive(received Record) {
+	memory.Pace()
 	name, kept := received.Name, record{received.Value, received.TTL}
 	if received.Opaque != "" && slices.Contains(publishedTypes(name), received.Type) {
 		kept.Value = Value{opaqueType, received.Opaque}

@@ -11,6 +11,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/corednsnomad/coredns-nomad/internal/jsonstream"
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
@@ -86,6 +87,7 @@ func writeV1(out io.Writer, file File) error {
 			return json.MarshalEncode(encoder, &serviceV1{s.Key.Namespace, s.Key.Service, s.Registrations, s.Unread, s.StaleSince.UTC()})
 		}),
 		json.MarshalToFunc(func(encoder *jsontext.Encoder, r *registry.Registration) error {
+			memory.Pace()
 			return json.MarshalEncode(encoder, (*registrationV1)(r))
 		}),
 		json.MarshalToFunc(func(encoder *jsontext.Encoder, node *registry.Node) error {

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
@@ -47,6 +48,7 @@ func readPorts(service string, instances []*catalog.Instance, wasOpen bool, left
 	allocs, taggedSince := map[string]allocation{}, map[block]uint64{}
 	var untagged []*catalog.Instance
 	for _, instance := range instances {
+		memory.Pace()
 		ports, problem := taggedPorts(instance.Registration)
 		alloc := allocs[instance.Registration.Alloc]
 		if instance.Port != 0 {
