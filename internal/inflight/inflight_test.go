@@ -107,7 +107,7 @@ func TestClientsThatNeverReadAreDroppedAndOthersAnswered(t *testing.T) {
 	const share = 3 << 20
 	s := startServer(t, share)
 	idle := s.expectAnswer(t, "small.")
-	for range 40 {
+	for range 100 {
 		s.ask(t, "large.", 20)
 		s.expectAnswer(t, "large.").Close()
 	}

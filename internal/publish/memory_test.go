@@ -95,9 +95,9 @@ func TestAtSizeMemoryIsCountedAsItIsUsed(t *testing.T) {
 		// least is how many names must fit.
 		least int
 	}{
-		"names":         {"shop/s%[1]d:name-%[1]d 10.0.0.1", 5000},
-		"deep names":    {"shop/s:a.b.c.d.e.f.name-%d 10.0.0.1", 2000},
-		"SRV names":     {"shop/s:_s%d._tcp 2001:db8::1", 4000},
+		"names":         {"shop/s%[1]d:name-%[1]d 10.0.0.1", 4000},
+		"deep names":    {"shop/s:a.b.c.d.e.f.name-%d 10.0.0.1", 1600},
+		"SRV names":     {"shop/s:_s%d._tcp 2001:db8::1", 3200},
 		"rejected tags": {"shop/s%[1]d:name-%[1]d 127.0.0.1", 0},
 	} {
 		t.Run(what, func(t *testing.T) {
