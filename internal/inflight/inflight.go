@@ -1,5 +1,5 @@
 // Package inflight bounds what CoreDNS holds for its clients: TCP connections with their
-// unread replies, and queries that wait for a resolver. CoreDNS limits neither in bytes.
+// unread replies, large replies under way, and queries that wait for a resolver. CoreDNS limits none in bytes.
 package inflight
 
 import (

@@ -23,7 +23,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
-// promisedServices, of two instances each, must fit. The other numbers in this file are also those of docs/scale.md.
+// promisedServices, of two instances each, must fit. The other limits in this file are at least those of docs/scale.md.
 const promisedServices, tcpClients = 50_000, 380
 
 // registryLoads can be combined, each on top of those before it. The last leaves no room for another.
