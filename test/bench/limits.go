@@ -204,7 +204,8 @@ func (t *trial) expectAllServed() {
 func (t *trial) restart() {
 	hub := t.lab.Nodes[0]
 	t.await(func() error {
-		_, err := hub.Try(`test -s /var/lib/nomad/alloc/"$1"/alloc/data/nomad.state`, t.allocs[0])
+		// Until its Corefile has been kept as good, a kill would count against that.
+		_, err := hub.Try(`cd /var/lib/nomad/alloc/"$1"/alloc/data; test -s nomad.state; grep -qF "$2" Corefile.good`, t.allocs[0], t.options[0])
 		return err
 	})
 	t.starts[0]++
