@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/miekg/dns"
@@ -24,7 +23,7 @@ import (
 )
 
 // promisedServices, of two instances each, must fit. The other limits in this file are at least those of docs/scale.md.
-const promisedServices, tcpClients = 50_000, 380
+const promisedServices, joining, mostFollowers, tcpClients = 50_000, 20, 588, 380
 
 // registryLoads can be combined, each on top of those before it. The last leaves no room for another.
 var registryLoads = []overload{
@@ -51,8 +50,8 @@ var clientLoads = []overload{
 var (
 	promisedRegistry = overload{prepare: func(t *trial) { registerPairs(context.Background(), t.home, "default", t.scaled(promisedServices)) }}
 	pastOneCore      = overload{prepare: func(t *trial) { t.isSaturated = true }}
-	joiningFollowers = followers(func(t *trial) int { return t.scaled(20) }, 20)
-	manyFollowers    = followers(func(t *trial) int { return t.beyond(300) }, 100)
+	joiningFollowers = overload{name: "Followers at once", push: (*trial).joinAtOnce, reached: (*trial).allHaveJoined}
+	manyFollowers    = overload{name: "Followers", push: (*trial).keepJoining, reached: (*trial).tooManyHaveCalled}
 	secondCluster    = overload{name: "A second cluster", reached: refusalBy(memory.Records), prepare: func(t *trial) {
 		far := nomadtest.NewCluster()
 		registerPairs(context.Background(), far, "default", t.beyond(promisedServices/3))
@@ -317,31 +316,54 @@ func (t *trial) askWordyResolver(ctx context.Context) error {
 	return t.askNewNames(ctx, "wordy.test", t.beyond(memory.Limit(jobMemory*mebibyte).Share(memory.Cache))/wordyReply/20)
 }
 
-// followers call the hub all at once. At least so many must get its services.
-func followers(count func(*trial) int, fed int) overload {
-	var loaded atomic.Int64
-	return overload{
-		name: "Followers",
-		push: func(t *trial, ctx context.Context) error {
-			loaded.Store(0)
-			c := &crowd{interner: registry.NewInterner()}
-			var running sync.WaitGroup
-			for range count(t) {
-				options := c.followerOptions(netip.MustParseAddrPort(t.peerAddress), quietLog{benchLog{t}}, sync.OnceFunc(func() { loaded.Add(1) }))
-				options.Service.Service, options.Dial = "coredns-peer", t.lab.Gateway.Dial
-				options.Clusters[0].Selection.Nodes, options.Clusters[0].Checker = true, health.New(health.Options{Shared: true, Log: options.Log})
-				running.Go(func() { peers.New(options).Run(ctx) })
-			}
-			running.Wait()
-			return nil
-		},
-		reached: func(t *trial) error {
-			if got := loaded.Load(); got < int64(t.scaled(fed)) {
-				return fmt.Errorf("only %d followers have the services", got)
-			}
-			return nil
-		},
+// follow runs one follower of the hub until ctx ends.
+func (t *trial) follow(ctx context.Context, c *crowd, loaded func()) {
+	options := c.followerOptions(netip.MustParseAddrPort(t.peerAddress), quietLog{benchLog{t}}, sync.OnceFunc(loaded))
+	options.Service.Service, options.Dial = "coredns-peer", t.lab.Gateway.Dial
+	options.Clusters[0].Selection.Nodes, options.Clusters[0].Checker = true, health.New(health.Options{Shared: true, Log: options.Log})
+	peers.New(options).Run(ctx)
+}
+
+func (t *trial) joinAtOnce(ctx context.Context) error {
+	c := &crowd{interner: registry.NewInterner()}
+	var running sync.WaitGroup
+	for range t.scaled(joining) {
+		running.Go(func() { t.follow(ctx, c, func() { t.followersFed.Add(1) }) })
 	}
+	running.Wait()
+	return nil
+}
+
+// keepJoining has a follower give up unless it is soon fed, since thousands that try again would take both cores.
+func (t *trial) keepJoining(ctx context.Context) error {
+	const perSecond, patience = 60, 3 * time.Second
+	c := &crowd{interner: registry.NewInterner()}
+	var running sync.WaitGroup
+	defer running.Wait()
+	return repeat(ctx, perSecond, func(int) error {
+		t.followersTried.Add(1)
+		running.Go(func() {
+			ctx, giveUp := context.WithCancel(ctx)
+			defer giveUp()
+			timer := time.AfterFunc(patience, giveUp)
+			t.follow(ctx, c, func() { timer.Stop() })
+		})
+		return nil
+	})
+}
+
+func (t *trial) allHaveJoined() error {
+	if fed := t.followersFed.Load(); fed < int64(t.scaled(joining)) {
+		return fmt.Errorf("only %d followers have the services", fed)
+	}
+	return nil
+}
+
+func (t *trial) tooManyHaveCalled() error {
+	if tried := t.followersTried.Load(); tried < int64(t.beyond(mostFollowers)) {
+		return fmt.Errorf("only %d followers have called", tried)
+	}
+	return refusalBy(memory.Peers)(t)
 }
 
 // quietLog is for followers that are meant to be refused.

@@ -49,6 +49,8 @@ type trial struct {
 	metrics      *rig.CoreDNS
 	moves        int
 	probes, lost atomic.Int64
+
+	followersFed, followersTried atomic.Int64
 }
 
 func (b *bench) newTrial(l *lab.Lab) *trial {
