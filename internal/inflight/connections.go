@@ -167,7 +167,7 @@ func (t *connectionTable) drop(c *connection) {
 	if c.unsent > 0 {
 		_ = c.socket.SetLinger(0) // Or the kernel would go on holding the reply.
 	}
-	go c.socket.Close() //nolint:errcheck // It waits for the reader to be run, and we hold mu.
+	go c.socket.Close() // It waits for the reader to be run, and we hold mu.
 	t.forget(c)
 }
 

@@ -31,7 +31,7 @@ var registryLoads = []overload{
 	{name: "Weights and ports", push: (*trial).registerWeightedPorts},
 	{name: "An outside zone, and published names", reached: refusalBy(memory.Publish), prepare: (*trial).fillOutsideZone, push: (*trial).publishNames},
 	{name: "Large services", reached: refusalBy(memory.Replies), push: (*trial).replaceLargeServices},
-	{name: "Registrations, and virtual names", reached: refusalBy(memory.Records), push: func(t *trial, ctx context.Context) error {
+	{name: "Registrations", reached: refusalBy(memory.Records), push: func(t *trial, ctx context.Context) error {
 		registerPairs(ctx, t.home, "flood", t.beyond(promisedServices))
 		return nil
 	}},
