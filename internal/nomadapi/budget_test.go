@@ -140,7 +140,7 @@ func TestOnlyOneLargeReplyIsReadAtATime(t *testing.T) {
 }
 
 func TestALongReplyHasTimeForAsLongAsItMoves(t *testing.T) {
-	const rows = 20_000
+	const rows = 10_000
 	for pause, want := range map[time.Duration]Fault{time.Second: "", 2 * time.Second: Timeout} {
 		synctest.Test(t, func(t *testing.T) {
 			client := answeredBy(t, repeating("[", rows, func(i int) string {

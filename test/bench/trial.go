@@ -119,7 +119,12 @@ func (t *trial) startJob() {
 	t.lab.SubmitDNS(t, "driver=exec", "virtual=true", "capture=true", fmt.Sprint("memory=", t.memory),
 		"options="+hclList(t.options...), "forward={"+strings.Join(t.forward, ",")+"}",
 		fmt.Sprintf("publish={%q=%s}", publishedZone, hclList("owner bench", "rfc2136 "+outside.Addr, "allow default www", "allow flood *.flood")))
-	t.Cleanup(func() { t.lab.Stop(t, lab.DNSJob(nil)) })
+	t.Cleanup(func() {
+		t.lab.Stop(t, lab.DNSJob(nil))
+		for _, node := range t.lab.Nodes { // Or the next trial would inherit this one's virtual names.
+			node.Run(t, `nft add table ip coredns-nomad; nft delete table ip coredns-nomad; rm -f /var/lib/nomad/alloc/*/alloc/data/*`)
+		}
+	})
 	for i, node := range t.lab.Nodes {
 		t.allocs[i] = t.lab.Alloc(t, lab.DNSJob(node)).ID
 	}
