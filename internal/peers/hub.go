@@ -130,7 +130,7 @@ func stateOf(status registry.Status) wire.Hub_State {
 // announce is called with the cluster's lock held, before the update is applied.
 func (h *hub) announce(c *cluster, update registry.Update) {
 	if !c.replica.Status().Loaded {
-		h.sendLog.append(&wire.Downstream{}, 0, nil) // Every follower still waits for a snapshot.
+		h.sendLog.append(&wire.Downstream{}, 0) // Every follower still waits for a snapshot.
 		return
 	}
 	// A list that runs ahead of its change would cost each follower a message just before that change.
@@ -140,7 +140,7 @@ func (h *hub) announce(c *cluster, update registry.Update) {
 		return
 	}
 	for chunk := range c.replica.Diff(c.Name, update) {
-		h.sendLog.append(&wire.Downstream{Change: chunk}, followers, c)
+		h.sendLog.appendPaced(item{message: wire.Encoded(slices.Clone(chunk)), to: followers, cluster: c}, 0)
 	}
 }
 
@@ -208,7 +208,7 @@ func (h *hub) refresh() (*wire.Hub, position) {
 	if !proto.Equal(roster, h.roster) {
 		h.roster = roster
 		h.knownHubs.Store(&hubs)
-		h.sendLog.append(&wire.Downstream{Roster: roster}, everyone, nil)
+		h.sendLog.append(&wire.Downstream{Roster: roster}, everyone)
 	}
 
 	status := Status{Role: Hub, Hubs: len(h.mesh.linked) + 1, Followers: h.presence.followers}

@@ -65,8 +65,8 @@ func (l *sendLog) grown() <-chan struct{} {
 }
 
 // append wakes every reader, also if the message is for nobody.
-func (l *sendLog) append(message *wire.Downstream, to audience, c *cluster) {
-	l.appendPaced(item{message: wire.Encode(message), to: to, cluster: c}, 0)
+func (l *sendLog) append(message *wire.Downstream, to audience) {
+	l.appendPaced(item{message: wire.Encode(message), to: to}, 0)
 }
 
 // appendPaced wakes the readers no sooner than gap after the last time.

@@ -24,7 +24,7 @@ func TestPacedNewsWakesTheReadersOnceAGapAndHoldsUpNoChange(t *testing.T) {
 			}
 		}
 		report()
-		if got := delay(func() { log.append(&wire.Downstream{}, everyone, nil) }); got != 0 {
+		if got := delay(func() { log.append(&wire.Downstream{}, everyone) }); got != 0 {
 			t.Errorf("a change waited %s", got)
 		}
 	})

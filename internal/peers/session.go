@@ -247,7 +247,7 @@ func (s *session) sendSnapshot(c *cluster) error {
 	c.mu.Unlock()
 	for chunk := range records.Snapshot(c.Name) {
 		memory.Pace()
-		err := errors.Join(s.stream.SendMsg(&wire.Downstream{Change: chunk}), s.pong(s.ping.Load()))
+		err := errors.Join(s.stream.SendMsg(chunk), s.pong(s.ping.Load()))
 		if err != nil {
 			return err
 		}

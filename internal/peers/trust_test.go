@@ -155,7 +155,7 @@ func TestAFaultyFollowerIsDropped(t *testing.T) {
 		"far behind": {
 			act: func(w *world, feed wire.Feed) {
 				large := &wire.Downstream{Roster: &wire.Roster{Secrets: strings.Repeat("k", 2<<20)}}
-				w.hosts[0].group.hub.Load().sendLog.append(large, followers, nil)
+				w.hosts[0].group.hub.Load().sendLog.append(large, followers)
 				_ = feed.Send(ping)
 			},
 			fault: faultSlow, log: "more than 16 MiB behind", limit: time.Second,

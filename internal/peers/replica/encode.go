@@ -5,106 +5,112 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protowire"
+
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-const (
-	// chunkSize is where a message ends. It bounds what a hub holds for a follower that reads a snapshot.
-	chunkSize = 32 << 10
-	// fieldSize is about what a field takes besides its text.
-	fieldSize = 4
-)
+// chunkSize is where a message ends. It bounds what a hub holds for a follower that reads a snapshot.
+const chunkSize = 32 << 10
 
-// Snapshot returns the chunks that tell all that the replica holds. Each is valid until the next.
-func (r *Replica) Snapshot(cluster string) iter.Seq[*wire.Change] {
-	return func(yield func(*wire.Change) bool) {
+// Snapshot returns the chunks that tell all that the replica holds.
+func (r *Replica) Snapshot(cluster string) iter.Seq[wire.Borrowed] {
+	return func(yield func(wire.Borrowed) bool) {
 		e := encoder{cluster: cluster, snapshot: true, yield: yield}
 		e.encode(r.Services, r.Nodes, r.status, New(registry.Dump{}))
 	}
 }
 
-// Diff returns the chunks that tell an update which is not yet applied. They hold only
-// the registrations that differ. Each is valid until the next.
-func (r *Replica) Diff(cluster string, update registry.Update) iter.Seq[*wire.Change] {
-	return func(yield func(*wire.Change) bool) {
+// Diff returns the chunks that tell an update which is not yet applied. They hold only the registrations that differ.
+func (r *Replica) Diff(cluster string, update registry.Update) iter.Seq[wire.Borrowed] {
+	return func(yield func(wire.Borrowed) bool) {
 		e := encoder{cluster: cluster, yield: yield}
 		e.encode(slices.Values(update.Services), slices.Values(update.Nodes), update.Status, r)
 	}
 }
 
-// encoder builds each chunk in the memory of the last. A snapshot's garbage would cost a hub
-// several times more than its encoding, and hundreds of followers may want one at once.
+// encoder writes the fields of peers.proto by their numbers, and each chunk in the memory of the last.
+// Hundreds of followers may want a snapshot at once, and the generated types take several times as long.
 type encoder struct {
 	cluster  string
 	snapshot bool
-	yield    func(*wire.Change) bool
+	yield    func(wire.Borrowed) bool
 	stopped  bool
 
-	chunk *wire.Change
-	size  int
-	// These hold what the chunk is made of.
-	text          []byte
-	tags          [][]byte
-	services      reused[wire.Service]
-	registrations reused[wire.Registration]
-	nodes         reused[wire.Node]
+	// These are the messages under way, each of which goes into the one before. A leaf holds no other.
+	downstream, change, service, leaf message
 }
 
-// reused hands out messages, and after a reset the same ones again.
-type reused[Message any] struct {
-	all  []*Message
-	used int
+// message is the fields of an encoded message so far.
+type message []byte
+
+func (m message) text(field protowire.Number, text string) message {
+	return protowire.AppendString(protowire.AppendTag(m, field, protowire.BytesType), text)
 }
 
-func (r *reused[Message]) next() *Message {
-	if r.used == len(r.all) {
-		r.all = append(r.all, new(Message))
+func (m message) texts(field protowire.Number, texts []string) message {
+	for _, text := range texts {
+		m = m.text(field, text)
 	}
-	r.used++
-	return r.all[r.used-1]
+	return m
 }
 
-// bytes adds a text to the chunk.
-func (e *encoder) bytes(text string) []byte {
-	e.text, e.size = append(e.text, text...), e.size+fieldSize+len(text)
-	return slices.Clip(e.text[len(e.text)-len(text):])
+func (m message) nested(field protowire.Number, inner message) message {
+	return protowire.AppendBytes(protowire.AppendTag(m, field, protowire.BytesType), inner)
+}
+
+func (m message) number(field protowire.Number, number uint64) message {
+	if number == 0 {
+		return m
+	}
+	return protowire.AppendVarint(protowire.AppendTag(m, field, protowire.VarintType), number)
+}
+
+func (m message) flag(field protowire.Number, isSet bool) message {
+	return m.number(field, protowire.EncodeBool(isSet))
+}
+
+func (m message) age(field protowire.Number, since time.Time) message {
+	if since.IsZero() {
+		return m
+	}
+	return m.number(field, uint64(max(time.Since(since), 1)))
 }
 
 func (e *encoder) encode(services iter.Seq[registry.Service], nodes iter.Seq[registry.Node], status registry.Status, before *Replica) {
-	e.startChunk()
 	for service := range services {
 		if e.stopped {
 			return
 		}
 		e.addService(service, before.Service(service.Key).Registrations)
 	}
-	for node := range nodes {
+	for n := range nodes {
 		e.flushIfFull()
-		encoded := e.nodes.next()
-		*encoded = wire.Node{
-			Id: e.bytes(node.ID), Name: e.bytes(node.Name), Datacenter: e.bytes(node.Datacenter), Address: e.bytes(node.Address), Gone: node.Gone,
-			Ineligible: node.Ineligible, Disconnected: node.Disconnected,
-		}
-		e.chunk.Nodes = append(e.chunk.Nodes, encoded)
+		e.leaf = e.leaf[:0].text(1, n.ID).text(2, n.Name).text(3, n.Datacenter).text(4, n.Address).
+			flag(5, n.Gone).flag(6, n.Ineligible).flag(7, n.Disconnected)
+		e.change = e.change.nested(4, e.leaf)
 	}
-	e.chunk.Status = encodeStatus(status)
+	e.leaf = e.leaf[:0].flag(1, status.Synced).number(2, status.Index).number(3, status.Newest).number(4, status.Complete).
+		age(5, status.StaleSince).text(6, status.Problem).text(7, status.LastError).
+		flag(8, status.Scope.Partial).texts(9, status.Scope.Readable).texts(10, status.Scope.Denied).flag(11, status.NodesLoaded)
+	e.change = e.change.nested(5, e.leaf)
 	e.flush()
 }
 
 // addService walks two lists that are sorted by ID.
 func (e *encoder) addService(service registry.Service, before []registry.Registration) {
 	e.flushIfFull()
-	part := e.startService(service)
 	makeRoom := func() {
-		if e.flushIfFull() {
-			part = e.startService(service)
+		if len(e.change)+len(e.service) >= chunkSize {
+			e.endService(service)
+			e.flush()
 		}
 	}
 	for after := service.Registrations; len(before) > 0 || len(after) > 0; {
 		if len(after) == 0 || len(before) > 0 && before[0].ID < after[0].ID {
 			makeRoom()
-			part.Removed = append(part.Removed, e.bytes(before[0].ID))
+			e.addRemoved(before[0].ID)
 			before = before[1:]
 			continue
 		}
@@ -116,9 +122,10 @@ func (e *encoder) addService(service registry.Service, before []registry.Registr
 		}
 		for i := range is {
 			makeRoom()
-			part.Set = append(part.Set, e.encodeRegistration(&is[i]))
+			e.addRegistration(&is[i])
 		}
 	}
+	e.endService(service)
 }
 
 // cutID splits off the leading registrations with that ID. There can be several, since long IDs are cut short.
@@ -130,70 +137,27 @@ func cutID(list []registry.Registration, id string) (matching, rest []registry.R
 	return list[:count], list[count:]
 }
 
-func (e *encoder) startService(service registry.Service) *wire.Service {
-	part := e.services.next()
-	*part = wire.Service{
-		Namespace: e.bytes(service.Key.Namespace),
-		Name:      e.bytes(service.Key.Service),
-		Set:       part.GetSet()[:0],
-		Unread:    service.Unread,
-		StaleFor:  encodeAge(service.StaleSince),
-	}
-	e.chunk.Services = append(e.chunk.Services, part)
-	return part
+func (e *encoder) addRegistration(r *registry.Registration) {
+	e.leaf = e.leaf[:0].text(1, r.ID).text(2, r.Job).text(3, r.Alloc).text(4, r.Node).text(5, r.Datacenter).
+		texts(6, r.Tags).text(7, r.Address).number(8, uint64(r.Port)).number(9, r.Created)
+	e.service = e.service.nested(3, e.leaf)
 }
 
-func (e *encoder) startChunk() {
-	e.chunk = &wire.Change{Cluster: e.cluster, Snapshot: e.snapshot, Services: e.chunk.GetServices()[:0], Nodes: e.chunk.GetNodes()[:0]}
-	e.size, e.text, e.tags = 0, e.text[:0], e.tags[:0]
-	e.services.used, e.registrations.used, e.nodes.used = 0, 0, 0
+func (e *encoder) addRemoved(id string) { e.service = e.service.text(4, id) }
+
+func (e *encoder) endService(s registry.Service) {
+	e.service = e.service.text(1, s.Key.Namespace).text(2, s.Key.Service).flag(5, s.Unread).age(6, s.StaleSince)
+	e.change, e.service = e.change.nested(3, e.service), e.service[:0]
 }
 
-func (e *encoder) flushIfFull() bool {
-	isFull := e.size >= chunkSize
-	if isFull {
+func (e *encoder) flushIfFull() {
+	if len(e.change) >= chunkSize {
 		e.flush()
 	}
-	return isFull
 }
 
 func (e *encoder) flush() {
-	e.stopped = e.stopped || !e.yield(e.chunk)
-	e.startChunk()
-}
-
-func (e *encoder) encodeRegistration(r *registry.Registration) *wire.Registration {
-	for _, tag := range r.Tags {
-		e.tags = append(e.tags, e.bytes(tag))
-	}
-	encoded := e.registrations.next()
-	*encoded = wire.Registration{
-		Id: e.bytes(r.ID), Job: e.bytes(r.Job), Alloc: e.bytes(r.Alloc), Node: e.bytes(r.Node), Datacenter: e.bytes(r.Datacenter),
-		Tags: e.tags[len(e.tags)-len(r.Tags):], Address: e.bytes(r.Address), Port: int64(r.Port), Created: r.Created,
-	}
-	return encoded
-}
-
-func encodeStatus(status registry.Status) *wire.Status {
-	return &wire.Status{
-		Synced: status.Synced, Index: status.Index, Newest: status.Newest, Complete: status.Complete,
-		StaleFor: encodeAge(status.StaleSince), Problem: []byte(status.Problem), LastError: []byte(status.LastError),
-		Partial: status.Scope.Partial, Readable: encodeTexts(status.Scope.Readable), Denied: encodeTexts(status.Scope.Denied),
-		NodesLoaded: status.NodesLoaded,
-	}
-}
-
-func encodeAge(since time.Time) int64 {
-	if since.IsZero() {
-		return 0
-	}
-	return max(int64(time.Since(since)), 1)
-}
-
-func encodeTexts(texts []string) [][]byte {
-	var encoded [][]byte
-	for _, text := range texts {
-		encoded = append(encoded, []byte(text))
-	}
-	return encoded
+	e.change = e.change.text(1, e.cluster).flag(2, e.snapshot)
+	e.downstream, e.change = e.downstream[:0].nested(4, e.change), e.change[:0]
+	e.stopped = e.stopped || !e.yield(wire.Borrowed(e.downstream))
 }

@@ -19,7 +19,7 @@ func TestALargerSnapshotMakesHardlyMoreGarbage(t *testing.T) {
 		}
 		hub := New(dump)
 		return testing.AllocsPerRun(1, func() {
-			hub.Snapshot("home")(func(*wire.Change) bool { return true })
+			hub.Snapshot("home")(func(wire.Borrowed) bool { return true })
 		})
 	}
 	if small, large := allocations(2000), allocations(10_000); large > small+500 {

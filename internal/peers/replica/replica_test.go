@@ -20,18 +20,26 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
-// feed passes the chunks of one change through their encoding, and applies it.
-func feed(t *testing.T, to *Replica, decoder *Decoder, chunks iter.Seq[*wire.Change]) (update registry.Update, bytes int) {
+func decode(t *testing.T, chunk wire.Borrowed) *wire.Change {
+	t.Helper()
+	message := &wire.Downstream{}
+	if err := proto.Unmarshal(chunk, message); err != nil {
+		t.Fatal(err)
+	}
+	return message.GetChange()
+}
+
+// feed applies the chunks of one change.
+func feed(t *testing.T, to *Replica, decoder *Decoder, chunks iter.Seq[wire.Borrowed]) (update registry.Update, bytes int) {
 	t.Helper()
 	complete := false
 	for chunk := range chunks {
-		encoded, message := wire.Encode(&wire.Downstream{Change: chunk}), &wire.Downstream{}
-		err := proto.Unmarshal(encoded, message)
-		if err != nil || complete || len(encoded) > 2*chunkSize {
-			t.Fatalf("a chunk of %d bytes: %v; the change was complete: %t", len(encoded), err, complete)
+		if complete || len(chunk) > 2*chunkSize {
+			t.Fatalf("a chunk of %d bytes; the change was complete: %t", len(chunk), complete)
 		}
-		bytes += len(encoded)
-		update, complete, err = decoder.Add(message.GetChange())
+		bytes += len(chunk)
+		var err error
+		update, complete, err = decoder.Add(decode(t, chunk))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -202,7 +210,7 @@ func TestMalformedFeedsAreRefused(t *testing.T) {
 func FuzzDecoder(f *testing.F) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for chunk := range New(registry.Dump{}).Diff("home", randomUpdate(random)) {
-		f.Add([]byte(wire.Encode(&wire.Downstream{Change: chunk})))
+		f.Add([]byte(slices.Clone(chunk)))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		message := &wire.Downstream{}
@@ -242,7 +250,8 @@ func TestRecordsBeyondTheLimitAreRefusedAndFarBeyondItEarly(t *testing.T) {
 	hub := New(largeDump())
 	for limit, want := range map[int]string{hub.Size(): "taken", hub.Size() - 1: "refused at the end", hub.Size() / 20: "refused early"} {
 		decoder, got := New(registry.Dump{}).NewDecoder(registry.NewInterner(), limit), "taken"
-		for chunk := range hub.Snapshot("home") {
+		for encoded := range hub.Snapshot("home") {
+			chunk := decode(t, encoded)
 			if _, _, err := decoder.Add(chunk); errors.Is(err, ErrTooLarge) {
 				got = map[bool]string{true: "refused early", false: "refused at the end"}[chunk.GetStatus() == nil]
 				break

@@ -26,6 +26,9 @@ const (
 // Encoded is a Downstream that was encoded once, for any number of followers.
 type Encoded []byte
 
+// Borrowed is an encoded Downstream whose memory is used again for the next.
+type Borrowed []byte
+
 // Encode encodes a message.
 func Encode(message *Downstream) Encoded {
 	// Only a string that is not UTF-8 can fail. Ours are addresses, labels and digests, or came in a message.
@@ -61,19 +64,13 @@ func (c codec) Marshal(message any) (mem.BufferSlice, error) {
 	switch message := message.(type) {
 	case Encoded:
 		return mem.BufferSlice{mem.SliceBuffer(message)}, nil
-	case *Downstream:
-		size := proto.Size(message)
-		if size < chunkBuffer/2 || size > chunkBuffer {
-			return c.Marshal(Encode(message))
-		}
-		buffer := chunkBuffers.Get(size)
-		_, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*buffer)[:0], message)
-		return mem.BufferSlice{mem.NewBuffer(buffer, chunkBuffers)}, err
+	case Borrowed:
+		return mem.BufferSlice{mem.Copy(message, chunkBuffers)}, nil
 	}
 	return c.CodecV2.Marshal(message)
 }
 
-// NewServer returns a gRPC server for the service, whose Follow may send Encoded.
+// NewServer returns a gRPC server for the service, whose Follow may send Encoded and Borrowed.
 func NewServer(service PeersServer, options ...grpc.ServerOption) *grpc.Server {
 	server := grpc.NewServer(append(options, grpc.ForceServerCodecV2(newCodec()), grpc.MaxRecvMsgSize(MaxUpstream))...)
 	RegisterPeersServer(server, service)
