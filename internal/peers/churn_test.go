@@ -44,6 +44,7 @@ func TestAtSizeAFollowerChangesHubsWhileTheWatchesNeverRest(t *testing.T) {
 					}
 				}
 				churn(3 * time.Second)
+				w.change(func() { follower.watches = 0 }) // It may have stood in for a hub that was slow to start.
 				w.hosts[slices.IndexFunc(w.hosts, func(h *host) bool { return h.address() == follower.group.Status().Hub })].kill()
 				churn(15 * time.Second)
 				var watches int
