@@ -150,7 +150,7 @@ variable "log_queries" {
 }
 
 variable "corefile" {
-  description = "More server blocks. In each, \"import job\" gives the job's addresses and allow."
+  description = "More server blocks. Each gets the job's addresses, port and allow, unless it has its own."
   default     = ""
 }
 
@@ -194,13 +194,13 @@ locals {
     export COREDNS_FALLBACK_CAUSE="$0 is missing, damaged, or older than the job"
     echo "$COREDNS_FALLBACK_CAUSE" >&2
     [ -O "$COREDNS_LAST_PROGRAM" ] || COREDNS_LAST_PROGRAM=/usr/local/bin/coredns
-    exec "$COREDNS_LAST_PROGRAM" -conf "$COREDNS_LAST_GOOD"
+    exec "$COREDNS_LAST_PROGRAM" -dns.port "$NOMAD_PORT_dns" -conf "$COREDNS_LAST_GOOD"
   SH
   launched = var.driver != "docker" && var.artifact == ""
 
   # An archive from make dist unpacks to a directory of its own name.
   command = local.launched ? "/bin/sh" : "program/${regex_replace(basename(split("?", var.artifact)[0]), "\\.tar\\.gz$", "/coredns")}"
-  args    = concat(local.launched ? ["-c", replace(local.launcher, "\r", ""), var.binary] : [], ["-nomad-job", "${NOMAD_TASK_DIR}/job.json"])
+  args    = concat(local.launched ? ["-c", replace(local.launcher, "\r", ""), var.binary] : [], ["-dns.port", "${var.port}", "-nomad-job", "${NOMAD_TASK_DIR}/job.json"])
 }
 
 job "coredns" {

@@ -41,6 +41,8 @@ func startFaultyResolver(t *testing.T, address, fault string) *faultyResolver {
 			reply.Rcode = rcode
 		case fault == "truncated" && w.LocalAddr().Network() == "udp":
 			reply.Truncated = true
+		case question.Qtype == dns.TypePTR:
+			reply.Answer = []dns.RR{test.PTR(question.Name + " 1 PTR node.example.")}
 		case question.Qtype == dns.TypeA:
 			if fault == "slow" {
 				time.Sleep(2500 * time.Millisecond)
@@ -86,12 +88,11 @@ func TestSystemJobResolvesOutsideNames(t *testing.T) {
 	nomad, port := rig.StartNomad(t, rig.NomadOptions{}), rig.Port(t)
 	nomad.SubmitDNS(t, port, "log_queries=true", "forward={"+strings.Join(zones, ", ")+"}",
 		fmt.Sprintf("upstreams=[%q, %q]", startFaultyResolver(t, private, "").addr, startFaultyResolver(t, public, "NXDOMAIN").addr),
-		`allow=["127.0.0.1"]`, fmt.Sprintf(`corefile=own.test:%d {
-			import job
+		`allow=["127.0.0.1"]`, `corefile=own.test {
 			template IN A {
 				answer "{{ .Name }} 5 IN A 10.0.9.9"
 			}
-		}`, port))
+		}`)
 	node := rig.DNSAt(rig.Loopback(port))
 	node.Await(t, "coredns.service.nomad", dns.TypeA, "127.0.0.1")
 	// The stories mostly wait, and as parallel subtests they would queue behind other tests.
@@ -147,6 +148,9 @@ func TestSystemJobResolvesOutsideNames(t *testing.T) {
 		node.Expect(t, "db.own.test", dns.TypeA, "10.0.9.9")
 		expectStrangerRefused(t, node.Addr, "db.own.test")
 		expectStrangerRefused(t, node.Addr, "db.only.test")
+	})
+	story("the reverse name of an instance's address stays its node's", func(t *testing.T) {
+		node.Expect(t, "1.0.0.127.in-addr.arpa", dns.TypePTR, "node.example.")
 	})
 	story("a registered hostname gets its zone's resolver", func(t *testing.T) {
 		nomad.Run(t, rig.Job{ID: "legacy", Services: []rig.Service{{Name: "legacy", Address: "db.refused.test", Port: 80}}})

@@ -33,7 +33,7 @@ var nameOptions = options[draft]{
 		return nil
 	}},
 	"srv_targets": {usage: "zone|parent", minArgs: 1, maxArgs: 1, apply: (*draft).setTargets},
-	"explain": {usage: "[CIDR...]", maxArgs: unlimited, apply: func(d *draft, l *line) error {
+	"explain": {usage: "[CIDR...]", maxArgs: unlimited, repeats: true, apply: func(d *draft, l *line) error {
 		d.Explain = true
 		return d.ExplainTo.Add(l.args)
 	}},

@@ -6,9 +6,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 
-	"github.com/coredns/caddy/caddyfile"
 	"github.com/coredns/coredns/plugin"
 	"github.com/miekg/dns"
 
@@ -21,7 +19,8 @@ func (v *Variables) Corefile(dir string) (string, error) {
 	options := readOptions(dir, v.Options)
 	zones := v.nomadZones(options)
 	reverse := v.reverseZones(dir, options)
-	if err := errors.Join(v.checkResolvers(), v.checkForwardZones(zones)); err != nil {
+	blocks, err := v.completeBlocks(dir)
+	if err := errors.Join(err, v.checkResolvers(), v.checkForwardZones(zones)); err != nil {
 		return "", err
 	}
 	t := &text{}
@@ -38,7 +37,7 @@ func (v *Variables) Corefile(dir string) (string, error) {
 		}
 	})
 	v.writeOutside(t, zones, "loop")
-	t.verbatim(v.Blocks)
+	t.verbatim(blocks)
 	return t.String(), nil
 }
 
@@ -56,19 +55,20 @@ func (v *Variables) LastResort(dir string) string {
 
 // writeSnippets writes what the server blocks share. The manual names "job".
 func (v *Variables) writeSnippets(t *text) {
-	t.block("(listen)", func() {
-		t.linef("bind %s", words(distinct(v.Bind)))
-		t.verbatim(inflight.Directive)
-		t.block("errors", func() { t.verbatim(`consolidate 1m ".*"`) })
-		if v.LogQueries {
-			t.verbatim("metadata", `log . "{common} {/nomad/client-namespace} {/nomad/client-job}"`)
-		}
-	})
-	t.block("(job)", func() {
-		t.verbatim("import listen")
-		t.verbatim(words(append([]string{allow.Directive}, v.Allow...)))
-	})
+	t.block("(listen)", func() { t.verbatim(v.listenLines()...) })
+	t.block("(job)", func() { t.verbatim("import listen", v.allowLine()) })
 }
+
+// listenLines has one directive in each.
+func (v *Variables) listenLines() []string {
+	lines := []string{"bind " + words(distinct(v.Bind)), inflight.Directive, "errors {\n        consolidate 1m \".*\"\n    }"}
+	if v.LogQueries {
+		lines = append(lines, "metadata", `log . "{common} {/nomad/client-namespace} {/nomad/client-job}"`)
+	}
+	return lines
+}
+
+func (v *Variables) allowLine() string { return words(append([]string{allow.Directive}, v.Allow...)) }
 
 // keys returns the head of a server block.
 func (v *Variables) keys(zones ...string) string {
@@ -103,9 +103,7 @@ func (v *Variables) reverseZones(dir string, options options) []string {
 
 // blockZones returns the zones that the corefile variable serves on the job's port, up to its first mistake.
 func (v *Variables) blockZones(dir string) (zones []string) {
-	t := &text{}
-	v.writeSnippets(t)
-	blocks, _ := caddyfile.Parse(corefilePath(dir), strings.NewReader(t.String()+v.Blocks), nil)
+	blocks, _ := v.parseBlocks(dir, v.Blocks)
 	for _, block := range blocks {
 		for _, key := range block.Keys {
 			if _, port, err := plugin.SplitHostPort(key); err == nil && (port == "" || port == fmt.Sprint(v.Port)) {

@@ -96,20 +96,14 @@ func outline(blocks []caddyfile.ServerBlock) string {
 	return strings.Join(lines, "; ")
 }
 
-func textOf(tokens []caddyfile.Token) string {
-	var all []string
-	for _, token := range tokens {
-		all = append(all, token.Text)
-	}
-	return words(all)
-}
-
 func TestAnOptionReplacesTheJobsOwn(t *testing.T) {
 	allow := func(c *config.Config) string { return fmt.Sprint(c.Allow) }
 	token := func(c *config.Config) string {
 		return c.Clusters[0].Connection.Token + "|" + c.Clusters[0].Connection.TokenFile
 	}
 	health := func(c *config.Config) string { return c.Clusters[0].Health.Interval.String() }
+	explain := func(c *config.Config) string { return fmt.Sprint(c.ExplainTo) }
+	page := func(c *config.Config) string { return fmt.Sprint(c.StatusPage) }
 	tiers := func(c *config.Config) string { return fmt.Sprint(len(c.Localities["near"].Tiers)) }
 	for _, test := range []struct {
 		options string
@@ -125,7 +119,10 @@ func TestAnOptionReplacesTheJobsOwn(t *testing.T) {
 		{`"address http://10.0.0.10:4646"`, func(c *config.Config) string { return words(c.Clusters[0].Connection.Addresses) }, "http://10.0.0.10:4646"},
 		{`"resolvers 10.0.0.3"`, func(c *config.Config) string { return words(c.Resolvers) }, "10.0.0.3:53"},
 		{`"state other.state"`, func(c *config.Config) string { return filepath.Base(c.StateFile) }, "other.state"},
-		{`"explain"`, func(c *config.Config) string { return fmt.Sprint(c.ExplainTo) }, "[]"},
+		{`"explain"`, explain, "[]"},
+		{`"explain 10.20.0.0/16"`, explain, "[127.0.0.0/8 ::1/128 10.20.0.0/16]"},
+		{`"status_page :8053"`, page, "[127.0.0.1:20004 0.0.0.0:8053]"},
+		{``, page, "[10.0.0.11:20004 127.0.0.1:20004]"},
 		{``, token, "|/nomad_token"},
 		{`"token secret"`, token, "secret|"},
 		{`"cluster eu {", "token secret", "}"`, token, "|/nomad_token"},
@@ -206,6 +203,42 @@ func TestEveryBlockListensAndAdmitsAsTheJobSays(t *testing.T) {
 		}
 		if got := textOf(slices.Concat(block.Tokens["bind"], block.Tokens["nomad_allow"])); got != want {
 			t.Errorf("%s has %q, want %q", block.Keys, got, want)
+		}
+	}
+}
+
+func TestABlockOfTheOperatorsOwnGetsWhatItLacks(t *testing.T) {
+	const jobs = "bind 127.0.0.1 10.0.0.11 nomad_limits nomad_allow 10.0.0.0/8"
+	const own = "bind 10.0.0.99 nomad_limits nomad_allow 10.0.0.0/8"
+	for _, test := range []struct{ corefile, want string }{
+		{"a.test {\n whoami\n}", jobs},
+		{"a.test {\n import job\n}", jobs},
+		{"# }\r\na.test,\r\nb.test\r\n{\r\n\tforward . 10.0.0.5 {\r\n\t}\r\n\t} # {\r\n", jobs},
+		{"a.test {\n log . \"two\nlines\"\n} b.test {\n bind 10.0.0.99\n}", jobs + "; " + own},
+		{"(ours) {\n bind 10.0.0.99\n}\na.test {\n import ours\n}\nb.test {\n}", own + "; " + jobs},
+		{"a.test {\n nomad_allow 0.0.0.0/0\n}", "bind 127.0.0.1 10.0.0.11 nomad_limits nomad_allow 0.0.0.0/0"},
+		{"import closed.conf\na.test {\n import secret.conf\n}", jobs + "; " + jobs},
+		{"import open.conf", "the block of open.test would answer everybody"},
+		{"a.test\nwhoami", "the block of a.test would answer everybody"},
+	} {
+		k := newTask(t, "")
+		k.write("closed.conf", "closed.test {\n import job\n}\n")
+		k.write("open.conf", "open.test {\n whoami\n}\n")
+		k.write("secret.conf", "tsig {\n secret key. c2VjcmV0\n}\n")
+		k.Blocks = test.corefile
+		corefile, err := k.Corefile(k.dir)
+		if err != nil {
+			if !strings.Contains(err.Error(), test.want) {
+				t.Errorf("%q: got %v, want %s", test.corefile, err, test.want)
+			}
+			continue
+		}
+		var got []string
+		for _, block := range k.parse(corefile)[2:] {
+			got = append(got, textOf(slices.Concat(block.Tokens["bind"], block.Tokens["nomad_limits"], block.Tokens["nomad_allow"])))
+		}
+		if strings.Join(got, "; ") != test.want || strings.Contains(corefile, "c2VjcmV0") {
+			t.Errorf("got %q, want %q, and no secret in:\n%s", got, test.want, corefile)
 		}
 	}
 }

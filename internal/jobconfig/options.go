@@ -46,6 +46,10 @@ func (o options) has(start string) bool {
 	return slices.ContainsFunc(o, func(line []string) bool { return strings.HasPrefix(words(line)+" ", start+" ") })
 }
 
+func (o options) explainsToAll() bool {
+	return slices.ContainsFunc(o, func(line []string) bool { return words(line) == "explain" })
+}
+
 func (o options) consulZones() (zones []string) {
 	for _, line := range o {
 		if line[0] == "consul_zone" && len(line) > 1 {

@@ -25,8 +25,12 @@ func (v *Variables) writeStanza(t *text, given options) {
 	}
 	unlessGiven("state", "{$NOMAD_ALLOC_DIR}/data/nomad.state")
 	unlessGiven("locality near", "node={$NODE_ID}", "{$NOMAD_DC}", "home")
-	unlessGiven("explain", "127.0.0.0/8", "::1/128")
-	unlessGiven("status_page", "{$NOMAD_ADDR_status}", "127.0.0.1:{$NOMAD_PORT_status}")
+	unlessGiven("status_page", "{$NOMAD_ADDR_status}")
+	// The commands ask on loopback, whatever else is given.
+	t.verbatim("status_page 127.0.0.1:{$NOMAD_PORT_status}")
+	if !given.explainsToAll() {
+		t.verbatim("explain 127.0.0.0/8 ::1/128")
+	}
 	if v.Health {
 		unlessGiven("health")
 	}

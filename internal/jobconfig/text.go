@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/coredns/caddy/caddyfile"
 )
 
 // text is a Corefile that is being written.
@@ -33,6 +35,14 @@ func (t *text) block(head string, body func()) {
 }
 
 func words(list []string) string { return strings.Join(list, " ") }
+
+func textOf(tokens []caddyfile.Token) string {
+	var all []string
+	for _, token := range tokens {
+		all = append(all, token.Text)
+	}
+	return words(all)
+}
 
 // distinct keeps the first of each.
 func distinct[T comparable](list []T) (kept []T) {
