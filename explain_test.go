@@ -95,7 +95,8 @@ func TestWhyBlamesTheOptionThatHidesAService(t *testing.T) {
 		{"namespaces default", "cart.service.shop.nomad", "the option namespaces leaves out shop", none},
 		{"namespaces default", "cart.service.nomad", none, "leaves out"},
 		{"namespaces Shop", "cart.service.shop.nomad", none, "leaves out"},
-		{"namespaces default\ncluster eu {\n}", "cart.service.shop.eu.nomad", none, "leaves out"},
+		{"namespaces default\ncluster eu {\n}", "cart.service.shop.eu.nomad", "the option namespaces leaves out shop", none},
+		{"namespaces default\ncluster eu {\nnamespaces *\n}", "cart.service.shop.eu.nomad", none, "leaves out"},
 		{"namespaces default\nconsul_zone consul *", "cart.service.consul", "NXDOMAIN", "leaves out"},
 		{`filter "Port == 80"`, "cart.service.shop.nomad", "the option filter may leave it out", none},
 	} {

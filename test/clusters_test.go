@@ -255,12 +255,12 @@ func (f *federation) testOutage(t *testing.T) {
 }
 
 func (f *federation) testHomeLost(t *testing.T) {
-	server := f.serve(t, f.options(), "max_stale 1s")
+	server := f.serve(t, f.options("max_stale 1h"), "max_stale 1s")
 	probeUntouched(t, server, "us")
 	f.home.Kill(t)
 	awaitClusterState(t, server, "home", "expired")
 	server.Expect(t, webIn("home"), dns.TypeA, rig.ServFail)
-	// The region was reached through home, but has no max_stale of its own.
-	awaitClusterState(t, server, "eu", "stale")
-	expectStaleAnswer(t, server, webIn("eu"), "10.2.0.1")
+	// The region was reached through home, whose max_stale it inherits.
+	awaitClusterState(t, server, "eu", "expired")
+	server.Expect(t, webIn("eu"), dns.TypeA, rig.ServFail)
 }

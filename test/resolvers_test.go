@@ -14,7 +14,7 @@ import (
 
 // The test has a network of its own, so these ports are free.
 const (
-	resolversCorefile = `.:53 .:1053 {
+	resolversCorefile = `.:53 {
 	bind 127.0.0.1
 	log
 	nomad nomad 10.0.0.0/8 {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -26,8 +27,8 @@ type clusterDraft struct {
 	Cluster
 	maxStale time.Duration
 	// root is the folder that relative paths start from.
-	root              string
-	tlsSet, healthSet bool
+	root                         string
+	tlsSet, healthSet, filterSet bool
 }
 
 func (d *clusterDraft) path(name string) string {
@@ -56,7 +57,7 @@ var clusterOptions = options[clusterDraft]{
 	}},
 	"namespaces": {usage: "NAME...", minArgs: 1, maxArgs: unlimited, repeats: true, apply: (*clusterDraft).addNamespaces},
 	"filter": {usage: `"EXPR"`, minArgs: 1, maxArgs: 1, repeats: true, apply: func(d *clusterDraft, l *line) error {
-		d.Selection.Filter = l.args[0]
+		d.Selection.Filter, d.filterSet = l.args[0], true
 		return nil
 	}},
 	"max_stale": {usage: "DURATION", minArgs: 1, maxArgs: 1, apply: func(d *clusterDraft, l *line) (err error) {
@@ -126,8 +127,8 @@ var namespaceName = regexp.MustCompile(`^[a-zA-Z0-9-]{1,63}$`)
 
 func (d *clusterDraft) addNamespaces(l *line) error {
 	for _, namespace := range l.args {
-		if !namespaceName.MatchString(namespace) {
-			return fmt.Errorf(`got %q, expected names of up to 63 letters, digits and "-", with spaces between; leave the option out for all`, namespace)
+		if namespace != nomadapi.AllNamespaces && !namespaceName.MatchString(namespace) {
+			return fmt.Errorf(`got %q, expected names of up to 63 letters, digits and "-", with spaces between, or * for all`, namespace)
 		}
 	}
 	all := slices.Concat(d.Selection.Namespaces, l.args)
@@ -184,15 +185,29 @@ func (d *draft) finishClusters() error {
 		if len(cluster.Connection.Addresses) == 0 {
 			cluster.borrow(&d.home)
 		}
-		// Otherwise a locality would fail over to instances that fail too.
-		if !cluster.healthSet {
-			cluster.Health = d.home.Health
+		cluster.inherit(&d.home)
+		if slices.Contains(cluster.Selection.Namespaces, nomadapi.AllNamespaces) {
+			cluster.Selection.Namespaces = nil
 		}
 		cluster.Selection.Nodes = d.NodeNames
 		d.Clusters = append(d.Clusters, cluster.Cluster)
 		d.PerCluster = append(d.PerCluster, view.ClusterOptions{Name: cluster.Name, Selection: cluster.Selection, MaxStale: cluster.maxStale})
 	}
 	return nil
+}
+
+// inherit keeps a cluster from serving what the stanza leaves out: failing instances, hidden ones, or old data.
+func (d *clusterDraft) inherit(home *clusterDraft) {
+	if !d.healthSet {
+		d.Health = home.Health
+	}
+	if !d.filterSet {
+		d.Selection.Filter = home.Selection.Filter
+	}
+	if d.Selection.Namespaces == nil {
+		d.Selection.Namespaces = home.Selection.Namespaces
+	}
+	d.maxStale = cmp.Or(d.maxStale, home.maxStale)
 }
 
 // borrow makes a cluster use the home connection, but for what it sets itself.

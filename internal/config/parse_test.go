@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -139,6 +140,20 @@ func TestClustersTakeTheStanzasHealth(t *testing.T) {
 	}
 }
 
+func TestClustersLeaveOutWhatTheStanzaLeavesOut(t *testing.T) {
+	const narrow = "namespaces shop\nfilter Port==80\nmax_stale 1h"
+	for _, test := range []struct{ inStanza, inCluster, want string }{
+		{narrow, "region eu", "[shop] Port==80 1h0m0s"},
+		{narrow, "address https://eu:4646", "[shop] Port==80 1h0m0s"},
+		{narrow, "namespaces billing\nfilter Port==81\nmax_stale 1m", "[billing] Port==81 1m0s"},
+		{narrow, "namespaces *\nfilter \"\"", "[]  1h0m0s"},
+		{"namespaces shop *", "", "[]  0s"},
+	} {
+		eu := mustParse(t, "nomad {\ncluster eu {\n"+test.inCluster+"\n}\n"+test.inStanza+"\n}").PerCluster[1]
+		expectEqual(t, test.inCluster, fmt.Sprintf("%v %s %s", eu.Selection.Namespaces, eu.Selection.Filter, eu.MaxStale), test.want)
+	}
+}
+
 func TestLocalityMembers(t *testing.T) {
 	parsed := mustParse(t, "nomad {\nlocality near node=AB dc1:2,eu/DC2,eu:7 home {service}.x.\ncluster eu {\n}\n}")
 	expectEqual(t, "near", *parsed.Localities["near"], view.Locality{CNAME: "{service}.x.", Tiers: [][]view.Member{
@@ -157,7 +172,7 @@ func TestMistakesNameTheLineAndWhatWasExpected(t *testing.T) {
 		"negative_ttl 1500ms":                         "whole seconds",
 		"max_addresses 0":                             "from 1 to 65535",
 		"explain yes":                                 "expected networks such as 10.0.0.0/8",
-		"explain\nexplain":                            "already set on line 2",
+		"node_names\nnode_names":                      "already set on line 2",
 		"address 127.0.0.1:4646":                      "expected http://HOST",
 		"address ftp://a":                             "expected http://HOST",
 		"address http://a:99999":                      "expected http://HOST",
