@@ -18,7 +18,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
 )
 
-// Directive applies both bounds to a server block. It takes no argument.
+// Directive applies both bounds to a server block, and sends its UDP replies in batches. It takes no argument.
 const Directive = "nomad_limits"
 
 // Register makes the directive known, just before forward, so that no answer from a cache counts.
@@ -60,6 +60,9 @@ func setup(c *caddy.Controller) error {
 		return plugin.Error(Directive, err)
 	}
 	config := dnsserver.GetConfig(c)
+	if config.UDPDecorateWriterFunc == nil { // The plugin shed has its own.
+		config.UDPDecorateWriterFunc = sendInBatches
+	}
 	config.AddPlugin(func(next plugin.Handler) plugin.Handler {
 		return newForwardLimit(next, config.Zone, forwarded())
 	})

@@ -48,25 +48,39 @@ func socketUnder(conn net.Conn) *net.TCPConn {
 	return socket
 }
 
-// decorateTCP sets the reader of a running server's next connections. It returns false if that has no listener yet.
-func decorateTCP(server *dnsserver.Server, decorate dns.DecorateReader) bool {
+// listenersOf returns nil for one that has not started.
+func listenersOf(server *dnsserver.Server) (tcp, udp *dns.Server) {
 	outer := reflect.ValueOf(server)
 	mu, both := private[sync.Mutex](outer, "m"), private[[2]*dns.Server](outer, "server")
 	if mu == nil || both == nil {
-		return false
+		return nil, nil
 	}
 	mu.Lock()
 	defer mu.Unlock()
-	if both[0] == nil {
+	return both[0], both[1]
+}
+
+// udpSocketOf returns nil unless the server reads straight from one.
+func udpSocketOf(server *dnsserver.Server) (socket *net.UDPConn) {
+	if _, udp := listenersOf(server); udp != nil {
+		socket, _ = udp.PacketConn.(*net.UDPConn)
+	}
+	return socket
+}
+
+// decorateTCP sets the reader of a running server's next connections. It returns false if that has no listener yet.
+func decorateTCP(server *dnsserver.Server, decorate dns.DecorateReader) bool {
+	tcp, _ := listenersOf(server)
+	if tcp == nil {
 		return false
 	}
 	// It takes this between accepting a connection and serving it.
-	accepting := private[sync.RWMutex](reflect.ValueOf(both[0]), "lock")
+	accepting := private[sync.RWMutex](reflect.ValueOf(tcp), "lock")
 	if accepting == nil {
 		return false
 	}
 	accepting.Lock()
 	defer accepting.Unlock()
-	both[0].DecorateReader = decorate
+	tcp.DecorateReader = decorate
 	return true
 }
