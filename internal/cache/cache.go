@@ -12,7 +12,6 @@ import (
 	"github.com/coredns/coredns/plugin"
 	"github.com/coredns/coredns/plugin/metadata"
 	"github.com/coredns/coredns/plugin/pkg/nonwriter"
-	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/metrics"
@@ -37,20 +36,26 @@ type handler struct {
 func (*handler) Name() string { return Directive }
 
 func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
-	k, shared := keyOf(h.block, request.Request{W: w, Req: r})
+	k, shared := keyOf(h.block, r)
 	if !shared {
 		return plugin.NextOrFailure(Directive, h.next, ctx, w, r)
 	}
 	held := h.replies.get(k)
-	switch {
-	case held == nil || held.age() > held.fresh+maxStale:
-		metrics.CacheMisses.Inc()
-		return h.ask(ctx, w, r, k, nil).writeTo(w)
-	case held.age() < held.fresh:
-		metrics.CacheHits.Inc()
-		return write(w, held.current(r))
+	if held != nil {
+		switch age := time.Since(held.received); {
+		case age < held.fresh:
+			metrics.CacheHits.Inc()
+			return write(w, held.current(r, age))
+		case age <= held.fresh+maxStale:
+			return h.refresh(ctx, w, r, k, held)
+		}
 	}
+	metrics.CacheMisses.Inc()
+	return h.ask(ctx, w, r, k, nil).writeTo(w)
+}
 
+// refresh asks again for an old reply, and gives that if no new one comes in time.
+func (h *handler) refresh(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, k key, held *entry) (int, error) {
 	// The upstream may answer after we have, so it gets a request and metadata of its own.
 	arrived, detached, again := make(chan outcome, 1), metadata.ContextWithMetadata(context.WithoutCancel(ctx)), r.Copy()
 	failedLately := held.failedWithin(failureMemory)

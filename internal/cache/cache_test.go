@@ -246,9 +246,9 @@ func TestOneClientsReplyDoesNotShapeTheNext(t *testing.T) {
 	}
 	reply.Extra = []dns.RR{test.A("ns.test. 300 A 192.0.2.1")}
 	held, query := newEntry(reply), new(dns.Msg).SetQuestion("db.test.", dns.TypeA)
-	first := held.current(query).SetEdns0(dns.MinMsgSize, false)
+	first := held.current(query, 0).SetEdns0(dns.MinMsgSize, false)
 	first.Truncate(dns.MinMsgSize)
-	if next := held.current(query); !first.Truncated || next.Truncated || len(next.Answer) != 100 || next.IsEdns0() != nil || len(next.Extra) != 1 {
+	if next := held.current(query, 0); !first.Truncated || next.Truncated || len(next.Answer) != 100 || next.IsEdns0() != nil || len(next.Extra) != 1 {
 		t.Errorf("got\n%v", next)
 	}
 }

@@ -3,11 +3,11 @@ package cache
 import (
 	"math"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 	"weak"
 
-	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 )
 
@@ -30,10 +30,9 @@ type key struct {
 }
 
 // keyOf reports false for a query whose reply may be meant for this client alone.
-func keyOf(block uint32, query request.Request) (k key, shared bool) {
-	r := query.Req
-	k = key{block, query.Name(), query.QType(), query.QClass(), r.RecursionDesired, r.AuthenticatedData, r.CheckingDisabled, query.Do()}
-	opt := r.IsEdns0()
+func keyOf(block uint32, r *dns.Msg) (k key, shared bool) {
+	question, opt := &r.Question[0], r.IsEdns0()
+	k = key{block, strings.ToLower(question.Name), question.Qtype, question.Qclass, r.RecursionDesired, r.AuthenticatedData, r.CheckingDisabled, opt != nil && opt.Do()}
 	hasSubnet := opt != nil && slices.ContainsFunc(opt.Option, func(o dns.EDNS0) bool { return o.Option() == dns.EDNS0SUBNET })
 	return k, r.Opcode == dns.OpcodeQuery && k.qtype != dns.TypeAXFR && k.qtype != dns.TypeIXFR && r.IsTsig() == nil && !hasSubnet
 }
@@ -85,8 +84,6 @@ func newEntry(reply *dns.Msg) *entry {
 	return e
 }
 
-func (e *entry) age() time.Duration { return time.Since(e.received) }
-
 func (e *entry) noteFailure() { e.failed.Store(new(time.Now())) }
 
 func (e *entry) failedWithin(span time.Duration) bool {
@@ -94,9 +91,9 @@ func (e *entry) failedWithin(span time.Duration) bool {
 	return failed != nil && time.Since(*failed) < span
 }
 
-// current is the reply to r, with the TTLs that remain.
-func (e *entry) current(r *dns.Msg) *dns.Msg {
-	age := uint32(e.age() / time.Second)
+// current is the reply to r, with the TTLs that remain after so long.
+func (e *entry) current(r *dns.Msg, elapsed time.Duration) *dns.Msg {
+	age := uint32(elapsed / time.Second)
 	var aged *agedReply
 	if last := e.unpacked.Load(); last != nil {
 		aged = last.Value()
