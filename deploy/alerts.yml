@@ -15,8 +15,9 @@ groups:
           summary: "{{ $labels.instance }} has no usable data for cluster {{ $labels.cluster }}"
           description: Its names answer SERVFAIL. The log says why.
 
-      # The highest of the hubs, so that one which is behind raises no alarm. A service
-      # whose instances are all skipped, as for want of an address, has an alert further down.
+      # The highest of the hubs, so that one which is behind raises no alarm. A service that has
+      # crashed has both series, at 0. One whose instances are all skipped, as for want of an
+      # address, has an alert further down.
       - alert: NomadDNSServiceDown
         expr: >-
           max by (job, cluster, namespace, service) (coredns_nomad_service_instances{state="healthy"}) == 0
@@ -26,7 +27,7 @@ groups:
           severity: critical
         annotations:
           summary: "Service {{ $labels.service }} in namespace {{ $labels.namespace }} has no healthy instance"
-          description: The status page has the failing checks, and so has the command coredns services.
+          description: The status page says why, and so does the command coredns services.
 
       # A dead server exports nothing, so the hubs tell of it.
       - alert: NomadDNSNodeWithoutDNS

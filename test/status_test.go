@@ -36,6 +36,8 @@ const jobsHosts = `legacy.test:{{.Port}} {
 
 // statusSite is a hub and its follower, and a service with one instance whose check the test controls.
 type statusSite struct {
+	nomad         *rig.Nomad
+	token         string
 	hub, follower *peerProcess
 	backend       *checkedBackend
 	nodeName      string
@@ -43,10 +45,12 @@ type statusSite struct {
 }
 
 func startStatusSite(t *testing.T) *statusSite {
-	nomad := rig.StartNomad(t, rig.NomadOptions{})
+	nomad := rig.StartNomad(t, rig.NomadOptions{ACL: true})
 	nodes, _, err := nomad.API().Nodes().List(nil)
 	rig.Must(t, err)
 	s := &statusSite{backend: startCheckedBackend(t, 1, true), nodeName: nodes[0].Name, private: []string{"private-tag", checkOutput, peerSecret}}
+	nomad.SetPolicy(t, "dns", rig.ReadJobsEverywhere+"\n"+`node { policy = "read" }`)
+	s.nomad, s.token = nomad, nomad.CreateToken(t, "dns").SecretID
 	checkout := s.backend.service("checkout", s.private[0], "dns.publish=pay."+publishedZone, "dns.publish.address=192.0.2.9", "dns.publish=admin."+publishedZone)
 	checkout.Checks[0].Name = oddCheck
 	nomad.Run(t, rig.Job{ID: "shop", Namespace: "shop", Services: []rig.Service{
@@ -59,7 +63,7 @@ func startStatusSite(t *testing.T) *statusSite {
 	group := newPeerGroup(t, nomad, 2, corefile)
 	for _, c := range group.peers {
 		rig.WriteFile(t, c.Dir, "keys", peerSecret+"\n")
-		c.Env = append(c.Env, "PAGE="+rig.Loopback(rig.Port(t)), "COREDNS_MEMORY=256")
+		c.Env = append(c.Env, "PAGE="+rig.Loopback(rig.Port(t)), "COREDNS_MEMORY=256", "NOMAD_TOKEN="+s.token)
 		c.Process.Start(t)
 	}
 	rig.Eventually(t, func() error {
@@ -190,4 +194,6 @@ func TestSeeingWhatIsDown(t *testing.T) {
 			t.Errorf("the log has %q, want one line", lines)
 		}
 	}
+	t.Run("a service that has left the registry", func(t *testing.T) { crashAndStop(t, s, awaitAlert) })
+	t.Run("what a job should run", func(t *testing.T) { compareWantedServices(t, s) })
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/metrics"
+	"github.com/corednsnomad/coredns-nomad/internal/missing"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
 	"github.com/corednsnomad/coredns-nomad/internal/peers"
@@ -31,6 +32,7 @@ type cluster struct {
 	store     *catalog.Store
 	hostnames *hostnames.Resolver
 	history   *status.History
+	missing   *missing.Tracker
 	// health is nil without the health option.
 	health *health.Monitor
 	// group is set in the home cluster of a stanza with the peers option.
@@ -77,7 +79,7 @@ func newCluster(spec clusterSpec, from seed, accounts clusterMemory) (*cluster, 
 		c.add(c.followBridges)
 	}
 
-	c.buildHistory(from.predecessor)
+	c.buildStatusParts(from.predecessor)
 	dump := c.restore(from)
 	// With peers, their group is the source, and runs the watch when it must.
 	if !spec.peers.IsSet() {
@@ -89,14 +91,14 @@ func newCluster(spec clusterSpec, from seed, accounts clusterMemory) (*cluster, 
 
 // watch returns the source that follows Nomad, going on from what is served.
 func (c *cluster) watch(served registry.Dump) registry.Source {
-	return watch.New(watch.Options{
+	return c.missing.Beside(watch.New(watch.Options{
 		Selection:   c.spec.Selection,
 		Client:      c.client,
 		Seed:        served,
 		ObserveSync: metrics.SyncObserver(c.spec.Name),
 		Memory:      c.memory[memory.Records],
 		Log:         c.log,
-	})
+	}))
 }
 
 func (c *cluster) refresh(keys []registry.Key) { c.store.Refresh(keys) }

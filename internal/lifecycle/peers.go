@@ -86,6 +86,7 @@ func (c *cluster) forPeers() peers.Cluster {
 		OnUpdate:    c.apply,
 		Watch:       c.watch,
 		LeaderIndex: c.client.LeaderIndex,
+		Missing:     c.missing,
 		Records:     c.memory[memory.Records],
 	}
 	if c.health != nil {

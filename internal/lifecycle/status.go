@@ -12,6 +12,7 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/metrics"
+	"github.com/corednsnomad/coredns-nomad/internal/missing"
 	"github.com/corednsnomad/coredns-nomad/internal/status"
 )
 
@@ -35,7 +36,7 @@ func buildStatus(g *Generation) error {
 		b.Status.Node, b.Status.ShortNames, b.Status.HostNamespace = b.LocalNode.ID, b.ShortNames, b.HostNamespace
 		b.Status.Hosts = b.hosts()
 		for _, c := range b.clusters {
-			parts := status.ClusterParts{Hostnames: c.hostnames, History: c.history, Peers: c.group}
+			parts := status.ClusterParts{Hostnames: c.hostnames, History: c.history, Missing: c.missing, Peers: c.group}
 			if c.health != nil {
 				parts.Health = c.health
 			}
@@ -45,11 +46,13 @@ func buildStatus(g *Generation) error {
 	return nil
 }
 
-// buildHistory makes the history a part of the cluster, so that blocks which share that log each change once.
-func (c *cluster) buildHistory(predecessor *cluster) {
+// buildStatusParts makes them parts of the cluster, so that blocks which share that log each change, and read each job, once.
+func (c *cluster) buildStatusParts(predecessor *cluster) {
 	c.history = status.NewHistory(c.memory[memory.StatusPage])
+	c.missing = missing.New(missing.Options{Nomad: c.client, Selection: c.spec.Selection, Store: c.store, Memory: c.memory[memory.StatusPage]})
 	if predecessor != nil {
 		c.history.Inherit(predecessor.history)
+		c.missing.Adopt(predecessor.missing.List())
 	}
 	c.add(func(ctx context.Context) { c.history.Record(ctx, c.store, c.log) })
 }

@@ -17,7 +17,8 @@ const bytesPerService = 1400
 // maxLabel is longer than any name that DNS can serve.
 const maxLabel = 128
 
-// collectServices gives a state other than healthy only while it has instances.
+// collectServices gives a state other than healthy only while it has instances. A missing service has
+// unhealthy all the same, by which the alert tells it from one whose instances are all skipped.
 func collectServices(clusters []status.Cluster, out chan<- prometheus.Metric) {
 	limit, _ := memory.ProcessLimit()
 	label := func(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxLabel)], "?") }
@@ -29,7 +30,7 @@ func collectServices(clusters []status.Cluster, out chan<- prometheus.Metric) {
 		}
 		for _, t := range c.Tallies(limit.Share(memory.StatusPage) / 2 / bytesPerService / len(clusters)) {
 			for state, count := range map[string]int{"healthy": t.Healthy, "unhealthy": t.Unhealthy, "skipped": t.Skipped} {
-				if count > 0 || state == "healthy" {
+				if count > 0 || state == "healthy" || state == "unhealthy" && t.Total() == 0 {
 					all[[4]string{c.Name, label(t.Namespace), label(t.Service), state}] += count
 				}
 			}

@@ -62,6 +62,8 @@ type Cluster struct {
 	LeaderIndex func(ctx context.Context, readable registry.Key) (uint64, error)
 	// Checker is nil if checks are not polled.
 	Checker registry.Checker
+	// Missing may be nil.
+	Missing MissingList
 	// Records is the share that the record set must fit. Only its limit is read.
 	Records *memory.Account
 }

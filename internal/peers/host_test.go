@@ -29,6 +29,7 @@ type host struct {
 	selection registry.Selection
 	secrets   *variable
 	saved     registry.Dump
+	missing   MissingList
 	// share and records are nil for no limit.
 	share, records *memory.Account
 	// checkInterval is how often its monitor polls.
@@ -81,6 +82,7 @@ func (h *host) start() {
 		Interner: registry.NewInterner(),
 		Clusters: []Cluster{{
 			Name: "home", Selection: selection, Seed: h.saved, OnUpdate: h.publish, LeaderIndex: client.LeaderIndex, Checker: h.checker, Records: h.records,
+			Missing: h.missing,
 			Watch: func(seed registry.Dump) registry.Source {
 				w.change(func() { h.watches++ })
 				return watch.New(watch.Options{Selection: selection, Client: client, Seed: seed, ObserveSync: func(watch.SyncKind, time.Duration) {}, Log: h})

@@ -52,6 +52,8 @@ type hub struct {
 	tidiedAt    time.Time
 	// turnedAway has the time of each peer's last refusal, for as many as make a crowd.
 	turnedAway map[string]time.Time
+	// missing has the last such list of each cluster, for the followers to come.
+	missing map[*cluster]wire.Encoded
 }
 
 // runAsHub watches Nomad and serves the followers, until the peer is no longer needed for that.
@@ -62,12 +64,15 @@ func (g *Group) runAsHub(ctx context.Context) {
 		Group: g, done: ctx.Done(), began: time.Now(), sendLog: newSendLog(),
 		snapshots: make(chan struct{}, divide(g.share).snapshots), wake: wait.NewSignal(),
 		sessions: map[*session]bool{}, mesh: newMesh(), presence: newPresence(g.self), reports: map[reportKey]*heldReport{},
-		turnedAway: map[string]time.Time{},
+		turnedAway: map[string]time.Time{}, missing: map[*cluster]wire.Encoded{},
 	}
 	g.election.restart()
 	g.logWatching()
 	for _, c := range g.clusters {
 		loops.Go(func() { h.watch(ctx, c) })
+		if c.Missing != nil {
+			loops.Go(func() { h.relayMissing(ctx, c) })
+		}
 	}
 	g.eachChecker(func(c *cluster) {
 		loops.Go(func() { h.relayOwnReports(ctx, c) })

@@ -2,6 +2,8 @@ package peers
 
 import (
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -100,6 +102,7 @@ func (h *hub) join(s *session) ([]wire.Encoded, error) {
 	greeting := []wire.Encoded{wire.Encode(&wire.Downstream{Roster: h.roster})}
 	if s.audience == followers {
 		h.notePresence(s.peer, +1, &wire.Presence{Joined: []*wire.Peer{s.peer}})
+		greeting = slices.AppendSeq(greeting, maps.Values(h.missing))
 	} else {
 		greeting = append(greeting, h.ownPresence())
 		if s.peer.GetAddress() != "" {

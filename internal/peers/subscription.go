@@ -129,6 +129,8 @@ func (s *subscription) receive(message *wire.Downstream) error {
 		c.Checker.Receive(decodeReport(message.GetReport()))
 	case message.GetChange() != nil:
 		return s.receiveChange(message.GetChange())
+	case message.GetMissing() != nil:
+		return s.receiveMissing(message.GetMissing())
 	}
 	return nil
 }

@@ -87,7 +87,7 @@ type History struct {
 	used  int
 }
 
-// NewHistory keeps to a quarter of the account, which it shares with replies and series.
+// NewHistory keeps to three sixteenths of the account, which it shares with the missing services, replies and series.
 func NewHistory(account *memory.Account) *History {
 	return &History{memory: account, records: map[registry.Key]*list.Element{}}
 }
@@ -121,7 +121,7 @@ func (h *History) put(r record) {
 	}
 	h.records[r.key] = h.order.PushFront(r)
 	h.used += r.size()
-	for limit := min(h.memory.Limit()/4, maxHistory); h.used > limit; {
+	for limit := min(h.memory.Limit()/16*3, maxHistory); h.used > limit; {
 		h.forget(h.order.Back())
 	}
 	h.memory.Charge("", h.used-before)

@@ -117,8 +117,8 @@ func TestAFloodOfChangesIsBoundedInMemoryAndInTheLog(t *testing.T) {
 		time.Sleep(time.Second)
 		w.check(failing, "10.0.0.1")
 		time.Sleep(time.Second)
-		if used := share - w.memory.Free(); used > share/4 || used < share/5 {
-			t.Errorf("the history holds %d bytes of a share of %d, want almost a quarter", used, share)
+		if used := share - w.memory.Free(); used > share/16*3 || used < share/6 {
+			t.Errorf("the history holds %d bytes of a share of %d, want almost three sixteenths", used, share)
 		}
 		if lines := w.takeLog(); len(lines) != 501 || !strings.Contains(lines[500], "not all are logged") {
 			t.Errorf("%d lines were logged, and the last is %q", len(lines), lines[len(lines)-1])

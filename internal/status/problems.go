@@ -68,12 +68,13 @@ func (p problems) sorted() []Problem {
 }
 
 func (c *clusterView) serviceProblems() (list problems) {
-	if c.Unusable != nil || !c.Counts.MayBeUnhealthy() && c.Counts.Instances[catalog.Skipped] == 0 {
+	all := c.census(c.Snapshot)
+	if c.Unusable != nil || !all.mayHaveDown() && c.Counts.Instances[catalog.Skipped] == 0 {
 		return nil
 	}
 	severities, seen := map[State]Severity{Down: Critical, Degraded: Warning, Unusable: Warning}, map[State]int{}
-	for key := range scan(c.Snapshot) {
-		t := tallyOf(c.Snapshot, key)
+	for key := range all.keys {
+		t := all.tally(key)
 		if severities[t.state()] == "" {
 			continue
 		}

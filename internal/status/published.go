@@ -92,7 +92,7 @@ func (s *Source) publishes(name string) bool {
 func (q *question) explainPublished(name string) error {
 	e, home := q.answer, q.view.Home().Snapshot
 	e.ReadAs, e.Result, e.Reason, e.merged = "a name in a published zone", Elsewhere, "the zone's own servers", true
-	for key := range scan(home) {
+	for key := range (census{Snapshot: home}).keys {
 		if q.asker.Confined && key.Namespace != names.Fold(q.asker.Namespace) || !slices.Contains(requestedNames(home, key), name) {
 			continue
 		}

@@ -54,7 +54,7 @@ func (h *History) Record(ctx context.Context, store *catalog.Store, log registry
 				r.compare(key, before, after)
 			}
 		} else if after.Status.Loaded {
-			for t := range down(after) {
+			for t := range (census{Snapshot: after}).down {
 				r.noteStarting(t.Key)
 			}
 		}

@@ -72,10 +72,10 @@ func (s *Source) Service(cluster string, key registry.Key, offset int) (*Service
 	}
 	key = registry.Key{Namespace: names.Fold(key.Namespace), Service: names.Fold(key.Service)}
 	selector := selectorOf(key)
-	detail := &ServiceDetail{Service: c.service(tallyOf(c.Snapshot, key), publishedInDetail), Changes: slices.Clone(c.History.get(key).changes)}
+	detail := &ServiceDetail{Service: c.service(c.census(c.Snapshot).tally(key), publishedInDetail), Changes: slices.Clone(c.History.get(key).changes)}
 	slices.Reverse(detail.Changes)
 	switch unknown := c.view.List(c.index, selector).Incomplete; {
-	case c.HasService(key):
+	case c.HasService(key), detail.State == Down:
 	case unknown != nil:
 		return nil, fmt.Errorf("%w: %s", ErrUnknown, unknown.Text)
 	case len(detail.Changes) == 0:

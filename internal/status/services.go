@@ -30,7 +30,7 @@ type Service struct {
 	State     State  `json:"state"`
 	// Since is zero if the state is older than what the server remembers.
 	Since time.Time `json:"since,omitzero"`
-	// Reason is that of the first instance that is not healthy.
+	// Reason is that of the first instance that is not healthy, or says that there is none.
 	Reason         string          `json:"reason,omitempty"`
 	Counts         Counts          `json:"counts"`
 	VirtualAddress netip.Addr      `json:"virtual_address,omitzero"`
@@ -81,14 +81,15 @@ func (s *Source) Services(filter Filter) (*ServiceList, error) {
 	listing := c.view.List(c.index, names.Selector{Namespace: namespace})
 	list := &ServiceList{States: map[State]int{}, Incomplete: textOf(listing.Incomplete), Stale: textOf(listing.Stale), Unchecked: c.Health == nil}
 	namespaces, earlier := map[string]bool{}, make([]registry.Key, filter.Limit)
-	for key := range scan(c.Snapshot) {
+	all := c.census(c.Snapshot)
+	for key := range all.keys {
 		if len(namespaces) < maxNamespaces {
 			namespaces[printable(key.Namespace, longestName)] = true
 		}
 		if namespace != "" && key.Namespace != namespace || !strings.Contains(key.Service, search) {
 			continue
 		}
-		t := tallyOf(c.Snapshot, key)
+		t := all.tally(key)
 		list.States[c.stateOf(t)]++
 		if filter.State != "" && c.stateOf(t) != filter.State {
 			continue
@@ -157,6 +158,9 @@ func (c *clusterView) service(t Tally, mostPublished int) Service {
 		Cluster: c.name, Namespace: printable(t.Namespace, longestName), Name: printable(t.Service, longestName),
 		State: c.stateOf(t), Since: c.History.get(t.Key).since, Counts: t.Counts, Reason: firstTrouble(c.Snapshot, t.Key),
 		VirtualAddress: c.view.VirtualAddress(t.Key),
+	}
+	if t.MissingFrom != "" {
+		service.Reason = "the job " + printable(t.MissingFrom, longestName) + " should run it, but Nomad lists no instance"
 	}
 	if service.State == Unknown {
 		service.Reason = textOf(c.view.List(c.index, selectorOf(t.Key)).Incomplete)

@@ -8,6 +8,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/capture"
 	"github.com/corednsnomad/coredns-nomad/internal/health"
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
+	"github.com/corednsnomad/coredns-nomad/internal/missing"
 	"github.com/corednsnomad/coredns-nomad/internal/peers"
 	"github.com/corednsnomad/coredns-nomad/internal/publish"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
@@ -42,6 +43,7 @@ type Source struct {
 type ClusterParts struct {
 	Hostnames *hostnames.Resolver
 	History   *History
+	Missing   *missing.Tracker
 	// Health is nil without the option, and Peers in any but the home cluster.
 	Health Health
 	Peers  *peers.Group

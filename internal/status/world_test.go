@@ -18,6 +18,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/health"
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
+	"github.com/corednsnomad/coredns-nomad/internal/missing"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/status"
 	"github.com/corednsnomad/coredns-nomad/internal/status/web"
@@ -60,7 +61,9 @@ func newWorld(t testing.TB, options ...string) *world {
 	w.store.Update(registry.Update{Nodes: []registry.Node{{ID: nodeID, Name: "worker-1", Address: "10.9.0.1"}}, Status: loaded}, false)
 	w.Source = &status.Source{
 		Options: &parsed.Options, Live: view.NewLive(&parsed.Options, []*catalog.Store{w.store}), Node: nodeID,
-		Clusters: []status.ClusterParts{{Hostnames: resolver, History: status.NewHistory(w.memory), Health: w}},
+		Clusters: []status.ClusterParts{{
+			Hostnames: resolver, History: status.NewHistory(w.memory), Health: w, Missing: missing.New(missing.Options{Store: w.store, Memory: w.memory}),
+		}},
 	}
 	w.page = web.New(web.Options{Source: w.Source, Allows: netip.Addr.IsLoopback, Memory: w.memory, Log: w})
 	return w

@@ -34,7 +34,7 @@ tests:
           - exp_labels: {cluster: home, namespace: shop, service: web, severity: critical}
             exp_annotations:
               summary: "Service web in namespace shop has no healthy instance"
-              description: The status page has the failing checks, and so has the command coredns services.
+              description: The status page says why, and so does the command coredns services.
 
   - name: loading and expired fire, a slow start and stale data do not
     interval: 1m

@@ -152,6 +152,7 @@ type Downstream struct {
 	Presence *Presence              `protobuf:"bytes,5,opt,name=presence,proto3" json:"presence,omitempty"`
 	// batch holds messages of the other kinds, in order. It goes only to a peer that takes batches.
 	Batch         []*Downstream `protobuf:"bytes,6,rep,name=batch,proto3" json:"batch,omitempty"`
+	Missing       *Missing      `protobuf:"bytes,7,opt,name=missing,proto3" json:"missing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -224,6 +225,13 @@ func (x *Downstream) GetPresence() *Presence {
 func (x *Downstream) GetBatch() []*Downstream {
 	if x != nil {
 		return x.Batch
+	}
+	return nil
+}
+
+func (x *Downstream) GetMissing() *Missing {
+	if x != nil {
+		return x.Missing
 	}
 	return nil
 }
@@ -1187,6 +1195,59 @@ func (x *Status) GetNodesLoaded() bool {
 	return false
 }
 
+// Missing lists the services that jobs should run and do not, and replaces the last. It is only shown.
+type Missing struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Jobs          []*Missing_Job         `protobuf:"bytes,2,rep,name=jobs,proto3" json:"jobs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Missing) Reset() {
+	*x = Missing{}
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Missing) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Missing) ProtoMessage() {}
+
+func (x *Missing) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Missing.ProtoReflect.Descriptor instead.
+func (*Missing) Descriptor() ([]byte, []int) {
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Missing) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *Missing) GetJobs() []*Missing_Job {
+	if x != nil {
+		return x.Jobs
+	}
+	return nil
+}
+
 // Report holds the verdicts on one node's registrations, and replaces the last.
 type Report struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1206,7 +1267,7 @@ type Report struct {
 
 func (x *Report) Reset() {
 	*x = Report{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[14]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1218,7 +1279,7 @@ func (x *Report) String() string {
 func (*Report) ProtoMessage() {}
 
 func (x *Report) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[14]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1231,7 +1292,7 @@ func (x *Report) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Report.ProtoReflect.Descriptor instead.
 func (*Report) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{14}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Report) GetCluster() string {
@@ -1292,7 +1353,7 @@ type Verdict struct {
 
 func (x *Verdict) Reset() {
 	*x = Verdict{}
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[15]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1304,7 +1365,7 @@ func (x *Verdict) String() string {
 func (*Verdict) ProtoMessage() {}
 
 func (x *Verdict) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_peers_wire_peers_proto_msgTypes[15]
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1317,7 +1378,7 @@ func (x *Verdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Verdict.ProtoReflect.Descriptor instead.
 func (*Verdict) Descriptor() ([]byte, []int) {
-	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{15}
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Verdict) GetNamespace() []byte {
@@ -1369,6 +1430,66 @@ func (x *Verdict) GetSince() int64 {
 	return 0
 }
 
+type Missing_Job struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Namespace     []byte                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Id            []byte                 `protobuf:"bytes,2,opt,name=id,proto3" json:"id,omitempty"`
+	Services      [][]byte               `protobuf:"bytes,3,rep,name=services,proto3" json:"services,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Missing_Job) Reset() {
+	*x = Missing_Job{}
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Missing_Job) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Missing_Job) ProtoMessage() {}
+
+func (x *Missing_Job) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_peers_wire_peers_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Missing_Job.ProtoReflect.Descriptor instead.
+func (*Missing_Job) Descriptor() ([]byte, []int) {
+	return file_internal_peers_wire_peers_proto_rawDescGZIP(), []int{14, 0}
+}
+
+func (x *Missing_Job) GetNamespace() []byte {
+	if x != nil {
+		return x.Namespace
+	}
+	return nil
+}
+
+func (x *Missing_Job) GetId() []byte {
+	if x != nil {
+		return x.Id
+	}
+	return nil
+}
+
+func (x *Missing_Job) GetServices() [][]byte {
+	if x != nil {
+		return x.Services
+	}
+	return nil
+}
+
 var File_internal_peers_wire_peers_proto protoreflect.FileDescriptor
 
 const file_internal_peers_wire_peers_proto_rawDesc = "" +
@@ -1377,7 +1498,7 @@ const file_internal_peers_wire_peers_proto_rawDesc = "" +
 	"\bUpstream\x120\n" +
 	"\x05hello\x18\x01 \x01(\v2\x1a.coredns_nomad.peers.HelloR\x05hello\x12\x12\n" +
 	"\x04ping\x18\x02 \x01(\x04R\x04ping\x123\n" +
-	"\x06report\x18\x03 \x01(\v2\x1b.coredns_nomad.peers.ReportR\x06report\"\xb1\x02\n" +
+	"\x06report\x18\x03 \x01(\v2\x1b.coredns_nomad.peers.ReportR\x06report\"\xe9\x02\n" +
 	"\n" +
 	"Downstream\x123\n" +
 	"\x06roster\x18\x01 \x01(\v2\x1b.coredns_nomad.peers.RosterR\x06roster\x12\x12\n" +
@@ -1385,7 +1506,8 @@ const file_internal_peers_wire_peers_proto_rawDesc = "" +
 	"\x06report\x18\x03 \x01(\v2\x1b.coredns_nomad.peers.ReportR\x06report\x123\n" +
 	"\x06change\x18\x04 \x01(\v2\x1b.coredns_nomad.peers.ChangeR\x06change\x129\n" +
 	"\bpresence\x18\x05 \x01(\v2\x1d.coredns_nomad.peers.PresenceR\bpresence\x125\n" +
-	"\x05batch\x18\x06 \x03(\v2\x1f.coredns_nomad.peers.DownstreamR\x05batch\"\xe9\x02\n" +
+	"\x05batch\x18\x06 \x03(\v2\x1f.coredns_nomad.peers.DownstreamR\x05batch\x126\n" +
+	"\amissing\x18\a \x01(\v2\x1c.coredns_nomad.peers.MissingR\amissing\"\xe9\x02\n" +
 	"\x05Hello\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12\x1c\n" +
 	"\tselection\x18\x02 \x01(\tR\tselection\x12-\n" +
@@ -1478,7 +1600,14 @@ const file_internal_peers_wire_peers_proto_rawDesc = "" +
 	"\breadable\x18\t \x03(\fR\breadable\x12\x16\n" +
 	"\x06denied\x18\n" +
 	" \x03(\fR\x06denied\x12!\n" +
-	"\fnodes_loaded\x18\v \x01(\bR\vnodesLoaded\"\xca\x01\n" +
+	"\fnodes_loaded\x18\v \x01(\bR\vnodesLoaded\"\xaa\x01\n" +
+	"\aMissing\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x124\n" +
+	"\x04jobs\x18\x02 \x03(\v2 .coredns_nomad.peers.Missing.JobR\x04jobs\x1aO\n" +
+	"\x03Job\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\fR\tnamespace\x12\x0e\n" +
+	"\x02id\x18\x02 \x01(\fR\x02id\x12\x1a\n" +
+	"\bservices\x18\x03 \x03(\fR\bservices\"\xca\x01\n" +
 	"\x06Report\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x12\n" +
 	"\x04node\x18\x02 \x01(\fR\x04node\x12\x0e\n" +
@@ -1511,7 +1640,7 @@ func file_internal_peers_wire_peers_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_peers_wire_peers_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_peers_wire_peers_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_internal_peers_wire_peers_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_internal_peers_wire_peers_proto_goTypes = []any{
 	(Hub_State)(0),       // 0: coredns_nomad.peers.Hub.State
 	(*Upstream)(nil),     // 1: coredns_nomad.peers.Upstream
@@ -1528,45 +1657,49 @@ var file_internal_peers_wire_peers_proto_goTypes = []any{
 	(*Registration)(nil), // 12: coredns_nomad.peers.Registration
 	(*Node)(nil),         // 13: coredns_nomad.peers.Node
 	(*Status)(nil),       // 14: coredns_nomad.peers.Status
-	(*Report)(nil),       // 15: coredns_nomad.peers.Report
-	(*Verdict)(nil),      // 16: coredns_nomad.peers.Verdict
-	nil,                  // 17: coredns_nomad.peers.Hello.FloorsEntry
-	nil,                  // 18: coredns_nomad.peers.Members.ReleasesEntry
+	(*Missing)(nil),      // 15: coredns_nomad.peers.Missing
+	(*Report)(nil),       // 16: coredns_nomad.peers.Report
+	(*Verdict)(nil),      // 17: coredns_nomad.peers.Verdict
+	nil,                  // 18: coredns_nomad.peers.Hello.FloorsEntry
+	nil,                  // 19: coredns_nomad.peers.Members.ReleasesEntry
+	(*Missing_Job)(nil),  // 20: coredns_nomad.peers.Missing.Job
 }
 var file_internal_peers_wire_peers_proto_depIdxs = []int32{
 	3,  // 0: coredns_nomad.peers.Upstream.hello:type_name -> coredns_nomad.peers.Hello
-	15, // 1: coredns_nomad.peers.Upstream.report:type_name -> coredns_nomad.peers.Report
+	16, // 1: coredns_nomad.peers.Upstream.report:type_name -> coredns_nomad.peers.Report
 	6,  // 2: coredns_nomad.peers.Downstream.roster:type_name -> coredns_nomad.peers.Roster
-	15, // 3: coredns_nomad.peers.Downstream.report:type_name -> coredns_nomad.peers.Report
+	16, // 3: coredns_nomad.peers.Downstream.report:type_name -> coredns_nomad.peers.Report
 	10, // 4: coredns_nomad.peers.Downstream.change:type_name -> coredns_nomad.peers.Change
 	9,  // 5: coredns_nomad.peers.Downstream.presence:type_name -> coredns_nomad.peers.Presence
 	2,  // 6: coredns_nomad.peers.Downstream.batch:type_name -> coredns_nomad.peers.Downstream
-	5,  // 7: coredns_nomad.peers.Hello.peer:type_name -> coredns_nomad.peers.Peer
-	17, // 8: coredns_nomad.peers.Hello.floors:type_name -> coredns_nomad.peers.Hello.FloorsEntry
-	4,  // 9: coredns_nomad.peers.Hello.held:type_name -> coredns_nomad.peers.Held
-	8,  // 10: coredns_nomad.peers.Roster.hubs:type_name -> coredns_nomad.peers.Hub
-	7,  // 11: coredns_nomad.peers.Roster.members:type_name -> coredns_nomad.peers.Members
-	5,  // 12: coredns_nomad.peers.Members.hub:type_name -> coredns_nomad.peers.Peer
-	5,  // 13: coredns_nomad.peers.Members.followers:type_name -> coredns_nomad.peers.Peer
-	18, // 14: coredns_nomad.peers.Members.releases:type_name -> coredns_nomad.peers.Members.ReleasesEntry
-	0,  // 15: coredns_nomad.peers.Hub.state:type_name -> coredns_nomad.peers.Hub.State
-	5,  // 16: coredns_nomad.peers.Presence.joined:type_name -> coredns_nomad.peers.Peer
-	5,  // 17: coredns_nomad.peers.Presence.left:type_name -> coredns_nomad.peers.Peer
-	11, // 18: coredns_nomad.peers.Change.services:type_name -> coredns_nomad.peers.Service
-	13, // 19: coredns_nomad.peers.Change.nodes:type_name -> coredns_nomad.peers.Node
-	14, // 20: coredns_nomad.peers.Change.status:type_name -> coredns_nomad.peers.Status
-	12, // 21: coredns_nomad.peers.Service.set:type_name -> coredns_nomad.peers.Registration
-	16, // 22: coredns_nomad.peers.Report.verdicts:type_name -> coredns_nomad.peers.Verdict
-	16, // 23: coredns_nomad.peers.Report.doubts:type_name -> coredns_nomad.peers.Verdict
-	3,  // 24: coredns_nomad.peers.Peers.Describe:input_type -> coredns_nomad.peers.Hello
-	1,  // 25: coredns_nomad.peers.Peers.Follow:input_type -> coredns_nomad.peers.Upstream
-	6,  // 26: coredns_nomad.peers.Peers.Describe:output_type -> coredns_nomad.peers.Roster
-	2,  // 27: coredns_nomad.peers.Peers.Follow:output_type -> coredns_nomad.peers.Downstream
-	26, // [26:28] is the sub-list for method output_type
-	24, // [24:26] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	15, // 7: coredns_nomad.peers.Downstream.missing:type_name -> coredns_nomad.peers.Missing
+	5,  // 8: coredns_nomad.peers.Hello.peer:type_name -> coredns_nomad.peers.Peer
+	18, // 9: coredns_nomad.peers.Hello.floors:type_name -> coredns_nomad.peers.Hello.FloorsEntry
+	4,  // 10: coredns_nomad.peers.Hello.held:type_name -> coredns_nomad.peers.Held
+	8,  // 11: coredns_nomad.peers.Roster.hubs:type_name -> coredns_nomad.peers.Hub
+	7,  // 12: coredns_nomad.peers.Roster.members:type_name -> coredns_nomad.peers.Members
+	5,  // 13: coredns_nomad.peers.Members.hub:type_name -> coredns_nomad.peers.Peer
+	5,  // 14: coredns_nomad.peers.Members.followers:type_name -> coredns_nomad.peers.Peer
+	19, // 15: coredns_nomad.peers.Members.releases:type_name -> coredns_nomad.peers.Members.ReleasesEntry
+	0,  // 16: coredns_nomad.peers.Hub.state:type_name -> coredns_nomad.peers.Hub.State
+	5,  // 17: coredns_nomad.peers.Presence.joined:type_name -> coredns_nomad.peers.Peer
+	5,  // 18: coredns_nomad.peers.Presence.left:type_name -> coredns_nomad.peers.Peer
+	11, // 19: coredns_nomad.peers.Change.services:type_name -> coredns_nomad.peers.Service
+	13, // 20: coredns_nomad.peers.Change.nodes:type_name -> coredns_nomad.peers.Node
+	14, // 21: coredns_nomad.peers.Change.status:type_name -> coredns_nomad.peers.Status
+	12, // 22: coredns_nomad.peers.Service.set:type_name -> coredns_nomad.peers.Registration
+	20, // 23: coredns_nomad.peers.Missing.jobs:type_name -> coredns_nomad.peers.Missing.Job
+	17, // 24: coredns_nomad.peers.Report.verdicts:type_name -> coredns_nomad.peers.Verdict
+	17, // 25: coredns_nomad.peers.Report.doubts:type_name -> coredns_nomad.peers.Verdict
+	3,  // 26: coredns_nomad.peers.Peers.Describe:input_type -> coredns_nomad.peers.Hello
+	1,  // 27: coredns_nomad.peers.Peers.Follow:input_type -> coredns_nomad.peers.Upstream
+	6,  // 28: coredns_nomad.peers.Peers.Describe:output_type -> coredns_nomad.peers.Roster
+	2,  // 29: coredns_nomad.peers.Peers.Follow:output_type -> coredns_nomad.peers.Downstream
+	28, // [28:30] is the sub-list for method output_type
+	26, // [26:28] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_internal_peers_wire_peers_proto_init() }
@@ -1580,7 +1713,7 @@ func file_internal_peers_wire_peers_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_peers_wire_peers_proto_rawDesc), len(file_internal_peers_wire_peers_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   18,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
