@@ -36,7 +36,7 @@ type (
 	quietLog     struct{}
 )
 
-func (healthByTag) Track(registry.Key, []registry.Registration, bool) {}
+func (healthByTag) Track(registry.Key, registry.Registrations, bool) {}
 func (healthByTag) Withheld(_ registry.Key, r *registry.Registration) registry.Withholding {
 	if slices.Contains(r.Tags, failingTag) {
 		return registry.Withholding{Reason: "a check fails"}
@@ -110,7 +110,7 @@ func service(name string, registrations ...registry.Registration) registry.Servi
 	if !found {
 		namespace, rest = "default", name
 	}
-	return registry.Service{Key: registry.Key{Namespace: namespace, Service: rest}, Registrations: registrations}
+	return registry.Service{Key: registry.Key{Namespace: namespace, Service: rest}, Registrations: registry.RegistrationsOf(registrations...)}
 }
 
 const someAlloc = "aaaaaaaa-0000-4000-8000-000000000001"

@@ -76,7 +76,7 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 const manyMembers, smallMessage = 50, 4096
 
 func (h *handler) answer(ctx context.Context, q *query) (int, error) {
-	if set := q.result.Set; set != nil && len(set.Members) > manyMembers && !q.result.Delegated {
+	if set := q.result.Set; set != nil && set.Members.Len() > manyMembers && !q.result.Delegated {
 		return h.answerMany(ctx, q)
 	}
 	return h.send(ctx, q)

@@ -79,10 +79,10 @@ func (h *handler) addApex(b *reply.Builder, q *query) {
 func (h *handler) addInstances(b *reply.Builder, q *query) {
 	set, hasAddresses := q.result.Set, !q.result.Name.SRVOnly
 	if hasAddresses && q.wants(b, dns.TypeA) {
-		b.AddAddresses(set.V4, set.AddressTTL(h.TTL), h.MaxAddresses)
+		b.AddAddresses(set.V4(), set.AddressTTL(h.TTL), h.MaxAddresses)
 	}
 	if hasAddresses && q.wants(b, dns.TypeAAAA) {
-		b.AddAddresses(set.V6, set.AddressTTL(h.TTL), h.MaxAddresses)
+		b.AddAddresses(set.V6(), set.AddressTTL(h.TTL), h.MaxAddresses)
 	}
 	if q.wants(b, dns.TypeSRV) {
 		b.AddTargets(set, q.zone, set.TTL(h.TTL))

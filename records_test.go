@@ -64,7 +64,8 @@ func (w *world) change() {
 	for range []int{0, 0, 1, 2, 3, 12}[w.random.IntN(6)] {
 		r := at(w.pick(addresses), 1+w.random.IntN(3), w.pick(w.words.tags), w.pick(append(w.words.tags, failingTag)))
 		r.Job, r.Alloc, r.Datacenter, r.Node = w.pick(w.words.jobs), w.pick(allocIDs), w.pick(w.words.datacenters), w.pick([]string{"n1", "n2", "n3"})
-		changed.Registrations, facts = append(changed.Registrations, r), append(facts, fact{r, changed.Key, cluster})
+		changed.Registrations = registry.RegistrationsOf(append(changed.Registrations.Slice(), r)...)
+		facts = append(facts, fact{r, changed.Key, cluster})
 	}
 	w.services[fmt.Sprint(cluster, changed.Key)] = facts
 	w.put(cluster, changed)

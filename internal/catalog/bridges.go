@@ -39,8 +39,8 @@ func (s *Store) SetBridges(bridges Bridges) {
 		s.inputs.bridges = bridges
 		outdated := func(i *Instance) bool { return i.Unreachable != bridges.shadow(i, i.Host) }
 		for _, old := range slices.Collect(s.next.allServices) {
-			if slices.ContainsFunc(old.instances, func(i Instance) bool { return outdated(&i) }) {
-				s.refresh(old, outdated)
+			if old.hasCandidate(&filter{}, outdated) {
+				s.refresh(old, old.everything(), outdated)
 			}
 		}
 		// Else the addr names of what has just been withheld would linger.

@@ -4,40 +4,126 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/corednsnomad/coredns-nomad/internal/names"
+	"github.com/corednsnomad/coredns-nomad/internal/chunked"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
 // maxWarnings bounds what is logged about one service.
 const maxWarnings = 5
 
-// readService parses the registrations of the sources into the next build of a service.
-// That is not ready for queries until it has been through Inputs.complete.
-func readService(old *service, sources []registry.Service, ownZones names.Zones) *service {
-	s, count := &service{key: old.key, derived: old.derived.next()}, 0
+// draft is the next build of a service, while it is being made.
+type draft struct {
+	*Inputs
+	old, built *service
+	// instances starts as those of the old build. Only those that are not completed may be modified.
+	instances chunked.List[*Instance]
+	// lastResort is set while the service has no sound instance, and so serves those in doubt.
+	lastResort bool
+}
+
+// span is the instances from one index up to another.
+type span struct{ from, to int }
+
+func (in *Inputs) newDraft(old *service) draft {
+	built := &service{
+		key: old.key, registrations: old.registrations, unusual: old.unusual, derived: old.derived.next(),
+		size: old.size, unread: old.unread, stale: old.stale, irregular: old.irregular,
+	}
+	return draft{Inputs: in, old: old, built: built, instances: old.instances(), lastResort: !old.counts().hasSound()}
+}
+
+// update makes the next build of a service, one of whose sources has changed.
+func (in *Inputs) update(old *service, source registry.Service, cold bool) change {
+	d := in.newDraft(old)
+	read := d.read(source)
+	d.setSources(replaceSource(old.sources(), source))
+	d.track(source, cold || old.unread || old.stale)
+	if d.built.irregular {
+		read = d.everything()
+	}
+	// Health tells of its news by itself, but a hostname may have been tracked only now.
+	d.complete(read, func(instance *Instance) bool { return instance.Host != nil })
+	return d.finish()
+}
+
+// refresh makes the next build of a service, after asking again about the outdated ones among some instances.
+func (in *Inputs) refresh(old *service, among []span, outdated func(*Instance) bool) change {
+	d := in.newDraft(old)
+	d.complete(among, outdated)
+	return d.finish()
+}
+
+func (d *draft) everything() []span { return []span{{0, d.instances.Len()}} }
+
+func replaceSource(sources []registry.Service, source registry.Service) []registry.Service {
+	sources = slices.DeleteFunc(slices.Clone(sources), func(other registry.Service) bool { return other.Key == source.Key })
+	if !source.Gone() {
+		sources = append(sources, source)
+		slices.SortFunc(sources, func(a, b registry.Service) int { return compareKeys(&a.Key, &b.Key) })
+	}
+	return sources
+}
+
+// sourceOf returns the registrations that have a key in Nomad's letter case, and where their instances start, or would.
+func (s *service) sourceOf(key registry.Key) (registrations registry.Registrations, start int) {
+	for _, source := range s.sources() {
+		if source.Key == key {
+			registrations = source.Registrations
+		} else if compareKeys(&source.Key, &key) < 0 {
+			start += source.Registrations.Len()
+		}
+	}
+	return registrations, start
+}
+
+// read parses the registrations that are new in a source, and returns where their instances are.
+func (d *draft) read(source registry.Service) (read []span) {
+	var (
+		edits    chunked.Edits[*Instance]
+		neighbor *Instance
+	)
+	if d.instances.Len() > 0 {
+		neighbor = d.instances.At(0)
+	}
+	before, start := d.old.sourceOf(source.Key)
+	for step := range source.Registrations.Diff(before) {
+		if edits.Put(start+step.WasAt, start+step.WasEnd); step.Is == nil {
+			continue
+		}
+		var instance Instance
+		if step.Was != nil && step.Was.Equal(*step.Is) {
+			instance = *d.instances.At(start + step.WasAt)
+			instance.Registration = step.Is // So that the earlier one can be freed.
+		} else {
+			instance = readInstance(source.Key, step.Is, neighbor, d.Zones)
+		}
+		if last := len(read) - 1; last >= 0 && read[last].to == start+step.IsAt {
+			read[last].to++
+		} else {
+			read = append(read, span{start + step.IsAt, start + step.IsEnd})
+		}
+		neighbor, d.built.irregular = &instance, d.built.irregular || instance.isIrregular()
+		edits.Put(start+step.WasEnd, start+step.WasEnd, neighbor)
+	}
+	d.instances = d.instances.Splice(edits)
+	return read
+}
+
+func (d *draft) setSources(sources []registry.Service) {
+	s := d.built
+	s.registrations, s.unusual, s.size, s.unread, s.stale = registry.Registrations{}, nil, 0, false, false
 	for _, source := range sources {
-		count += len(source.Registrations)
 		s.size += uint32(source.Size())
 		s.unread = s.unread || source.Unread
 		s.stale = s.stale || !source.StaleSince.IsZero()
 	}
-	s.instances = make([]Instance, 0, count)
-	var (
-		instance *Instance
-		warnings []string
-	)
-	known := cursor(old.instances)
-	for _, source := range sources {
-		for i := range source.Registrations {
-			registration := &source.Registrations[i]
-			if _, same := known.find(registration); same != nil {
-				s.instances = append(s.instances, *same)
-			} else {
-				s.instances = append(s.instances, readInstance(source.Key, registration, instance, ownZones))
+	var warnings []string
+	if s.irregular {
+		s.irregular = false
+		for instance := range d.instances.All {
+			if instance.isIrregular() {
+				s.irregular, warnings = true, instance.appendFaults(warnings)
 			}
-			instance = &s.instances[len(s.instances)-1]
-			instance.Registration = registration
-			warnings = s.noteFaults(instance, warnings)
 		}
 	}
 	if len(sources) == 1 && sources[0].Key == *s.key && !s.unread && !s.stale && warnings == nil {
@@ -45,19 +131,21 @@ func readService(old *service, sources []registry.Service, ownZones names.Zones)
 	} else if len(sources) > 0 {
 		s.unusual = &unusual{slices.Clone(sources), warnings}
 	}
-	return s
 }
 
-// noteFaults counts an instance's bad tags, and adds what is wrong with it to the warnings.
-func (s *service) noteFaults(instance *Instance, warnings []string) []string {
+func (i *Instance) isIrregular() bool {
+	return !i.IP.IsValid() || i.badTags > 0 || i.Registration.Port != int(i.Port)
+}
+
+// appendFaults adds what is wrong with an instance to the warnings.
+func (i *Instance) appendFaults(warnings []string) []string {
 	var faults []string
-	if instance.hasBadTag {
-		faults = new(details).tune(instance.Registration)
-		s.badTags += int32(len(faults))
+	if i.badTags > 0 {
+		faults = new(details).tune(i.Registration)
 	}
-	if port := instance.Registration.Port; instance.State == Skipped {
-		faults = append(faults, "skipping an instance: "+instance.Reason)
-	} else if port != int(instance.Port) {
+	if port := i.Registration.Port; i.State == Skipped {
+		faults = append(faults, "skipping an instance: "+i.Reason)
+	} else if port != int(i.Port) {
 		faults = append(faults, fmt.Sprintf("no SRV record for the port %d: expected 1 to 65535", port))
 	}
 	for _, fault := range faults {
@@ -68,81 +156,63 @@ func (s *service) noteFaults(instance *Instance, warnings []string) []string {
 	return warnings
 }
 
-// clone returns a service that can go through Inputs.complete again.
-func (s *service) clone() *service {
-	clone := &service{
-		key: s.key, registrations: s.registrations, unusual: s.unusual, instances: slices.Clone(s.instances),
-		tally: s.tally, derived: s.derived.next(),
-	}
-	clone.postings.Store(s.postings.Load())
-	return clone
-}
-
-// withSources gives each instance with the key of its source, in Nomad's letter case.
-func (s *service) withSources(yield func(registry.Key, *Instance) bool) {
-	next := 0
-	for _, source := range s.sources() {
-		for range source.Registrations {
-			if !yield(source.Key, &s.instances[next]) {
-				return
-			}
-			next++
-		}
-	}
-}
-
 // track tells health and hostnames of the usable registrations of one source.
-func (in *Inputs) track(s *service, source registry.Service, cold bool) {
-	var hosts []string
-	skipped := map[*registry.Registration]bool{}
-	for key, instance := range s.withSources {
-		switch {
-		case instance.IP.IsValid(), key != source.Key:
-		case instance.State == Skipped:
-			skipped[instance.Registration] = true
-		case instance.Host != nil && !instance.Host.Internal:
-			hosts = append(hosts, instance.Target)
+func (d *draft) track(source registry.Service, cold bool) {
+	var (
+		hosts   []string
+		skipped chunked.Edits[*registry.Registration]
+	)
+	if d.built.irregular {
+		_, start := d.built.sourceOf(source.Key)
+		for i, instance := range d.instances.Range(start, start+source.Registrations.Len()) {
+			if instance.State == Skipped {
+				skipped.Put(i-start, i-start+1)
+			} else if instance.Host != nil && !instance.Host.Internal {
+				hosts = append(hosts, instance.Target)
+			}
 		}
 	}
 	slices.Sort(hosts)
-	in.Hostnames.Track(source.Key, slices.Compact(hosts))
-	if in.Health != nil {
-		in.Health.Track(source.Key, without(source.Registrations, skipped), cold)
+	d.Hostnames.Track(source.Key, slices.Compact(hosts))
+	if d.Health != nil {
+		d.Health.Track(source.Key, source.Registrations.Splice(skipped), cold)
 	}
 }
 
-// without makes no copy unless it must, since health keeps the result.
-func without(registrations []registry.Registration, skipped map[*registry.Registration]bool) []registry.Registration {
-	if len(skipped) == 0 {
-		return registrations
-	}
-	var usable []registry.Registration
-	for i := range registrations {
-		if !skipped[&registrations[i]] {
-			usable = append(usable, registrations[i])
+// complete adds what health and hostnames say now of the new and the outdated ones among some instances.
+func (d *draft) complete(among []span, outdated func(*Instance) bool) {
+	d.revise(among, func(index int, instance *Instance) details {
+		if instance.completed && !outdated(instance) {
+			return *instance.details
 		}
-	}
-	return usable
+		return d.detailsNow(d.built.sourceAt(index), instance).asLastResort(d.lastResort)
+	})
 }
 
-// complete adds what health and hostnames say now of the new instances, and of the outdated ones.
-func (in *Inputs) complete(s *service, outdated func(*Instance) bool) {
-	var last *Instance
-	s.inState, s.lastResort = [states]int32{}, false
-	for key, instance := range s.withSources {
-		if instance.State != Skipped && (!instance.completed || instance.LastResort || outdated(instance)) {
-			instance.State, instance.completed = Served, true
-			if instance.setDetails(in.detailsNow(key, instance), last); instance.Reason != "" {
-				instance.State = Withheld
+// revise gives the usable ones among some instances their next details.
+func (d *draft) revise(among []span, next func(index int, instance *Instance) details) {
+	var (
+		edits chunked.Edits[*Instance]
+		last  *Instance
+	)
+	for _, span := range among {
+		for i, instance := range d.instances.Range(span.from, span.to) {
+			if instance.State == Skipped {
+				continue
 			}
-			last = instance
+			details := next(i, instance)
+			if instance.completed {
+				if details == *instance.details {
+					continue
+				}
+				instance = new(*instance)
+				edits.Put(i, i+1, instance)
+			}
+			instance.setDetails(details, last)
+			instance.State, instance.completed, last = details.state(), true, instance
 		}
-		s.inState[instance.State]++
 	}
-	if s.inState[Served] == 0 {
-		s.serveTheDoubted()
-	}
-	s.derived.instances.Store(int32(len(s.instances)))
+	d.instances = d.instances.Splice(edits)
 }
 
 func (in *Inputs) detailsNow(key registry.Key, instance *Instance) details {
@@ -153,7 +223,7 @@ func (in *Inputs) detailsNow(key registry.Key, instance *Instance) details {
 	d.Reason, d.Unreachable = "", in.bridges.shadow(instance, d.Host)
 	if in.Health != nil {
 		withheld := in.Health.Withheld(key, instance.Registration)
-		d.Reason, d.Doubted = withheld.Reason, withheld.Doubt && !d.Unreachable
+		d.Reason, d.Doubted = withheld.Reason, withheld.Doubt && withheld.Reason != "" && !d.Unreachable
 	}
 	d.Unhealthy, d.LastResort = d.Reason != "", false
 	if d.Unreachable {
@@ -162,23 +232,48 @@ func (in *Inputs) detailsNow(key registry.Key, instance *Instance) details {
 	return d
 }
 
-func (s *service) serveTheDoubted() {
-	var last *Instance
-	for instance := range s.usable {
-		if d := *instance.details; d.Doubted {
-			d.Unhealthy, d.Doubted, d.LastResort = false, false, true
-			instance.setDetails(d, last)
-			instance.State, s.lastResort, last = Served, true, instance
-			s.inState[Withheld]--
-			s.inState[Served]++
-		}
+// asLastResort serves an instance that is in doubt, or withholds it again.
+func (d details) asLastResort(served bool) details {
+	if d.Doubted || d.LastResort {
+		d.Unhealthy, d.Doubted, d.LastResort = !served, !served, served
 	}
+	return d
 }
 
-func (s *service) usable(yield func(*Instance) bool) {
-	for i := range s.instances {
-		if instance := &s.instances[i]; instance.State != Skipped && !yield(instance) {
-			return
-		}
+func (d details) state() State {
+	if d.Reason == "" || d.LastResort {
+		return Served
 	}
+	return Withheld
+}
+
+// finish makes the build ready for queries.
+func (d *draft) finish() change {
+	c := compare(d.old, d.instances)
+	counts := c.counts()
+	if lastResort := !counts.hasSound(); lastResort != d.lastResort && counts.Unhealthy > 0 {
+		d.revise(d.everything(), func(_ int, instance *Instance) details { return instance.asLastResort(lastResort) })
+		c = compare(d.old, d.instances)
+		counts = c.counts()
+	}
+	c.built = d.built
+	d.built.derived.instances.Store(int32(d.instances.Len()))
+	if d.instances.Len() <= fewInstances {
+		d.built.few = make([]Instance, d.instances.Len())
+		for i := range d.built.few {
+			d.built.few[i] = *d.instances.At(i)
+		}
+		return c
+	}
+	counts.Services = 1
+	d.built.many = &manyInstances{instances: d.instances, counts: counts}
+	if c.isPatch() {
+		c.patch()
+	} else {
+		d.built.many.postings = newPostings(d.instances)
+	}
+	if d.built.served.Load() == nil {
+		d.built.served.Store(d.built.newPlainSet())
+	}
+	return c
 }

@@ -3,7 +3,9 @@ package catalog
 import (
 	"cmp"
 	"slices"
+	"strings"
 
+	"github.com/corednsnomad/coredns-nomad/internal/chunked"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
@@ -11,56 +13,47 @@ import (
 type change struct {
 	old, built *service
 	left, came []*Instance
+	// moved is set if some instance is the same, but elsewhere in memory.
+	moved bool
 }
 
-func compare(old, built *service) change {
-	c, known := change{old: old, built: built}, cursor(old.instances)
-	leave := func(instances []Instance) {
-		for i := range instances {
-			c.left = append(c.left, &instances[i])
-		}
-	}
-	for i := range built.instances {
-		is := &built.instances[i]
-		passed, was := known.find(is.Registration)
-		leave(passed)
-		if was != nil && (was.details == is.details || *was.details == *is.details) {
+func compare(old *service, instances chunked.List[*Instance]) change {
+	c := change{old: old}
+	for d := range chunked.Diff(old.instances(), instances, compareIDs) {
+		if d.Was != nil && d.Is != nil && *d.Was.details == *d.Is.details && d.Was.Registration.Equal(*d.Is.Registration) {
+			c.moved = true
 			continue
 		}
-		if c.came = append(c.came, is); was != nil {
-			c.left = append(c.left, was)
+		if d.Was != nil {
+			c.left = append(c.left, d.Was)
+		}
+		if d.Is != nil {
+			c.came = append(c.came, d.Is)
 		}
 	}
-	leave(known)
 	return c
+}
+
+func compareIDs(a, b *Instance) int { return strings.Compare(a.Registration.ID, b.Registration.ID) }
+
+// counts returns those of the instances after the change.
+func (c *change) counts() Counts {
+	counts := c.old.counts()
+	for _, instance := range c.left {
+		counts.addInstance(instance, -1)
+	}
+	for _, instance := range c.came {
+		counts.addInstance(instance, 1)
+	}
+	return counts
 }
 
 // ChangesSince returns the instances of a lower-case key that only an earlier snapshot has as they
 // are, and those that only this one has. Some that have not changed may be in both lists.
 func (s *Snapshot) ChangesSince(earlier *Snapshot, key registry.Key) (left, came []*Instance) {
 	none := &service{}
-	c := compare(cmp.Or(earlier.service(key), none), cmp.Or(s.service(key), none))
+	c := compare(cmp.Or(earlier.service(key), none), cmp.Or(s.service(key), none).instances())
 	return c.left, c.came
-}
-
-// cursor finds registrations in another build's instances. It may miss some, unless both are in the order of their IDs.
-type cursor []Instance
-
-// find also returns the instances that it has passed over.
-func (c *cursor) find(registration *registry.Registration) (passed []Instance, same *Instance) {
-	rest := *c
-	for i := range rest {
-		switch next := rest[i].Registration; {
-		case next == registration || next.Equal(*registration):
-			*c = rest[i+1:]
-			return rest[:i], &rest[i]
-		case next.ID > registration.ID:
-			*c = rest[i:]
-			return rest[:i], nil
-		}
-	}
-	*c = nil
-	return rest, nil
 }
 
 // sameRecords reports whether two builds of an instance give the same records, TTLs aside.

@@ -40,8 +40,8 @@ func describe(s *Snapshot) (lines []string) {
 		add(entry.endpoint, *entry.service)
 	}
 	for found := range s.allServices {
-		add(*found.key, found.tally, found.logged())
-		for key, i := range found.withSources {
+		add(*found.key, found.counts(), found.size, found.unread, found.stale, found.irregular, found.logged())
+		for key, i := range s.InstancesOf(*found.key) {
 			d := *i.details
 			d.Host, d.labels = nil, nil
 			add(key, *i.Registration, i.IP, i.Target, i.Port, i.State, d, i.Host != nil, i.Tags(), i.job(), i.Datacenter())
@@ -71,7 +71,7 @@ func TestManyChangesGiveWhatOneLoadDoes(t *testing.T) {
 			address, ids := randomAddress(random, spread), map[registry.Key][]string{}
 			health[address] = oneOf(random, registry.Withholding{}, registry.Withholding{Reason: "failing"}, registry.Withholding{Reason: "silent", Doubt: true})
 			for key, each := range sources {
-				for _, r := range each.Registrations {
+				for r := range each.Registrations.All {
 					if r.Address == address {
 						ids[key] = append(ids[key], oneOf(random, r.ID, r.Node))
 					}
@@ -81,14 +81,11 @@ func TestManyChangesGiveWhatOneLoadDoes(t *testing.T) {
 		default:
 			source.Key = cmp.Or(source.Key, oneOf(random, keys...))
 			leaving := oneOf(random, 1, 4, 20, 20)
-			list := slices.DeleteFunc(slices.Clone(source.Registrations), func(registry.Registration) bool { return random.IntN(leaving) == 0 })
+			list := slices.DeleteFunc(source.Registrations.Slice(), func(registry.Registration) bool { return random.IntN(leaving) == 0 })
 			for range random.IntN(4) {
 				list = append(list, randomRegistration(random, spread))
 			}
-			if random.IntN(10) > 0 {
-				slices.SortStableFunc(list, func(a, b registry.Registration) int { return cmp.Compare(a.ID, b.ID) })
-			}
-			source.Registrations, source.Unread = list, len(list) == 0 && random.IntN(2) == 0
+			source.Registrations, source.Unread = source.Registrations.Replace(list), len(list) == 0 && random.IntN(2) == 0
 			sources[source.Key] = source
 			store.put(source)
 		}
@@ -103,15 +100,17 @@ func TestManyChangesGiveWhatOneLoadDoes(t *testing.T) {
 
 func TestALargeSetIsInTheOrderThatComparingGives(t *testing.T) {
 	random, web := rand.New(rand.NewPCG(1, 2)), serviceAt("web")
-	for range 20 * manyItems {
-		web.Registrations = append(web.Registrations, randomRegistration(random, 700))
+	list := make([]registry.Registration, 20*manyItems)
+	for i := range list {
+		list[i] = randomRegistration(random, 700)
 	}
+	web.Registrations = registry.RegistrationsOf(list...)
 	store, _ := newTestStore()
 	store.put(web)
 	for _, tag := range []string{"", "blue"} {
 		var want []Member
-		for instance := range store.Snapshot().service(web.Key).usable {
-			if tag == "" || slices.Contains(instance.Tags(), tag) {
+		for instance := range store.Snapshot().service(web.Key).all {
+			if instance.State != Skipped && (tag == "" || slices.Contains(instance.Tags(), tag)) {
 				want = append(want, memberOf(instance))
 			}
 		}
@@ -122,34 +121,32 @@ func TestALargeSetIsInTheOrderThatComparingGives(t *testing.T) {
 		delete(addresses, netip.Addr{})
 
 		set := store.Snapshot().Find(&names.Selector{Namespace: "default", Service: "web", Tag: tag}, Place{}).Set
-		inOrder := slices.IsSortedFunc(set.Members[:set.Targets], func(a, b Member) int {
+		inOrder := slices.IsSortedFunc(set.Members.Slice()[:set.Targets], func(a, b Member) int {
 			return cmp.Or(cmp.Compare(a.Priority, b.Priority), cmp.Compare(a.rank, b.rank), cmp.Compare(a.Target, b.Target))
 		})
-		if !inOrder || len(set.Members) != len(endpoints) {
-			t.Errorf("tag %q: %d members, want %d; in order: %t", tag, len(set.Members), len(endpoints), inOrder)
+		if !inOrder || set.Members.Len() != len(endpoints) {
+			t.Errorf("tag %q: %d members, want %d; in order: %t", tag, set.Members.Len(), len(endpoints), inOrder)
 		}
 		sorted := slices.SortedFunc(maps.Keys(addresses), netip.Addr.Compare)
-		if len(sorted) < manyItems || !slices.EqualFunc(slices.Concat(set.V4, set.V6), sorted, func(a Address, ip netip.Addr) bool { return a.IP == ip }) {
-			t.Errorf("tag %q: got %v and %v, want %v", tag, set.V4, set.V6, sorted)
+		if len(sorted) < manyItems || !slices.EqualFunc(set.addresses.Slice(), sorted, func(a address, ip netip.Addr) bool { return a.ip == ip }) {
+			t.Errorf("tag %q: got %v, want %v", tag, set.addresses.Slice(), sorted)
 		}
 	}
 }
 
 func TestOneChangedInstanceIsAllThatIsAskedAboutAndIndexed(t *testing.T) {
 	health, log, web := &countedVerdicts{}, &recorder{}, largeService("web", 1000)
-	for i := range web.Registrations {
-		web.Registrations[i].ID = web.Registrations[i].Alloc
-	}
 	store := NewStore(Inputs{Health: health, Hostnames: hostRecorder{log}, Log: log})
 	store.put(web)
 	before := store.Snapshot()
-	health.asked, web.Registrations = 0, slices.Delete(slices.Clone(web.Registrations), 100, 101)
-	web.Registrations[900].Port++
+	changed := *web.Registrations.At(900)
+	changed.Port++
+	health.asked, web.Registrations = 0, web.Registrations.Patch([]registry.Registration{changed}, []string{web.Registrations.At(100).ID})
 	store.put(web)
 	if left, came := store.Snapshot().ChangesSince(before, web.Key); len(left) != 2 || len(came) != 1 || health.asked != 1 {
 		t.Errorf("%d left, %d came, and health was asked about %d", len(left), len(came), health.asked)
 	}
-	if store.RefreshInstances(map[registry.Key][]string{web.Key: {web.Registrations[5].ID}}); health.asked != 2 {
+	if store.RefreshInstances(map[registry.Key][]string{web.Key: {web.Registrations.At(5).ID}}); health.asked != 2 {
 		t.Errorf("after a verdict, health was asked about %d", health.asked-1)
 	}
 }

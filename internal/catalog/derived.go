@@ -25,9 +25,7 @@ type derivedSets struct {
 	pool      *derivedPool
 	instances atomic.Int32
 	used      atomic.Int32
-	// scans counts the look-ups that went through all instances for want of postings.
-	scans   atomic.Int32
-	retired atomic.Bool
+	retired   atomic.Bool
 }
 
 // next returns the empty sets of the data's next build.
@@ -37,6 +35,8 @@ type derivedNode struct {
 	key      uint64
 	set      atomic.Pointer[Set]
 	children [4]atomic.Pointer[derivedNode]
+	// filter is there if the set is large enough to be patched for the service's next build.
+	filter atomic.Pointer[filter]
 }
 
 // lineage says how a set came about. Keys are random and 64 bits wide, so two sets that
@@ -71,20 +71,20 @@ func (d *derivedSets) get(key uint64) *Set {
 // derive remembers and returns the set of some members, which may be none.
 func (d *derivedSets) derive(key uint64, members []Member) *Set {
 	set := newSet(members, false, lineage{key, []*derivedSets{d}})
-	remember(key, set, len(members))
+	remember(key, set, len(members), len(members))
 	return set
 }
 
 // remember puts a set with so many members of its own into all its origins. It takes
-// the room of the largest.
-func remember(key uint64, set *Set, members int) {
+// the room of the largest. The pool has been charged before for all but the new members.
+func remember(key uint64, set *Set, members, newMembers int) {
 	largest := set.origins[0]
 	for _, origin := range set.origins {
 		if origin.instances.Load() > largest.instances.Load() {
 			largest = origin
 		}
 	}
-	largest.pool.charge(members + len(set.origins))
+	largest.pool.charge(newMembers + len(set.origins))
 	cost := int32(members + setOverhead)
 	if largest.used.Add(cost) > roomPerInstance*largest.instances.Load() {
 		largest.used.Store(cost)
@@ -111,16 +111,22 @@ func (d *derivedSets) retire() {
 	d.root.Load().forgetMerges()
 }
 
-func (n *derivedNode) forgetMerges() {
+func (n *derivedNode) each(visit func(*derivedNode)) {
 	if n == nil {
 		return
 	}
-	if set := n.set.Load(); set != nil {
-		set.forgetMerge()
-	}
+	visit(n)
 	for i := range n.children {
-		n.children[i].Load().forgetMerges()
+		n.children[i].Load().each(visit)
 	}
+}
+
+func (n *derivedNode) forgetMerges() {
+	n.each(func(node *derivedNode) {
+		if set := node.set.Load(); set != nil {
+			set.forgetMerge()
+		}
+	})
 }
 
 // forgetMerge takes a set that has several origins out of them all.

@@ -13,7 +13,7 @@ import (
 // verdicts withholds the registrations at its addresses.
 type verdicts map[string]registry.Withholding
 
-func (verdicts) Track(registry.Key, []registry.Registration, bool) {}
+func (verdicts) Track(registry.Key, registry.Registrations, bool) {}
 
 func (v verdicts) Withheld(_ registry.Key, registration *registry.Registration) registry.Withholding {
 	return v[registration.Address]
@@ -28,19 +28,18 @@ func TestADoubtWithholdsOnlyFromNamesThatHaveAnotherInstance(t *testing.T) {
 			store := NewStore(Inputs{Health: health, Hostnames: hostRecorder{log}, Log: log})
 			for _, name := range []string{"db", "admin"} {
 				source := serviceAt(name, slices.Repeat([]string{doubted, sound, failing}, size)...)
-				for i := range source.Registrations {
-					if r := &source.Registrations[i]; r.Address != sound {
+				store.put(altered(source, func(_ int, r *registry.Registration) {
+					if r.Address != sound {
 						r.Tags, r.Job, r.Datacenter = []string{"blue", "primary"}, "old", "dc2"
 					}
-				}
-				store.put(source)
+				}))
 			}
 			expect := func(selector names.Selector, place Place, want string) {
 				t.Helper()
 				selector.Namespace = "default"
 				var got []string
 				if set := store.Snapshot().Find(&selector, place).Set; set != nil {
-					for _, member := range set.Members {
+					for member := range set.Members.All {
 						got = append(got, member.IP.String())
 					}
 				}

@@ -92,8 +92,8 @@ func (x *indexes) applyFacetSteps() {
 func (x *indexes) indexNode(node string) {
 	x.indexedNodes = append(slices.Clip(x.indexedNodes), node)
 	for s := range x.allServices {
-		for instance := range s.usable {
-			if instance.Registration.Node == node {
+		for instance := range s.candidates(&filter{Place: Place{Node: node}}) {
+			if instance.State != Skipped && instance.Registration.Node == node {
 				x.facetSteps.addInstance(s.key.Namespace, node, instance, 1)
 			}
 		}

@@ -3,6 +3,7 @@ package catalog
 import (
 	"hash/maphash"
 	"iter"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -30,20 +31,23 @@ type job struct {
 	staleSince atomic.Pointer[time.Time]
 }
 
-// renewJobs lists a service under the jobs that it now has, and appends the derived sets of all that it has or had.
+// renewJobs lists a service under the jobs that it now has, and appends the derived sets of those that the change outdates.
 func (x *indexes) renewJobs(c change, outdated []*derivedSets) []*derivedSets {
-	present, last := map[string]bool{}, ""
-	for _, instance := range c.left {
-		present[instance.job()] = false
+	jobs := map[string]bool{}
+	add := func(instance *Instance) bool {
+		jobs[instance.job()] = true
+		return true
 	}
-	for instance := range c.built.usable {
-		if instance.job() != last {
-			last = instance.job()
-			present[last] = true
-		}
+	slices.Values(c.left)(add)
+	if c.isPatch() && c.old.staleSince().Equal(c.built.staleSince()) {
+		slices.Values(c.came)(add)
+	} else {
+		c.built.all(add)
 	}
-	delete(present, "")
-	for id, isPresent := range present {
+	delete(jobs, "")
+	for id := range jobs {
+		f := filter{group: names.ByJob, id: id}
+		isPresent := c.built.hasCandidate(&f, func(instance *Instance) bool { return instance.State != Skipped && f.names(instance) })
 		hash := groupHash(names.ByJob, c.built.key.Namespace, id)
 		if _, listed := x.groups.Get(groupEntry{hash, c.built.key}); listed != isPresent {
 			setOrDelete(x.groups, groupEntry{hash, c.built.key}, isPresent)
@@ -112,7 +116,7 @@ func (s *Snapshot) findInJob(known *job, selector *names.Selector, f *filter) Ma
 		instances := 0
 		for found := range s.group(selector) {
 			staleSince = registry.Earlier(staleSince, found.staleSince())
-			instances += len(found.instances)
+			instances += found.countInstances()
 		}
 		known.derived.instances.Store(int32(instances))
 		known.staleSince.Store(&staleSince)

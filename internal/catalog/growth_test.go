@@ -12,14 +12,15 @@ import (
 
 // largeService has its instances on two nodes, in two datacenters and in two jobs, each with a tag of its own.
 func largeService(name string, size int) registry.Service {
-	source := serviceAt(name)
-	for i := range size {
-		source.Registrations = append(source.Registrations, registry.Registration{
-			Address: fmt.Sprintf("10.0.%d.%d", i/250, 1+i%250), Port: 80, Alloc: fmt.Sprintf("%08x-rest", i),
+	source, list := serviceAt(name), make([]registry.Registration, size)
+	for i := range list {
+		list[i] = registry.Registration{
+			ID: fmt.Sprintf("%08x", i), Address: fmt.Sprintf("10.0.%d.%d", i/250, 1+i%250), Port: 80, Alloc: fmt.Sprintf("%08x-rest", i),
 			Job: fmt.Sprint("job-", i%2), Node: fmt.Sprint("node-", i%2), Datacenter: fmt.Sprint("dc", i%2),
 			Tags: []string{"all", fmt.Sprintf("a.b.own-%d", i)},
-		})
+		}
 	}
+	source.Registrations = registry.RegistrationsOf(list...)
 	return source
 }
 
@@ -51,11 +52,6 @@ func TestAFilterLooksAtLittleMoreThanItPicks(t *testing.T) {
 	store, _ := newTestStore()
 	store.put(largeService("web", 1000))
 	web := store.Snapshot().service(serviceAt("web").Key)
-	for range fewScans {
-		if web.appendPicked(nil, &filter{tag: "all"}); web.postings.Load() != nil {
-			t.Fatal("a few look-ups have indexed the service")
-		}
-	}
 	for f, want := range map[filter]int{
 		{tag: "made-up"}:                            0,
 		{tag: "made-up", tagEnds: true}:             0,
@@ -100,7 +96,7 @@ func TestAJobsSetChangesWithItsOwnServicesAlone(t *testing.T) {
 		{func() { store.put(serviceAt("api")) }, 1},
 	} {
 		step.change()
-		if got := find().V4; len(got) != step.want {
+		if got := find().V4().Len(); got != step.want {
 			t.Errorf("got %v, want %d addresses", got, step.want)
 		}
 	}
@@ -139,8 +135,8 @@ func TestASmallServiceRemembersNoSet(t *testing.T) {
 	store, _ := newTestStore()
 	store.put(largeService("web", fewInstances))
 	web := store.Snapshot().service(serviceAt("web").Key)
-	if set := web.set(&filter{Place: Place{Datacenter: "dc1"}}); len(set.Members) != fewInstances/2 {
-		t.Errorf("got %d members, want %d", len(set.Members), fewInstances/2)
+	if set := web.set(&filter{Place: Place{Datacenter: "dc1"}}); set.Members.Len() != fewInstances/2 {
+		t.Errorf("got %d members, want %d", set.Members.Len(), fewInstances/2)
 	}
 	if web.derived.root.Load() != nil {
 		t.Error("the set was remembered")

@@ -20,8 +20,8 @@ type hostMembers struct {
 	firstExpiry atomic.Int64
 }
 
-// readHosts returns nil if no address is a name. The addresses have their weights in UpTo.
-func readHosts(members []Member) (hosts *hostMembers, resolved []Address) {
+// readHosts returns nil if no address is a name.
+func readHosts(members []Member) (hosts *hostMembers, resolved []address) {
 	var distinct []Member
 	weights := map[string]int{}
 	for _, member := range members {
@@ -45,7 +45,7 @@ func readHosts(members []Member) (hosts *hostMembers, resolved []Address) {
 			hosts.expiries = append(hosts.expiries, member.Host.Expires)
 		}
 		for _, ip := range member.Host.Addrs {
-			resolved = append(resolved, Address{ip.Unmap(), weights[member.Target]})
+			resolved = append(resolved, address{ip.Unmap(), weights[member.Target]})
 		}
 	}
 	return hosts, resolved

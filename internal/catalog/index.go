@@ -162,7 +162,10 @@ func (x *indexes) countInstances(c change) {
 		memory.Pace()
 		x.countInstance(c.built.key, instance, 1)
 	}
-	leaving := departure{at: time.Now(), taggedTTL: c.old.longestTaggedTTL()}
+	leaving := departure{at: time.Now()}
+	for _, instance := range c.left {
+		leaving.taggedTTL = max(leaving.taggedTTL, instance.ttl)
+	}
 	for _, instance := range c.left {
 		memory.Pace()
 		if x.countInstance(c.old.key, instance, -1) && x.departed.Len() < x.maxDeparted {
@@ -203,14 +206,6 @@ func count[T comparable](tree *btree.BTreeG[T], repeats map[T]int, entry T, step
 		_, deleted = tree.Delete(entry)
 	}
 	return deleted
-}
-
-func (s *service) longestTaggedTTL() int16 {
-	var longest int16
-	for i := range s.instances {
-		longest = max(longest, s.instances[i].ttl)
-	}
-	return longest
 }
 
 func setOrDelete[T any](tree *btree.BTreeG[T], item T, set bool) {

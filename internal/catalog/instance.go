@@ -43,7 +43,7 @@ type Instance struct {
 	// Port is 0 if the registration has none that fits into an SRV record.
 	Port  uint16
 	State State
-	// completed is set once it has been through Inputs.complete.
+	// completed is set once it has been through draft.complete.
 	completed    bool
 	Registration *registry.Registration
 	*details
@@ -53,10 +53,10 @@ type Instance struct {
 type details struct {
 	Host     *Host
 	priority uint16
+	badTags  uint16
 	// ttl is negative, and weight 0, unless a tag sets them.
-	ttl       int16
-	weight    uint8
-	hasBadTag bool
+	ttl    int16
+	weight uint8
 	// Unreachable is set if the address leads somewhere else from this node. No name gives it.
 	Unreachable bool
 	// Unhealthy is set if its checks withhold it. Unlike Unreachable, that is the same on every node.
@@ -145,7 +145,8 @@ func readInstance(key registry.Key, registration *registry.Registration, previou
 	default:
 		d.Host = &Host{Internal: ownZones.Match(instance.Target) != nil}
 	}
-	d.labels, d.hasBadTag = readLabels(registration, previous), len(d.tune(registration)) > 0
+	badTags := len(d.tune(registration))
+	d.labels, d.badTags = readLabels(registration, previous), uint16(min(badTags, math.MaxUint16))
 	instance.setDetails(d, previous)
 
 	hash := fnv.New32a()

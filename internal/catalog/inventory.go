@@ -14,8 +14,16 @@ func (s *Snapshot) ServicesByName(yield func(registry.Key) bool) {
 // InstancesOf returns all instances of a lower-case key, each with its service's key as Nomad spells it.
 func (s *Snapshot) InstancesOf(key registry.Key) iter.Seq2[registry.Key, *Instance] {
 	return func(yield func(registry.Key, *Instance) bool) {
-		if found := s.service(key); found != nil {
-			found.withSources(yield)
+		found := s.service(key)
+		if found == nil {
+			return
+		}
+		index := 0
+		for instance := range found.all {
+			if !yield(found.sourceAt(index), instance) {
+				return
+			}
+			index++
 		}
 	}
 }
@@ -43,6 +51,3 @@ func (s *Snapshot) Spelling(key registry.Key, instance *Instance) registry.Key {
 
 // Healthy is the same on every node, unlike State.
 func (i *Instance) Healthy() bool { return i.State != Skipped && !i.Unhealthy && !i.LastResort }
-
-// MayBeUnhealthy is false if every instance that is not Skipped is Healthy.
-func (c Counts) MayBeUnhealthy() bool { return c.Instances[Withheld]+c.LastResorts > 0 }

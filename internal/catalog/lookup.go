@@ -69,10 +69,7 @@ func (s *Snapshot) Has(selector names.Selector, place Place) bool {
 func (s *Snapshot) HasInAnyHealth(selector names.Selector, place Place) (found bool) {
 	f := newFilter(&selector, place)
 	s.eachService(&selector, func(candidate *service) bool {
-		candidate.eachCandidate(&f, func(instance *Instance) bool {
-			found = instance.State != Skipped && f.names(instance)
-			return !found
-		})
+		found = candidate.hasCandidate(&f, func(instance *Instance) bool { return instance.State != Skipped && f.names(instance) })
 		return !found
 	})
 	return found

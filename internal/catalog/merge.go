@@ -26,7 +26,7 @@ func Merge(parts []Part) *Set {
 	origins, size := buffer[:0], 0
 	for _, part := range parts {
 		key = maphash.Comparable(keySeed, [...]uint64{key, part.Set.key, uint64(part.Share)})
-		size += len(part.Set.Members)
+		size += part.Set.Members.Len()
 		for _, origin := range part.Set.origins {
 			if len(origins) == 0 || origin != origins[len(origins)-1] {
 				origins = append(origins, origin)
@@ -41,30 +41,26 @@ func Merge(parts []Part) *Set {
 	}
 	merged := merge(parts, size, lineage{key, append([]*derivedSets(nil), origins...)})
 	if worthRemembering {
-		remember(key, merged, size)
+		remember(key, merged, size, size)
 	}
 	return merged
 }
 
 func merge(parts []Part, size int, from lineage) *Set {
-	shared, weighted := false, false
+	shared := false
 	for _, part := range parts {
-		shared, weighted = shared || part.Share != 0, weighted || part.Set.Weighted
+		shared = shared || part.Share != 0
 	}
 	members := make([]Member, 0, size)
 	for _, part := range parts {
-		members = append(members, part.Set.Members...)
+		members = part.Set.Members.AppendTo(members)
 	}
 	if shared {
 		share(members, parts)
 	}
-	merged := newSet(members, shared || weighted, from)
+	merged := newSet(members, shared, from)
 	for _, part := range parts {
-		// A duplicate that a part has dropped may have had the lowest TTL.
-		if ttl := part.Set.taggedTTL; ttl >= 0 && (merged.taggedTTL < 0 || ttl < merged.taggedTTL) {
-			merged.taggedTTL = ttl
-		}
-		merged.untagged = merged.untagged || part.Set.untagged
+		merged.traits.add(part.Set.traits) // A duplicate that a part has dropped may have had the lowest TTL.
 	}
 	return merged
 }
@@ -84,7 +80,7 @@ func share(members []Member, parts []Part) {
 	var divisor, heaviest int64
 	for _, part := range parts {
 		unit := int64(max(part.Share, 1)) * denominator / part.Set.totalWeight()
-		for _, member := range part.Set.Members {
+		for member := range part.Set.Members.All {
 			weight := unit * int64(member.Weight)
 			weights = append(weights, weight)
 			divisor, heaviest = gcd(divisor, weight), max(heaviest, weight)
@@ -98,7 +94,7 @@ func share(members []Member, parts []Part) {
 
 func (s *Set) totalWeight() int64 {
 	var sum int64
-	for _, member := range s.Members {
+	for member := range s.Members.All {
 		sum += int64(member.Weight)
 	}
 	return sum

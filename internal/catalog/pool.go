@@ -26,7 +26,7 @@ func (p *derivedPool) charge(members int) {
 
 func (x *indexes) forgetDerived() {
 	for s := range x.allServices {
-		if s.derived.forget(); len(s.instances) <= fewInstances {
+		if s.derived.forget(); s.many == nil {
 			s.served.Store(nil)
 		}
 	}

@@ -40,18 +40,10 @@ func TestQueriesForEveryNameStayWithinTheShare(t *testing.T) {
 		t.Helper()
 		got := 0
 		if set := store.Snapshot().Find(&names.Selector{Namespace: "default", Service: fmt.Sprint("svc-", i)}, place).Set; set != nil {
-			got = len(set.V4)
+			got = set.V4().Len()
 		}
 		if got != want {
 			t.Fatalf("svc-%d has %d addresses in %v, want %d", i, got, place, want)
-		}
-	}
-	for i := range services {
-		if size(i) > fewInstances { // Its postings and its plain set count as records.
-			for scan := range fewScans + 1 {
-				ask(i, Place{Datacenter: fmt.Sprint("none-", scan)}, 0)
-			}
-			ask(i, Place{}, size(i))
 		}
 	}
 	before := liveHeap()

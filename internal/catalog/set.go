@@ -2,12 +2,11 @@ package catalog
 
 import (
 	"cmp"
-	"encoding/binary"
 	"math"
-	"net/netip"
 	"slices"
 	"time"
 
+	"github.com/corednsnomad/coredns-nomad/internal/chunked"
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
 )
 
@@ -15,11 +14,12 @@ import (
 type Set struct {
 	// Members has one entry for each address and port. Those with a port come first,
 	// lowest priority first, in an order that is the same on every server.
-	Members []Member
-	// V4 and V6 are the distinct addresses, those of resolved hostnames included.
-	V4, V6 []Address
+	Members chunked.List[Member]
 	// Targets is the number of Members that have a port.
 	Targets int
+	// addresses has those of IPv4 first.
+	addresses chunked.List[address]
+	firstV6   int
 	traits
 	lineage
 	// hosts is nil unless some address is a name.
@@ -32,6 +32,8 @@ type traits struct {
 	taggedTTL int16
 	untagged  bool
 	Weighted  bool
+	// Sound is set if some instance is not in doubt.
+	Sound bool
 	// Unresolved is set if some hostname has not been resolved yet, Aliased if some is Internal.
 	Unresolved, Aliased bool
 }
@@ -44,23 +46,8 @@ type Member struct {
 	Weight uint8
 }
 
-// Address is an address of a Set.
-type Address struct {
-	IP netip.Addr
-	// UpTo is the sum of the weights up to and including this address.
-	UpTo int
-}
-
-func (a Address) sortKey() uint32 {
-	if a.IP.Is6() {
-		return math.MaxUint32
-	}
-	octets := a.IP.As4()
-	return binary.BigEndian.Uint32(octets[:])
-}
-
 // Addressless reports whether the set holds only hostnames for which we have no address.
-func (s *Set) Addressless() bool { return len(s.V4)+len(s.V6) == 0 && !s.Aliased }
+func (s *Set) Addressless() bool { return !s.HasAddress() && !s.Aliased }
 
 // TTL returns the TTL of the SRV records, given that of instances without a tag.
 func (s *Set) TTL(standard uint32) uint32 {
@@ -89,7 +76,7 @@ func memberOf(instance *Instance) Member {
 
 // orNil returns nil for a set without members, which no caller outside the package gets.
 func (s *Set) orNil() *Set {
-	if len(s.Members) == 0 {
+	if s.Members.Len() == 0 {
 		return nil
 	}
 	return s
@@ -102,93 +89,73 @@ func newSet(members []Member, shared bool, from lineage) *Set {
 		return set
 	}
 	for _, member := range members {
-		set.note(member.Instance)
+		set.traits.add(member.traits())
 	}
-	set.Members = distinct(members)
-	for _, member := range set.Members {
-		if member.Port != 0 {
-			set.Targets++
-		}
-	}
-	var resolved []Address
-	set.hosts, resolved = readHosts(set.Members)
-	set.V4, set.V6 = addressesOf(set.Members, resolved, set.Weighted)
+	members = distinct(members)
+	var resolved []address
+	set.hosts, resolved = readHosts(members)
+	set.Members, set.addresses = chunked.Of(members), chunked.Of(addressesOf(members, resolved))
+	set.findBounds()
 	return set
 }
 
-func (s *Set) note(instance *Instance) {
-	s.Weighted = s.Weighted || instance.weight != 0
-	if instance.ttl < 0 {
-		s.untagged = true
-	} else if s.taggedTTL < 0 || instance.ttl < s.taggedTTL {
-		s.taggedTTL = instance.ttl
-	}
-	switch host := instance.Host; {
-	case host == nil:
-	case host.Internal:
-		s.Aliased = true
-	case host.State != hostnames.Resolved:
-		s.Unresolved = true
-	}
+func (s *Set) findBounds() {
+	s.Targets = s.Members.Search(func(member Member) bool { return member.Port == 0 })
+	s.firstV6 = s.addresses.Search(func(a address) bool { return a.ip.Is6() })
 }
 
-// distinct merges the members that share an address and port, and orders the rest.
+func (i *Instance) traits() traits {
+	own := traits{taggedTTL: i.ttl, untagged: i.ttl < 0, Weighted: i.weight != 0, Sound: !i.Doubted && !i.LastResort}
+	if host := i.Host; host != nil {
+		own.Aliased, own.Unresolved = host.Internal, !host.Internal && host.State != hostnames.Resolved
+	}
+	return own
+}
+
+func (t *traits) add(other traits) {
+	if other.taggedTTL >= 0 && (t.taggedTTL < 0 || other.taggedTTL < t.taggedTTL) {
+		t.taggedTTL = other.taggedTTL
+	}
+	t.untagged, t.Weighted, t.Sound = t.untagged || other.untagged, t.Weighted || other.Weighted, t.Sound || other.Sound
+	t.Unresolved, t.Aliased = t.Unresolved || other.Unresolved, t.Aliased || other.Aliased
+}
+
+// distinct merges the members that share an address and port into the first of them, and orders the rest.
 func distinct(members []Member) []Member {
-	sortByKey(members, func(member Member) uint32 { return member.rank }, func(a, b Member) int {
-		if a.rank != b.rank {
-			return cmp.Compare(a.rank, b.rank)
-		}
-		return cmp.Or(cmp.Compare(a.Target, b.Target), cmp.Compare(a.Port, b.Port))
-	})
+	sortByKey(members, func(member Member) uint32 { return member.rank }, compareEndpoints)
 	kept := members[:1]
 	for _, member := range members[1:] {
 		if last := &kept[len(kept)-1]; last.Target == member.Target && last.Port == member.Port {
-			last.Priority, last.Weight = min(last.Priority, member.Priority), max(last.Weight, member.Weight)
+			last.absorb(member)
 		} else {
 			kept = append(kept, member)
 		}
 	}
-	place := func(member Member) int {
-		if member.Port == 0 {
-			return math.MaxInt
-		}
-		return int(member.Priority)
-	}
-	if byPlace := func(a, b Member) int { return cmp.Compare(place(a), place(b)) }; !slices.IsSortedFunc(kept, byPlace) {
-		slices.SortStableFunc(kept, byPlace)
+	if !slices.IsSortedFunc(kept, comparePlaces) {
+		slices.SortStableFunc(kept, comparePlaces)
 	}
 	return kept
 }
 
-func addressesOf(members []Member, resolved []Address, weighted bool) (v4, v6 []Address) {
-	all := append(make([]Address, 0, len(members)+len(resolved)), resolved...)
-	for _, member := range members {
-		if member.Host == nil {
-			all = append(all, Address{member.IP, int(member.Weight)})
-		}
-	}
-	sortByKey(all, Address.sortKey, func(a, b Address) int { return a.IP.Compare(b.IP) })
-	firstV6 := slices.IndexFunc(all, func(a Address) bool { return a.IP.Is6() })
-	if firstV6 < 0 {
-		firstV6 = len(all)
-	}
-	return accumulate(all[:firstV6], weighted), accumulate(all[firstV6:], weighted)
+func (m *Member) absorb(duplicate Member) {
+	m.Priority, m.Weight = min(m.Priority, duplicate.Priority), max(m.Weight, duplicate.Weight)
 }
 
-// accumulate merges equal addresses, and turns their weights into running sums.
-func accumulate(sorted []Address, weighted bool) []Address {
-	kept, sum := sorted[:0], 0
-	for _, address := range sorted {
-		repeated := len(kept) > 0 && kept[len(kept)-1].IP == address.IP
-		if !repeated {
-			kept = append(kept, address)
-		}
-		if weighted {
-			sum += address.UpTo
-		} else if !repeated {
-			sum++
-		}
-		kept[len(kept)-1].UpTo = sum
+// compareMembers gives the order of a set.
+func compareMembers(a, b Member) int { return cmp.Or(comparePlaces(a, b), compareEndpoints(a, b)) }
+
+func comparePlaces(a, b Member) int { return cmp.Compare(a.place(), b.place()) }
+
+func (m Member) place() int {
+	if m.Port == 0 {
+		return math.MaxInt
 	}
-	return kept
+	return int(m.Priority)
+}
+
+func compareEndpoints(a, b Member) int {
+	if a.rank != b.rank {
+		return cmp.Compare(a.rank, b.rank)
+	}
+	return cmp.Or(cmp.Compare(a.Target, b.Target), cmp.Compare(a.Port, b.Port))
 }

@@ -26,12 +26,28 @@ type Counts struct {
 	BadTags   int
 	// LastResorts are among the Served.
 	LastResorts int
+	// Unhealthy counts those that are neither Skipped nor Healthy.
+	Unhealthy int
+}
+
+func (c Counts) hasSound() bool { return c.Instances[Served] > c.LastResorts }
+
+func (c *Counts) addInstance(instance *Instance, sign int) {
+	c.Instances[instance.State] += sign
+	c.BadTags += sign * int(instance.badTags)
+	if instance.LastResort {
+		c.LastResorts += sign
+	}
+	if instance.Unhealthy || instance.LastResort {
+		c.Unhealthy += sign
+	}
 }
 
 func (c *Counts) add(other Counts, sign int) {
 	c.Services += sign * other.Services
 	c.BadTags += sign * other.BadTags
 	c.LastResorts += sign * other.LastResorts
+	c.Unhealthy += sign * other.Unhealthy
 	for state, count := range other.Instances {
 		c.Instances[state] += sign * count
 	}
@@ -62,7 +78,7 @@ func (s *Snapshot) Retains(later *Snapshot) (bytes int) {
 // FirstStale returns the earliest moment, from the given one on, at which a service
 // stopped following Nomad on its own. It is zero if there is none.
 func (s *Snapshot) FirstStale(from time.Time) (since time.Time) {
-	first := &service{key: firstKey, unusual: &unusual{sources: []registry.Service{{StaleSince: from}}}, tally: tally{stale: true}}
+	first := &service{key: firstKey, unusual: &unusual{sources: []registry.Service{{StaleSince: from}}}, stale: true}
 	s.stale.Ascend(first, func(found *service) bool {
 		since = found.staleSince()
 		return false

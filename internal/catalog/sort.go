@@ -5,10 +5,10 @@ import "slices"
 // manyItems are quicker to sort by their digits than by comparing them.
 const manyItems = 200
 
-// sortByKey is slices.SortFunc in linear time, given a key that orders items as compare does, but for ties.
+// sortByKey is slices.SortStableFunc in linear time, given a key that orders items as compare does, but for ties.
 func sortByKey[T any](items []T, key func(T) uint32, compare func(a, b T) int) {
 	if len(items) < manyItems {
-		slices.SortFunc(items, compare)
+		slices.SortStableFunc(items, compare)
 		return
 	}
 	order := make([]uint64, len(items))
@@ -21,7 +21,7 @@ func sortByKey[T any](items []T, key func(T) uint32, compare func(a, b T) int) {
 		items[i] = unsorted[uint32(entry)]
 		if next := i + 1; next == len(order) || order[next]>>32 != entry>>32 {
 			if firstTied < i {
-				slices.SortFunc(items[firstTied:next], compare)
+				slices.SortStableFunc(items[firstTied:next], compare)
 			}
 			firstTied = next
 		}

@@ -4,7 +4,6 @@
 package catalog
 
 import (
-	"cmp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -18,7 +17,7 @@ import (
 
 // Health says which instances cannot take traffic.
 type Health interface {
-	Track(key registry.Key, registrations []registry.Registration, cold bool)
+	Track(key registry.Key, registrations registry.Registrations, cold bool)
 	Withheld(key registry.Key, registration *registry.Registration) registry.Withholding
 }
 
@@ -123,23 +122,10 @@ func (s *Store) Update(update registry.Update, cold bool) {
 			if old == nil {
 				old = &service{key: new(key), derived: s.pool.newSets()}
 			}
-			built := readService(old, replaceSource(old.sources(), source), s.inputs.Zones)
-			s.inputs.track(built, source, cold || old.unread || old.stale)
-			// Health tells of its news by itself, but a hostname may have been tracked only now.
-			s.inputs.complete(built, func(instance *Instance) bool { return instance.Host != nil })
-			s.replace(compare(old, built))
+			s.replace(s.inputs.update(old, source, cold))
 			s.next.Version++
 		}
 	})
-}
-
-func replaceSource(sources []registry.Service, source registry.Service) []registry.Service {
-	sources = slices.DeleteFunc(slices.Clone(sources), func(other registry.Service) bool { return other.Key == source.Key })
-	if !source.Gone() {
-		sources = append(sources, source)
-		slices.SortFunc(sources, func(a, b registry.Service) int { return cmp.Compare(a.Key.Service, b.Key.Service) })
-	}
-	return sources
 }
 
 // Refresh asks health and hostnames again about all instances of some services.
@@ -147,7 +133,7 @@ func (s *Store) Refresh(keys []registry.Key) {
 	s.write(func() {
 		for _, key := range keys {
 			if old := s.next.service(foldKey(key)); old != nil {
-				s.refresh(old, func(*Instance) bool { return true })
+				s.refresh(old, old.everything(), func(*Instance) bool { return true })
 			}
 		}
 	})
@@ -159,7 +145,7 @@ func (s *Store) RefreshInstances(ids map[registry.Key][]string) {
 		for key, ids := range ids {
 			if old := s.next.service(foldKey(key)); old != nil {
 				slices.Sort(ids)
-				s.refresh(old, func(instance *Instance) bool {
+				s.refresh(old, old.spansOf(ids), func(instance *Instance) bool {
 					_, named := slices.BinarySearch(ids, instance.Registration.ID)
 					_, onNode := slices.BinarySearch(ids, instance.Registration.Node)
 					return named || onNode
@@ -169,10 +155,8 @@ func (s *Store) RefreshInstances(ids map[registry.Key][]string) {
 	})
 }
 
-func (s *Store) refresh(old *service, outdated func(*Instance) bool) {
-	built := old.clone()
-	s.inputs.complete(built, outdated)
-	c := compare(old, built)
+func (s *Store) refresh(old *service, among []span, outdated func(*Instance) bool) {
+	c := s.inputs.refresh(old, among, outdated)
 	s.replace(c)
 	if !slices.EqualFunc(c.left, c.came, sameRecords) {
 		s.next.Version++

@@ -23,9 +23,9 @@ type recorder struct {
 
 type hostRecorder struct{ *recorder }
 
-func (r *recorder) Track(_ registry.Key, registrations []registry.Registration, cold bool) {
+func (r *recorder) Track(_ registry.Key, registrations registry.Registrations, cold bool) {
 	r.tracked, r.cold = nil, cold
-	for _, registration := range registrations {
+	for registration := range registrations.All {
 		r.tracked = append(r.tracked, registration.Address)
 	}
 }
@@ -50,12 +50,21 @@ func newTestStore() (*Store, *recorder) {
 }
 
 func serviceAt(name string, addresses ...string) registry.Service {
-	source := registry.Service{Key: registry.Key{Namespace: "default", Service: name}}
+	var list []registry.Registration
 	for _, address := range addresses {
-		source.Registrations = append(source.Registrations, registry.Registration{
+		list = append(list, registry.Registration{
 			Address: address, Port: 80, Job: "job", Alloc: "alloc-" + address, Datacenter: "dc1", Tags: []string{"blue"},
 		})
 	}
+	return registry.Service{Key: registry.Key{Namespace: "default", Service: name}, Registrations: registry.RegistrationsOf(list...)}
+}
+
+func altered(source registry.Service, alter func(int, *registry.Registration)) registry.Service {
+	list := source.Registrations.Slice()
+	for i := range list {
+		alter(i, &list[i])
+	}
+	source.Registrations = source.Registrations.Replace(list)
 	return source
 }
 
@@ -86,8 +95,8 @@ func TestAChangeLeavesOldSnapshotsAndOtherServicesAlone(t *testing.T) {
 	store.put(serviceAt("web"), serviceAt("new", "10.0.0.2"))
 
 	job := &names.Selector{Group: names.ByJob, Namespace: "default", ID: "job"}
-	if old, now := before.Find(job, Place{}).Set, store.Snapshot().Find(job, Place{}).Set; len(old.V4) != 1 || len(now.V4) != 2 {
-		t.Errorf("the job had %v and has %v", old.V4, now.V4)
+	if old, now := before.Find(job, Place{}).Set, store.Snapshot().Find(job, Place{}).Set; old.V4().Len() != 1 || now.V4().Len() != 2 {
+		t.Errorf("the job had %d addresses and has %d", old.V4().Len(), now.V4().Len())
 	}
 	if db := (registry.Key{Namespace: "default", Service: "db"}); before.service(db) != store.Snapshot().service(db) {
 		t.Error("a service that did not change was rebuilt")
@@ -126,15 +135,12 @@ func TestNothingRemainsOfServicesThatAreGone(t *testing.T) {
 func TestSharesRoundWhenTheRatioIsTooFine(t *testing.T) {
 	part := func(network, size, share int) Part {
 		store, _ := newTestStore()
-		web := serviceAt("web")
-		for i := range size {
-			web.Registrations = append(web.Registrations, serviceAt("", fmt.Sprintf("10.%d.0.%d", network, i)).Registrations...)
-		}
+		web := altered(largeService("web", size), func(i int, r *registry.Registration) { r.Address = fmt.Sprintf("10.%d.0.%d", network, i) })
 		store.put(web)
 		return Part{store.Snapshot().service(web.Key).plainSet(), share}
 	}
 	weights := map[byte]uint8{}
-	for _, member := range Merge([]Part{part(0, 7, 200), part(1, 101, 200), part(2, 250, 1)}).Members {
+	for member := range Merge([]Part{part(0, 7, 200), part(1, 101, 200), part(2, 250, 1)}).Members.All {
 		weights[member.IP.As4()[1]] = member.Weight
 	}
 	if want := map[byte]uint8{0: 255, 1: 18, 2: 1}; !reflect.DeepEqual(weights, want) {

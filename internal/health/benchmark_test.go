@@ -3,7 +3,6 @@ package health
 import (
 	"fmt"
 	"runtime"
-	"slices"
 	"testing"
 	"time"
 
@@ -19,7 +18,7 @@ func largeRegistry(size int) []registry.Service {
 		s.Key = serviceKey(fmt.Sprint("s", i/2))
 		reg := registration(fmt.Sprintf("%036d", i), group, s.Key.Service, "p")
 		reg.Node = fmt.Sprint("node-", i/100)
-		s.Registrations = append(s.Registrations, reg)
+		s.Registrations = registry.RegistrationsOf(append(s.Registrations.Slice(), reg)...)
 	}
 	return services
 }
@@ -78,8 +77,9 @@ func BenchmarkChange(b *testing.B) {
 	eachSize(b, func(b *testing.B, opts Options, services []registry.Service) {
 		m, s := loaded(opts, services), services[len(services)/2]
 		for b.Loop() {
-			s.Registrations = slices.Clone(s.Registrations)
-			s.Registrations[0].Created++
+			restarted := s.Registrations.Slice()
+			restarted[0].Created++
+			s.Registrations = registry.RegistrationsOf(restarted...)
 			m.Track(s.Key, s.Registrations, false)
 		}
 	})

@@ -30,8 +30,8 @@ func (m *Monitor) showShortfall() {
 }
 
 // trackedSize is never refused: it is small beside the records, whose own share bounds it.
-func trackedSize(regs []registry.Registration) int {
-	return serviceSize*min(len(regs), 1) + registrationSize*len(regs)
+func trackedSize(regs registry.Registrations) int {
+	return serviceSize*min(regs.Len(), 1) + registrationSize*regs.Len()
 }
 
 func (m *Monitor) leaveUnpolled(n *node, key registry.Key) {
@@ -55,8 +55,7 @@ func (m *Monitor) pollTheUnpolled() {
 	m.unpolled = map[string]struct{}{}
 	// By service, since each node would go through the whole of a large one.
 	for _, svc := range m.services {
-		for i := range svc.registrations {
-			reg := &svc.registrations[i]
+		for reg := range svc.registrations.All {
 			if _, waits := unpolled[reg.Node]; waits && m.nodes[reg.Node].poller != nil {
 				m.startPollingLate(m.nodes[reg.Node], svc, reg)
 			}

@@ -34,9 +34,9 @@ func TestTheAccountIsWhatTheHeapHolds(t *testing.T) {
 			services, before := largeRegistry(10_000), liveHeap()
 			m := loaded(Options{Interval: interval, Rate: 50, Shared: role != "alone", Memory: openAccount(t, 1<<30)}, services)
 			for onNode := range slices.Chunk(services, 50) {
-				report := registry.Report{Node: onNode[0].Registrations[0].Node}
+				report := registry.Report{Node: onNode[0].Registrations.At(0).Node}
 				for _, s := range onNode {
-					report.Verdicts = append(report.Verdicts, failingVerdict(s.Key, s.Registrations[0]))
+					report.Verdicts = append(report.Verdicts, failingVerdict(s.Key, *s.Registrations.At(0)))
 				}
 				if role == "follower of failures" {
 					m.Receive(report)
@@ -66,7 +66,7 @@ func TestPastItsShareOnlyTheLargeTenantGoesUnchecked(t *testing.T) {
 						}
 					}
 				}
-				w.Track(large, many, true)
+				w.Track(large, registry.RegistrationsOf(many...), true)
 				report(large, many...)
 				w.set("a", failing)
 				w.load(web("a"))
@@ -76,7 +76,7 @@ func TestPastItsShareOnlyTheLargeTenantGoesUnchecked(t *testing.T) {
 					t.Errorf("got %+v and %+v", got, w.Withheld(large, &many[999]))
 				}
 
-				w.Track(large, many[999:], true)
+				w.Track(large, registry.RegistrationsOf(many[999:]...), true)
 				for _, reg := range many {
 					w.Receive(registry.Report{Node: reg.Node})
 				}
@@ -86,7 +86,7 @@ func TestPastItsShareOnlyTheLargeTenantGoesUnchecked(t *testing.T) {
 					t.Errorf("with room again, got %+v and %+v", got, w.Withheld(large, &many[999]))
 				}
 
-				w.Track(large, nil, true)
+				w.Track(large, registry.Registrations{}, true)
 				w.load()
 				w.Receive(registry.Report{Node: many[999].Node})
 				w.Receive(registry.Report{Node: web("a").Node})

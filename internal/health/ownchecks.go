@@ -124,10 +124,8 @@ func newCheckedInstance(inst *instance, declared *job) *checkedInstance {
 }
 
 func (inst *instance) address() string {
-	for i := range inst.service.registrations {
-		if reg := &inst.service.registrations[i]; reg.ID == inst.id {
-			return reg.Address
-		}
+	if from, to := inst.service.registrations.Span(inst.id); from < to {
+		return inst.service.registrations.At(from).Address
 	}
 	return ""
 }

@@ -39,7 +39,7 @@ func newLocalNode(t *testing.T, instances, nodes, each int) *localNode {
 		declared.Checks[0].Name, declared.Checks[0].Request = "alive", &registry.CheckRequest{Interval: checkPeriod}
 		n.declare(reg.Alloc, declared)
 	}
-	others := n.fleet("other", nodes-1)
+	others := registry.RegistrationsOf(n.fleet("other", nodes-1)...)
 	for i := range each {
 		n.Track(serviceKey(fmt.Sprint("elsewhere-", i)), others, true)
 	}

@@ -11,8 +11,8 @@ import (
 
 type service struct {
 	key registry.Key
-	// registrations is the caller's slice, so it costs no memory of ours.
-	registrations []registry.Registration
+	// registrations are the caller's, so they cost no memory of ours.
+	registrations registry.Registrations
 }
 
 // node is a Nomad client that has registrations, or on which there is a report.
@@ -57,10 +57,9 @@ func isIgnored(reg *registry.Registration) bool {
 	return false
 }
 
-// Track replaces the registrations of a service; none means that it is gone. The
-// slice is kept, and must never be modified. A registration not seen before is
+// Track replaces the registrations of a service; none means that it is gone. A registration not seen before is
 // withheld until there is a verdict, unless cold says that it is part of the first load.
-func (m *Monitor) Track(key registry.Key, regs []registry.Registration, cold bool) {
+func (m *Monitor) Track(key registry.Key, regs registry.Registrations, cold bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	svc := m.services[key]
@@ -69,18 +68,24 @@ func (m *Monitor) Track(key registry.Key, regs []registry.Registration, cold boo
 		m.services[key] = svc
 	}
 	m.opts.Memory.Charge(key.Namespace, trackedSize(regs)-trackedSize(svc.registrations))
-	before, after := withoutEqual(svc.registrations, regs)
-	m.registrations += len(regs) - len(svc.registrations)
+	before := svc.registrations
+	m.registrations += regs.Len() - before.Len()
 	svc.registrations = regs
-	if len(regs) == 0 {
+	if regs.Len() == 0 {
 		delete(m.services, key)
 	}
 
-	left := make(map[instanceKey]*registry.Registration, len(before))
-	for _, reg := range before {
-		left[keyOf(key, reg)] = reg
+	var came []*registry.Registration
+	left := map[instanceKey]*registry.Registration{}
+	for was, is := range regs.ChangesSince(before) {
+		if was != nil {
+			left[keyOf(key, was)] = was
+		}
+		if is != nil {
+			came = append(came, is)
+		}
 	}
-	for _, reg := range after {
+	for _, reg := range came {
 		if left[keyOf(key, reg)] == nil {
 			m.add(svc, reg, cold)
 			continue
@@ -93,21 +98,6 @@ func (m *Monitor) Track(key registry.Key, regs []registry.Registration, cold boo
 	for _, reg := range left {
 		m.remove(svc, reg)
 	}
-}
-
-// withoutEqual leaves out what two lists have in common: all of that, if they are in the order of their IDs.
-func withoutEqual(a, b []registry.Registration) (restOfA, restOfB []*registry.Registration) {
-	for len(a)+len(b) > 0 {
-		switch {
-		case len(a) > 0 && len(b) > 0 && a[0].Equal(b[0]):
-			a, b = a[1:], b[1:]
-		case len(b) == 0 || len(a) > 0 && a[0].ID <= b[0].ID:
-			restOfA, a = append(restOfA, &a[0]), a[1:]
-		default:
-			restOfB, b = append(restOfB, &b[0]), b[1:]
-		}
-	}
-	return restOfA, restOfB
 }
 
 func (m *Monitor) add(svc *service, reg *registry.Registration, cold bool) {
@@ -207,8 +197,7 @@ func registrationsOn(nodes ...*node) map[string][]tracked {
 		}
 	}
 	for svc := range services {
-		for i := range svc.registrations {
-			reg := &svc.registrations[i]
+		for reg := range svc.registrations.All {
 			if earlier, isWanted := found[reg.Node]; isWanted {
 				found[reg.Node] = append(earlier, tracked{reg, svc})
 			}

@@ -187,7 +187,7 @@ func (w *world) track(service string, cold bool, regs []registry.Registration) {
 	w.edit(func() {
 		known := w.regs[serviceKey(service)]
 		w.regs[serviceKey(service)] = regs
-		w.Track(serviceKey(service), regs, cold)
+		w.Track(serviceKey(service), registry.RegistrationsOf(regs...), cold)
 		w.rebuild(serviceKey(service), func(reg registry.Registration) bool { return !slices.ContainsFunc(known, reg.Equal) })
 	})
 }

@@ -16,7 +16,7 @@ import (
 
 type allFail struct{}
 
-func (allFail) Track(registry.Key, []registry.Registration, bool) {}
+func (allFail) Track(registry.Key, registry.Registrations, bool) {}
 
 func (allFail) Withheld(registry.Key, *registry.Registration) registry.Withholding {
 	return registry.Withholding{Reason: "a check is failing"}
@@ -32,7 +32,7 @@ func scraperOf(t *testing.T, names ...string) *prometheus.Registry {
 	var update registry.Update
 	for _, name := range names {
 		update.Services = append(update.Services, registry.Service{
-			Key: registry.Key{Namespace: "shop", Service: name}, Registrations: []registry.Registration{{ID: name, Address: "10.0.0.1"}},
+			Key: registry.Key{Namespace: "shop", Service: name}, Registrations: registry.RegistrationsOf(registry.Registration{ID: name, Address: "10.0.0.1"}),
 		})
 	}
 	store.Update(update, false)

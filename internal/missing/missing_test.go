@@ -104,7 +104,7 @@ func (w *world) publish(isRegistered bool, jobs ...string) {
 		job := jobNamed(name)
 		service := registry.Service{Key: registry.Key{Namespace: job.Namespace, Service: job.ID}}
 		if isRegistered {
-			service.Registrations = []registry.Registration{{ID: name, Job: job.ID, Address: "10.0.0.1"}}
+			service.Registrations = registry.RegistrationsOf(registry.Registration{ID: name, Job: job.ID, Address: "10.0.0.1"})
 		}
 		update.Services = append(update.Services, service)
 		w.edit(func() {

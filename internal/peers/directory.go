@@ -93,7 +93,7 @@ type directory struct {
 	wanted, sampled wait.Signal
 
 	mu            sync.Mutex
-	registrations []registry.Registration
+	registrations registry.Registrations
 	// recorded is their ranking, or nil until it is needed.
 	recorded *ranking
 	sample   *ranking
@@ -112,11 +112,10 @@ func (d *directory) update(home *replica.Replica) {
 	registrations := home.Service(d.service).Registrations
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	isSame := len(registrations) == len(d.registrations) && (len(registrations) == 0 || &registrations[0] == &d.registrations[0])
-	if !isSame {
-		d.registrations, d.recorded = registrations, nil
+	if !registrations.Equal(d.registrations) {
+		d.recorded = nil
 	}
-	if len(registrations) > 0 && len(d.sample.members) > 0 && isCurrent(home.Status()) {
+	if d.registrations = registrations; registrations.Len() > 0 && len(d.sample.members) > 0 && isCurrent(home.Status()) {
 		d.sample = &ranking{}
 	}
 }
@@ -126,7 +125,7 @@ func (d *directory) rankings() (best, other *ranking) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.recorded == nil {
-		d.recorded = newRanking(d.registrations, d.job)
+		d.recorded = newRanking(d.registrations.Slice(), d.job)
 	}
 	if len(d.recorded.members) == 0 || d.sample.has(d.self) && !d.recorded.has(d.self) {
 		return d.sample, d.recorded
@@ -138,7 +137,7 @@ func (d *directory) rankings() (best, other *ranking) {
 func (d *directory) isRecorded() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return len(d.registrations) > 0
+	return d.registrations.Len() > 0
 }
 
 // wantedHubs returns how many hubs there should be.

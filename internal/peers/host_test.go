@@ -146,7 +146,7 @@ func (h *host) publish(update registry.Update) {
 		if w.rewound {
 			from = 0
 		}
-		ahead := slices.IndexFunc(w.history[service.Key][from:], func(state []registry.Registration) bool { return isSame(state, service.Registrations) })
+		ahead := slices.IndexFunc(w.history[service.Key][from:], func(state []registry.Registration) bool { return isSame(state, service.Registrations.Slice()) })
 		if ahead < 0 && !service.Unread {
 			w.t.Errorf("at %s, %s stepped back, or published a state that %v never had", time.Since(w.began), h, service.Key)
 		}

@@ -136,7 +136,7 @@ func (g *Group) NodesWithoutPeer() map[string]Absence {
 		absent[node.ID] = absentUnregistered
 	}
 	for service := range records.Services {
-		for _, registration := range service.Registrations {
+		for registration := range service.Registrations.All {
 			absent[registration.Node] = absentUnregistered
 		}
 	}

@@ -33,13 +33,13 @@ func TestTheMessagesOfProtocol1AreStillUnderstood(t *testing.T) {
 		}
 		snapshot := registry.Update{
 			Services: []registry.Service{
-				{Key: web, Registrations: []registry.Registration{first}, StaleSince: time.Now().Add(-time.Second)},
+				{Key: web, Registrations: registry.RegistrationsOf(first), StaleSince: time.Now().Add(-time.Second)},
 				{Key: registry.Key{Namespace: "shop", Service: "unread"}, Unread: true},
 			},
 			Nodes: []registry.Node{{ID: "node", Name: "name", Datacenter: "dc1", Address: "10.0.0.1"}}, Status: status,
 		}
 		change := registry.Update{
-			Services: []registry.Service{{Key: web, Registrations: []registry.Registration{second}}},
+			Services: []registry.Service{{Key: web, Registrations: registry.RegistrationsOf(second)}},
 			Nodes:    []registry.Node{{ID: "node", Gone: true}}, Status: status,
 		}
 		report := registry.Report{Node: "node", By: "by", Verdicts: []registry.Verdict{{Service: web, ID: "a", Created: 7, Reason: "reason", Check: "check"}}}

@@ -180,7 +180,7 @@ func (g *Group) nodesInUse() map[reportKey]bool {
 	inUse := map[reportKey]bool{}
 	for _, c := range g.clusters {
 		for service := range c.records().Services {
-			for _, registration := range service.Registrations {
+			for registration := range service.Registrations.All {
 				inUse[reportKey{c, registration.Node}] = true
 			}
 		}

@@ -261,7 +261,7 @@ func (w *world) areCurrent(hosts []*host) func() error {
 			dump := h.dump()
 			held := map[registry.Key][]registry.Registration{}
 			for _, service := range dump.Services {
-				held[service.Key] = service.Registrations
+				held[service.Key] = service.Registrations.Slice()
 			}
 			if !isCurrent(dump.Status) || !maps.EqualFunc(held, truth, isSame) {
 				return fmt.Errorf("%s is not equal to Nomad: it has %v and %+v", h, h.group.Status(), dump.Status)

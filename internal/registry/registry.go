@@ -40,9 +40,8 @@ func (r Registration) Equal(other Registration) bool {
 // Service is all that is known of one service. The zero value, but for its Key,
 // says that the service is gone.
 type Service struct {
-	Key Key
-	// Registrations is shared and never modified.
-	Registrations []Registration
+	Key           Key
+	Registrations Registrations
 	// Unread is set if the service exists but its registrations were never read.
 	Unread bool
 	// StaleSince is when this service alone stopped following Nomad, if it did.
@@ -50,7 +49,7 @@ type Service struct {
 }
 
 // Gone reports whether Nomad no longer has the service.
-func (s Service) Gone() bool { return len(s.Registrations) == 0 && !s.Unread }
+func (s Service) Gone() bool { return s.Registrations.Len() == 0 && !s.Unread }
 
 // Check is the latest result of one Nomad check in an allocation.
 type Check struct {

@@ -4,7 +4,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
-	"sort"
 	"strings"
 
 	"github.com/miekg/dns"
@@ -51,11 +50,11 @@ func addressSize(ip netip.Addr) int { return recordHead + ip.BitLen()/8 }
 // AddAddresses adds as many addresses of one family as fit, starting from one drawn by
 // weight. Rotating costs nothing however large the set, and unlike shuffling it gives
 // a signer few orders to sign.
-func (b *Builder) AddAddresses(addresses []catalog.Address, ttl uint32, limit int) {
-	if len(addresses) == 0 {
+func (b *Builder) AddAddresses(addresses catalog.Addresses, ttl uint32, limit int) {
+	if addresses.Len() == 0 {
 		return
 	}
-	count, size := len(addresses), addressSize(addresses[0].IP)
+	count, size := addresses.Len(), addressSize(addresses.At(0))
 	if limit > 0 {
 		count = min(count, limit)
 	}
@@ -64,28 +63,26 @@ func (b *Builder) AddAddresses(addresses []catalog.Address, ttl uint32, limit in
 	}
 	b.remaining -= count * size
 
-	draw := rand.IntN(addresses[len(addresses)-1].UpTo)
-	first := sort.Search(len(addresses), func(i int) bool { return addresses[i].UpTo > draw })
-	slots := make([]addressSlot, count)
+	slots, first := make([]addressSlot, count), addresses.Draw()
 	b.Answer = make([]dns.RR, count)
 	for i := range slots {
-		b.Answer[i] = slots[i].fill(b.owner, addresses[(first+i)%len(addresses)].IP, ttl)
+		b.Answer[i] = slots[i].fill(b.owner, addresses.At((first+i)%addresses.Len()), ttl)
 	}
 }
 
 // AddTargets adds the set's first SRV records that fit, so that a client which never
 // retries over TCP sees a steady subset, and their glue if all of it fits too.
 func (b *Builder) AddTargets(set *catalog.Set, zone *names.Zone, ttl uint32) {
-	members, textSize, glueSize := set.Members[:set.Targets], 0, 0
+	count, textSize, glueSize := set.Targets, 0, 0
 	parent := zone.TargetParent(strings.ToLower(b.owner))
-	for i, member := range members {
+	for i, member := range set.Members.Range(0, count) {
 		length := len(member.Target)
 		if member.Host == nil {
 			length += len(names.AddrInfix) + len(parent)
 		}
 		size := recordHead + srvHead + length + 1
 		if size > b.remaining {
-			members, b.Truncated = members[:i], true
+			count, b.Truncated = i, true
 			break
 		}
 		b.remaining, textSize = b.remaining-size, textSize+length
@@ -93,12 +90,12 @@ func (b *Builder) AddTargets(set *catalog.Set, zone *names.Zone, ttl uint32) {
 			glueSize += addressSize(member.IP)
 		}
 	}
-	if len(members) == 0 {
+	if count == 0 {
 		return
 	}
 	// A plugin such as nsid adds to the reply after us, and CoreDNS then cuts its end.
 	// Records that stay at the end keep that cut the same.
-	rotating := len(members)
+	rotating := count
 	if b.remaining < tightSpace {
 		rotating = max(rotating-tightRecords, 1)
 	}
@@ -109,18 +106,19 @@ func (b *Builder) AddTargets(set *catalog.Set, zone *names.Zone, ttl uint32) {
 	if !b.noGlue && !b.Truncated && glueSize <= b.remaining {
 		b.remaining -= glueSize
 		// One more for the OPT record that CoreDNS appends.
-		glue, b.Extra = make([]addressSlot, len(members)), make([]dns.RR, 0, len(members)+1)
+		glue, b.Extra = make([]addressSlot, count), make([]dns.RR, 0, count+1)
 	}
 
 	var text strings.Builder
 	text.Grow(textSize)
-	slots, first := make([]dns.SRV, len(members)), rand.IntN(rotating)
-	b.Answer = make([]dns.RR, len(members))
+	slots, first := make([]dns.SRV, count), rand.IntN(rotating)
+	b.Answer = make([]dns.RR, count)
 	for i := range slots {
-		member := members[i]
+		at := i
 		if i < rotating {
-			member = members[(first+i)%rotating]
+			at = (first + i) % rotating
 		}
+		member := set.Members.At(at)
 		slots[i] = dns.SRV{Hdr: b.header(dns.TypeSRV, ttl), Priority: member.Priority, Weight: 1, Port: member.Port, Target: member.Target}
 		if set.Weighted {
 			slots[i].Weight = uint16(member.Weight) * haproxyWeightUnit

@@ -68,11 +68,11 @@ func largeFile(services int) File {
 		service := registry.Service{Key: registry.Key{Namespace: "default", Service: fmt.Sprint("svc-", s)}}
 		for i := 2 * s; i < 2*s+2; i++ {
 			alloc := fmt.Sprintf("%036d", i)
-			service.Registrations = append(service.Registrations, registry.Registration{
+			service.Registrations = registry.RegistrationsOf(append(service.Registrations.Slice(), registry.Registration{
 				ID: "_nomad-task-" + alloc + "-group-g-" + service.Key.Service + "-http", Job: service.Key.Service, Alloc: alloc,
 				Node: fmt.Sprintf("%036d", i%1000), Datacenter: "dc1", Tags: []string{"a", "b"},
 				Address: fmt.Sprintf("10.0.%d.%d", i%1000/250, i%250), Port: 8080, Created: 17,
-			})
+			})...)
 		}
 		dump.Services = append(dump.Services, service)
 	}

@@ -25,12 +25,12 @@ var version1 = File{Serial: 1798190000, Clusters: []Cluster{{
 			Scope: registry.Scope{Partial: true, Readable: []string{"default"}, Denied: []string{"prod"}},
 		},
 		Services: []registry.Service{
-			{Key: registry.Key{Namespace: "default", Service: "web"}, Registrations: []registry.Registration{{
+			{Key: registry.Key{Namespace: "default", Service: "web"}, Registrations: registry.RegistrationsOf(registry.Registration{
 				ID: "_nomad-task-a1-group-g-web-http", Job: "shop", Alloc: "a1", Node: "n1", Datacenter: "dc1",
 				Tags: []string{"blue"}, Address: "192.0.2.1", Port: 8080, Created: 17,
-			}}},
+			})},
 			{
-				Key: registry.Key{Namespace: "prod", Service: "db"}, Registrations: []registry.Registration{},
+				Key:    registry.Key{Namespace: "prod", Service: "db"},
 				Unread: true, StaleSince: time.Date(2020, 1, 1, 0, 0, 0, 0, time.UTC),
 			},
 		},

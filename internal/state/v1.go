@@ -82,9 +82,14 @@ func writeV1(out io.Writer, file File) error {
 			NodesLoaded: status.NodesLoaded, Nodes: cluster.Dump.Nodes,
 		})
 	}
+	var registrations []registry.Registration // One service's at a time.
 	return json.MarshalWrite(out, stored, jsontext.AllowInvalidUTF8(true), json.WithMarshalers(json.JoinMarshalers(
 		json.MarshalToFunc(func(encoder *jsontext.Encoder, s *registry.Service) error {
-			return json.MarshalEncode(encoder, &serviceV1{s.Key.Namespace, s.Key.Service, s.Registrations, s.Unread, s.StaleSince.UTC()})
+			registrations = registrations[:0]
+			for r := range s.Registrations.All {
+				registrations = append(registrations, *r)
+			}
+			return json.MarshalEncode(encoder, &serviceV1{s.Key.Namespace, s.Key.Service, registrations, s.Unread, s.StaleSince.UTC()})
 		}),
 		json.MarshalToFunc(func(encoder *jsontext.Encoder, r *registry.Registration) error {
 			memory.Pace()
@@ -202,7 +207,7 @@ func (r *readerV1) service(decoder *jsontext.Decoder, service *registry.Service)
 	}
 	*service = registry.Service{
 		Key:           registry.Key{Namespace: r.namespace, Service: stored.Name},
-		Registrations: slices.Clone(stored.Registrations),
+		Registrations: registry.RegistrationsOf(stored.Registrations...),
 		Unread:        stored.Unread,
 		StaleSince:    stored.StaleSince,
 	}

@@ -70,17 +70,9 @@ func (t Tally) state() State {
 func tallyOf(cluster *catalog.Snapshot, key registry.Key) Tally {
 	counts := cluster.CountsOf(key)
 	all := counts.Instances
-	t := Tally{Key: key, Counts: Counts{Healthy: all[catalog.Served] + all[catalog.Withheld], Skipped: all[catalog.Skipped]}}
-	if !counts.MayBeUnhealthy() {
-		return t
-	}
-	// Some may be withheld only on this node, which cannot reach them.
-	for _, instance := range cluster.InstancesOf(key) {
-		if instance.Unhealthy || instance.LastResort {
-			t.Healthy, t.Unhealthy = t.Healthy-1, t.Unhealthy+1
-		}
-	}
-	return t
+	// Those that are withheld only because this node cannot reach them count as healthy.
+	healthy := all[catalog.Served] + all[catalog.Withheld] - counts.Unhealthy
+	return Tally{Key: key, Counts: Counts{Healthy: healthy, Unhealthy: counts.Unhealthy, Skipped: all[catalog.Skipped]}}
 }
 
 // scanBatch services take about as long as a query takes to cross a network.
@@ -105,7 +97,7 @@ func (c census) tally(key registry.Key) Tally {
 }
 
 // mayHaveDown is false if no service is down or degraded.
-func (c census) mayHaveDown() bool { return len(c.missing) > 0 || c.Counts.MayBeUnhealthy() }
+func (c census) mayHaveDown() bool { return len(c.missing) > 0 || c.Counts.Unhealthy > 0 }
 
 // keys yields every service's key, by name. The job has one thread, and Go looks for
 // new packets only when that is idle, or every 10 ms. So it pauses; to yield would not do.

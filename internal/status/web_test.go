@@ -97,7 +97,7 @@ func TestALargeServiceShowsItsFailingInstancesFirstAndEachShare(t *testing.T) {
 		addresses = append(addresses, fmt.Sprint("10.0.0.", i+1))
 	}
 	weighted := service("shop/db", "10.0.1.1", "10.0.1.2", "10.0.1.3")
-	weighted.Registrations[0].Tags, weighted.Registrations[2].Tags = []string{"dns.weight=3"}, []string{"dns.priority=2"}
+	weighted.Registrations.At(0).Tags, weighted.Registrations.At(2).Tags = []string{"dns.weight=3"}, []string{"dns.priority=2"}
 	w.check(failing, "10.0.0.250")
 	w.put(service("shop/web", addresses...), weighted)
 	first, last := getJSON[status.ServiceDetail](w, "services/shop/web").Instances, getJSON[status.ServiceDetail](w, "services/shop/web?offset=200").Instances
@@ -162,7 +162,7 @@ func TestTextFromJobsStaysTextAndTagsStayHidden(t *testing.T) {
 	recording(t, func(w *world) {
 		const odd = "<img src=x>\x1b[2J\u202e\xff"
 		named := service("shop/web", "10.0.0.1", odd)
-		named.Registrations[0].Job, named.Registrations[0].Datacenter = odd, strings.Repeat(odd, 1000)
+		named.Registrations.At(0).Job, named.Registrations.At(0).Datacenter = odd, strings.Repeat(odd, 1000)
 		w.check(registry.Withholding{Reason: "a check is failing: " + odd, Check: odd}, "10.0.0.1")
 		w.put(named, service("shop/"+odd, "10.0.0.2"))
 		time.Sleep(time.Second)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/corednsnomad/coredns-nomad/internal/catalog"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 )
@@ -173,9 +174,10 @@ func (q *question) setResult(result *view.Result) {
 	case result.Address.IsValid():
 		e.Addresses = []netip.Addr{result.Address}
 	case result.Set != nil && !result.Name.SRVOnly:
-		v4, v6 := result.Set.V4, result.Set.V6
-		for _, address := range slices.Concat(v4[:min(len(v4), maxAddresses)], v6[:min(len(v6), maxAddresses)]) {
-			e.Addresses = append(e.Addresses, address.IP)
+		for _, family := range [...]catalog.Addresses{result.Set.V4(), result.Set.V6()} {
+			for i := range min(family.Len(), maxAddresses) {
+				e.Addresses = append(e.Addresses, family.At(i))
+			}
 		}
 	}
 	e.Reason = printable(e.Reason, longestReason)

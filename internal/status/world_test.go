@@ -69,8 +69,8 @@ func newWorld(t testing.TB, options ...string) *world {
 	return w
 }
 
-func (*world) Track(registry.Key, []registry.Registration, bool) {}
-func (*world) Stats() health.Stats                               { return health.Stats{} }
+func (*world) Track(registry.Key, registry.Registrations, bool) {}
+func (*world) Stats() health.Stats                              { return health.Stats{} }
 
 func (w *world) Withheld(_ registry.Key, r *registry.Registration) registry.Withholding {
 	w.mu.Lock()
@@ -112,9 +112,9 @@ func service(name string, addresses ...string) registry.Service {
 	namespace, name, _ := strings.Cut(name, "/")
 	s := registry.Service{Key: registry.Key{Namespace: namespace, Service: name}}
 	for _, address := range addresses {
-		s.Registrations = append(s.Registrations, registry.Registration{
+		s.Registrations = registry.RegistrationsOf(append(s.Registrations.Slice(), registry.Registration{
 			ID: name + address, Job: name, Alloc: "aaaaaaaa-1", Node: nodeID, Datacenter: "dc1", Address: address, Port: 80, Tags: []string{privateTag},
-		})
+		})...)
 	}
 	return s
 }

@@ -22,8 +22,6 @@ type followed struct {
 	unknown   *Reason
 }
 
-func hasAddress(set *catalog.Set) bool { return len(set.V4)+len(set.V6) > 0 }
-
 // completeAddresses adds the addresses behind names in our own zones, and fails the
 // look-up if it has no address yet may well have one.
 func (v *View) completeAddresses(result *Result) {
@@ -35,7 +33,7 @@ func (v *View) completeAddresses(result *Result) {
 		aliases := v.followAliases(result.Set, false)
 		result.Set, result.Delegated, unknown = aliases.set, len(aliases.delegated) > 0, aliases.unknown
 	}
-	if unknown != nil && !hasAddress(result.Set) {
+	if unknown != nil && !result.Set.HasAddress() {
 		result.miss(unknown)
 	}
 }
@@ -48,11 +46,11 @@ func (v *View) DelegatedAliases(set *catalog.Set) []string {
 // leadsNowhere reports whether a set holds only hostnames for which we have no address.
 // The look-ups that this takes do not ask it in turn, which bounds their number.
 func (v *View) leadsNowhere(set *catalog.Set, nested bool) bool {
-	if hasAddress(set) || !set.Aliased || nested {
+	if set.HasAddress() || !set.Aliased || nested {
 		return set.Addressless()
 	}
 	aliases := v.followAliases(set, true)
-	return !hasAddress(aliases.set) && len(aliases.delegated) == 0
+	return !aliases.set.HasAddress() && len(aliases.delegated) == 0
 }
 
 func (v *View) followAliases(start *catalog.Set, nested bool) (all followed) {

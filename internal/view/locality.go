@@ -35,8 +35,7 @@ func (r route) place(member Member) catalog.Place {
 // demotes reports whether a set is used only if no tier has a better one: its cluster
 // is out of contact, or it holds only instances in doubt, or only hostnames without an address.
 func (v *View) demotes(r route, found *candidate, nested bool) bool {
-	anySound := slices.ContainsFunc(found.set.Members, func(member catalog.Member) bool { return !member.Doubted && !member.LastResort })
-	return !anySound || !r.KeepsAll && (found.Demoted || len(r.Tiers) > 1 && v.leadsNowhere(found.set, nested))
+	return !found.set.Sound || !r.KeepsAll && (found.Demoted || len(r.Tiers) > 1 && v.leadsNowhere(found.set, nested))
 }
 
 // findInstances answers from the first tier that has an instance. The query's type
@@ -108,7 +107,7 @@ func (v *View) usesPrefix(selector *names.Selector, route route) bool {
 
 func (v *View) merge(result *Result, parts []catalog.Part, stale *Reason) {
 	if result.Name.Group == names.ByAlloc {
-		alloc := func(part catalog.Part) string { return part.Set.Members[0].Registration.Alloc }
+		alloc := func(part catalog.Part) string { return part.Set.Members.At(0).Registration.Alloc }
 		if slices.ContainsFunc(parts, func(part catalog.Part) bool { return alloc(part) != alloc(parts[0]) }) {
 			result.unavailable(ambiguousAlloc)
 			return

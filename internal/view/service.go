@@ -30,7 +30,7 @@ func (v *View) Service(name VirtualName) Service {
 	plain.Name.Selector = name.selector()
 	v.findInstances(&plain)
 	if plain.Set != nil {
-		found.Served = plain.Set.Members
+		found.Served = plain.Set.Members.Slice()
 	}
 	served := make(map[*catalog.Instance]bool, len(found.Served))
 	for _, member := range found.Served {

@@ -84,15 +84,15 @@ func (v *View) shares(selector names.Selector) map[target]float64 {
 		return nil
 	}
 	members, sum := result.Set.Members, 0.0
-	for _, member := range members {
-		if member.Priority == members[0].Priority {
+	for member := range members.All {
+		if member.Priority == members.At(0).Priority {
 			sum += float64(member.Weight)
 		}
 	}
-	shares := make(map[target]float64, len(members))
-	for _, member := range members {
+	shares := make(map[target]float64, members.Len())
+	for member := range members.All {
 		shares[target{member.Target, member.Port}] = 0
-		if member.Priority == members[0].Priority {
+		if member.Priority == members.At(0).Priority {
 			shares[target{member.Target, member.Port}] = float64(member.Weight) / sum
 		}
 	}

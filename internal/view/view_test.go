@@ -30,7 +30,7 @@ func newLive(t *testing.T) (*view.Live, *catalog.Store) {
 }
 
 func serviceIn(namespace string) registry.Service {
-	return registry.Service{Key: registry.Key{Namespace: namespace, Service: "web"}, Registrations: []registry.Registration{{Address: "10.0.0.1"}}}
+	return registry.Service{Key: registry.Key{Namespace: namespace, Service: "web"}, Registrations: registry.RegistrationsOf(registry.Registration{Address: "10.0.0.1"})}
 }
 
 func TestListingSaysWhenItIsIncomplete(t *testing.T) {

@@ -115,7 +115,7 @@ func TestSharedAddressStaysWithTheOlderServiceAcrossAReboot(t *testing.T) {
 	story(t, "", func(t *testing.T, w *world, k *fakeKernel) {
 		w.holdersFile = filepath.Join(t.TempDir(), "holders")
 		older, newer := serviceOf(named(0, 1, 0).parts().Service, "10.0.0.1:1"), serviceOf(named(0, 2, 0).parts().Service, "10.0.0.2:2")
-		newer.Registrations[0].Created++
+		newer.Registrations.At(0).Created++
 		shared := addressOf(tinyRange.Addr())
 		w.register(older)
 		_, stop := w.start(k, tinyRange)
@@ -128,7 +128,7 @@ func TestSharedAddressStaysWithTheOlderServiceAcrossAReboot(t *testing.T) {
 		w.register(serviceOf(older.Key.Service))
 		w.start(k, tinyRange)
 		expect(t, "while the older is stopped", k.leadsFrom(shared), "")
-		older.Registrations[0].Created += 2
+		older.Registrations.At(0).Created += 2
 		w.register(older)
 		expect(t, "when it runs again", k.leadsFrom(shared), "0: 10.0.0.1:1*1")
 	})

@@ -216,7 +216,7 @@ func TestServicesWithoutAnAddressSayWhyOnce(t *testing.T) {
 		for _, port := range []string{"2", "3"} {
 			synctest.Wait()
 			newcomer := serviceOf(twin, "10.0.0.2:"+port)
-			newcomer.Registrations[0].Created++
+			newcomer.Registrations.At(0).Created++
 			w.register(newcomer, serviceOf(ports, "10.0.0.3:1 alloc=a", "10.0.0.3:"+port+" alloc=a"))
 		}
 		expect(t, "the newcomer", problemOf(r, twin), problemNoAddress)

@@ -70,7 +70,7 @@ func instance(text string) registry.Registration {
 func serviceOf(name string, instances ...string) registry.Service {
 	s := registry.Service{Key: partsOf(name).Key}
 	for _, text := range instances {
-		s.Registrations = append(s.Registrations, instance(text))
+		s.Registrations = registry.RegistrationsOf(append(s.Registrations.Slice(), instance(text))...)
 	}
 	return s
 }

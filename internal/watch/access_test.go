@@ -205,7 +205,7 @@ func TestNamespaceThatTheTokenLosesKeepsItsServices(t *testing.T) {
 		w.SetToken(secret, readsDefault)
 		w.within(45*time.Second, w.covers("prod", false))
 		w.pass(20 * time.Minute)
-		if api := w.delivered[parseKey("prod/api")]; len(api.Registrations) != 1 || api.StaleSince.IsZero() {
+		if api := w.delivered[parseKey("prod/api")]; api.Registrations.Len() != 1 || api.StaleSince.IsZero() {
 			w.t.Errorf("prod/api is %+v, want it kept and stale", api)
 		}
 		w.expectEvents("default/web")
@@ -286,7 +286,7 @@ func TestSavedServiceInADeniedNamespaceKeepsItsAge(t *testing.T) {
 		saved, key := time.Now().Add(-72*time.Hour), parseKey("prod/api")
 		w.seed = registry.Dump{
 			Status:   registry.Status{Loaded: true, Index: 2, StaleSince: saved},
-			Services: []registry.Service{{Key: key, Registrations: []registry.Registration{{ID: "old", Address: "10.9.9.9"}}}},
+			Services: []registry.Service{{Key: key, Registrations: registry.RegistrationsOf(registry.Registration{ID: "old", Address: "10.9.9.9"})}},
 		}
 		w.SetToken(secret, readsDefault)
 		w.startAndSettle()

@@ -199,7 +199,7 @@ func (w *Watcher) fetched(e *entry, epoch int, registrations []registry.Registra
 		f.resume()
 		w.list.highest = max(w.list.highest, index)
 		e.have, e.failures = index, 0
-		differs := w.keep(e, registrations)
+		differs := w.keep(e, e.Registrations.Replace(registrations))
 		w.progress.fetched(e)
 		if e.spotCheck && differs {
 			w.startOver(w.list.index)

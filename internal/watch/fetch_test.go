@@ -66,7 +66,7 @@ func TestServiceThatCannotBeReadHurtsOnlyItself(t *testing.T) {
 				w.expect(w.has("default/db", 5))
 				w.expect(func() error {
 					web, web2 := w.delivered[parseKey("default/web")], w.delivered[parseKey("default/web2")]
-					if len(web.Registrations) != 2 || web.StaleSince.IsZero() || !web2.Unread || w.status.Age() > 0 {
+					if web.Registrations.Len() != 2 || web.StaleSince.IsZero() || !web2.Unread || w.status.Age() > 0 {
 						return fmt.Errorf("web is %+v and web2 %+v, want them stale and unread, and the rest current", web, web2)
 					}
 					return nil

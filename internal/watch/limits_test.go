@@ -28,7 +28,7 @@ func TestHugeTagsHurtOnlyTheirTenant(t *testing.T) {
 		w.pass(5 * time.Second)
 		w.expect(w.has("default/web", 2))
 		w.expect(func() error {
-			tags, many := w.delivered[parseKey("loud/long")].Registrations[0].Tags, w.delivered[parseKey("loud/many")]
+			tags, many := w.delivered[parseKey("loud/long")].Registrations.At(0).Tags, w.delivered[parseKey("loud/many")]
 			if !slices.Equal(tags, []string{"blue"}) || !many.Unread || w.status.Age() > 0 {
 				return fmt.Errorf("long has %d tags, many is %+v, the status %+v", len(tags), many, w.status)
 			}

@@ -79,7 +79,7 @@ func (m *mirror) remove(e *entry) {
 // set replaces what is known of a service, and reports whether its registrations changed.
 func (m *mirror) set(e *entry, service registry.Service) bool {
 	service.Key = e.Key
-	differs := !slices.EqualFunc(e.Registrations, service.Registrations, registry.Registration.Equal)
+	differs := !e.Registrations.Equal(service.Registrations)
 	if !differs {
 		service.Registrations = e.Registrations // Which the record set shares.
 	}

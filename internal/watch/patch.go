@@ -1,10 +1,9 @@
 package watch
 
 import (
-	"cmp"
-	"slices"
 	"time"
 
+	"github.com/corednsnomad/coredns-nomad/internal/chunked"
 	"github.com/corednsnomad/coredns-nomad/internal/nomadapi"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
@@ -31,7 +30,7 @@ type patchState struct {
 // patch applies a frame to a service, and reports whether it has.
 func (w *Watcher) patch(e *entry, frame nomadapi.Frame) bool {
 	// Only Nomad can say what passes a filter.
-	if len(frame.Patches) == 0 || len(e.Registrations) < w.patches.least || w.Filter != "" {
+	if len(frame.Patches) == 0 || e.Registrations.Len() < w.patches.least || w.Filter != "" {
 		return false
 	}
 	isWhole := e.have > 0 && !e.behind() && !e.fetching && e.lack == 0 && e.StaleSince.IsZero()
@@ -55,21 +54,21 @@ func (w *Watcher) patch(e *entry, frame nomadapi.Frame) bool {
 	return true
 }
 
-// withPatch returns a changed copy, or false if the patch shows that an earlier event was lost.
-func withPatch(held []registry.Registration, patch nomadapi.Patch, index uint64) ([]registry.Registration, bool) {
+// withPatch returns false if the patch shows that an earlier event was lost.
+func withPatch(held registry.Registrations, patch nomadapi.Patch, index uint64) (registry.Registrations, bool) {
+	var edits chunked.Edits[*registry.Registration]
 	next := patch.Registration
-	at, found := slices.BinarySearchFunc(held, next.ID, func(r registry.Registration, id string) int { return cmp.Compare(r.ID, id) })
-	switch {
-	case patch.Removed && found && held[at].Equal(next):
-		return slices.Concat(held[:at], held[at+1:]), true
+	at, end := held.Span(next.ID)
+	switch found := at < end; {
+	case patch.Removed && found && held.At(at).Equal(next):
+		edits.Put(at, at+1)
 	case patch.Removed:
-		return nil, false
-	case found && held[at].Created == next.Created:
-		return slices.Concat(held[:at], []registry.Registration{next}, held[at+1:]), true
+	case found && held.At(at).Created == next.Created:
+		edits.Put(at, at+1, &next)
 	case !found && next.Created == index:
-		return slices.Concat(held[:at], []registry.Registration{next}, held[at:]), true
+		edits.Put(at, at, &next)
 	}
-	return nil, false
+	return held.Splice(edits), len(edits) > 0
 }
 
 // confirmPatches reads the services that were patched since their last read.

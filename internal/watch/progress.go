@@ -94,7 +94,7 @@ func (p *progress) markStale(since time.Time) {
 func (w *Watcher) markStale(e *entry) {
 	if e.StaleSince.IsZero() && nomadapi.Fetchable(e.Key.Service) {
 		since := cmp.Or(w.progress.status.StaleSince, time.Now())
-		w.mirror.set(e, registry.Service{Registrations: e.Registrations, Unread: len(e.Registrations) == 0, StaleSince: since})
+		w.mirror.set(e, registry.Service{Registrations: e.Registrations, Unread: e.Registrations.Len() == 0, StaleSince: since})
 	}
 }
 

@@ -61,7 +61,7 @@ func (w *Watcher) compareListed(result *listing, unmoved bool) {
 func (w *Watcher) wantListed(e *entry, index uint64, unmoved bool) {
 	if !nomadapi.Fetchable(e.Key.Service) {
 		// A registration without an address stands for those that cannot be read.
-		w.mirror.set(e, registry.Service{Registrations: make([]registry.Registration, 1)})
+		w.mirror.set(e, registry.Service{Registrations: registry.RegistrationsOf(registry.Registration{})})
 		return
 	}
 	if e.Gone() && e.lack == 0 && !w.progress.status.Scope.Covers(e.Key.Namespace) {
@@ -131,7 +131,7 @@ func (w *Watcher) resync(index uint64) {
 // a new cluster that happens to be at the same index.
 func (w *Watcher) spotCheck(index uint64) {
 	for _, e := range w.mirror.entries {
-		if len(e.Registrations) > 0 && e.listed && !e.behind() && e.have <= index && nomadapi.Fetchable(e.Key.Service) {
+		if e.Registrations.Len() > 0 && e.listed && !e.behind() && e.have <= index && nomadapi.Fetchable(e.Key.Service) {
 			e.have, e.spotCheck = 0, true
 			w.want(e, index, urgent)
 			return

@@ -63,14 +63,14 @@ func (w *Watcher) refuse(namespace string) {
 }
 
 // keep sets a service to what fits of its registrations, and reports whether those changed.
-func (w *Watcher) keep(e *entry, registrations []registry.Registration) bool {
+func (w *Watcher) keep(e *entry, registrations registry.Registrations) bool {
 	service, namespace := registry.Service{Key: e.Key, Registrations: registrations}, e.Key.Namespace
 	wanted := service.Size()
 	if !w.progress.status.Loaded {
 		w.makeRoom(namespace, wanted)
 	}
 	room := w.mirror.roomFor(namespace)
-	if len(e.Registrations) > 0 {
+	if e.Registrations.Len() > 0 {
 		const slack = 256 // An instance may always give way to one with a slightly longer ID or tag.
 		room = max(room, min(slack, w.mirror.room.Free()))
 	}
@@ -87,25 +87,24 @@ func (w *Watcher) keep(e *entry, registrations []registry.Registration) bool {
 
 // mostThatFit prefers the instances that are served already. A new service gets none,
 // since all its clients would go to a few.
-func mostThatFit(served []registry.Registration, service registry.Service, room int) []registry.Registration {
-	if len(served) == 0 {
-		return nil
+func mostThatFit(served registry.Registrations, service registry.Service, room int) registry.Registrations {
+	if served.Len() == 0 {
+		return served
 	}
-	byID := func(a, b registry.Registration) int { return cmp.Compare(a.ID, b.ID) }
 	var known, others []registry.Registration
-	for _, registration := range service.Registrations {
-		if _, found := slices.BinarySearchFunc(served, registration, byID); found {
-			known = append(known, registration)
+	for registration := range service.Registrations.All {
+		if from, to := served.Span(registration.ID); from < to {
+			known = append(known, *registration)
 		} else {
-			others = append(others, registration)
+			others = append(others, *registration)
 		}
 	}
 	preferred := slices.Concat(known, others)
 	first := func(count int) registry.Service {
-		return registry.Service{Key: service.Key, Registrations: slices.SortedFunc(slices.Values(preferred[:count]), byID)}
+		return registry.Service{Key: service.Key, Registrations: served.Replace(preferred[:count])}
 	}
 	tooMany := sort.Search(len(preferred), func(last int) bool { return first(last+1).Size() > room })
-	return slices.Clone(first(tooMany).Registrations) // Without the room that append left.
+	return first(tooMany).Registrations
 }
 
 // makeRoom is for the first load, when nothing is served yet. It takes from a much larger
@@ -120,7 +119,7 @@ func (w *Watcher) makeRoom(namespace string, bytes int) {
 		w.refuse(largest)
 		freed := 0
 		for key, e := range m.entries {
-			if size := e.size(); key.Namespace == largest && len(e.Registrations) > 0 && freed < held/8 {
+			if size := e.size(); key.Namespace == largest && e.Registrations.Len() > 0 && freed < held/8 {
 				m.set(e, registry.Service{})
 				m.setLack(e, e.lack+size-e.size())
 				freed += size - e.size()

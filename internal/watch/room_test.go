@@ -44,7 +44,7 @@ func (w *world) fill(namespace string, services, instances int) {
 
 func (w *world) servedIn(namespace string) (services int) {
 	for key, service := range w.delivered {
-		if key.Namespace == namespace && len(service.Registrations) > 0 {
+		if key.Namespace == namespace && service.Registrations.Len() > 0 {
 			services++
 		}
 	}
@@ -110,7 +110,7 @@ func TestAServiceThatOutgrowsTheRoomKeepsItsLiveInstancesAndLosesItsDead(t *test
 		w.Set("prod", "api", append(grown, old[1:]...)...)
 		w.within(time.Second, w.covers("prod", false))
 		w.expect(func() error {
-			got := w.delivered[key].Registrations
+			got := w.delivered[key].Registrations.Slice()
 			if len(got) < 100 || slices.ContainsFunc(got, old[0].Equal) || !same(got[len(got)-2:], old[1:]) {
 				return fmt.Errorf("%d instances, which end in %v", len(got), got[len(got)-2:])
 			}

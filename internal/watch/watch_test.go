@@ -192,7 +192,7 @@ func TestSeedIsServedAsStaleUntilNomadCorrectsIt(t *testing.T) {
 		since := time.Now().Add(-time.Hour)
 		w.seed.Status = registry.Status{Loaded: true, Index: 7, StaleSince: since}
 		for _, name := range []string{"default/web", "default/old", "closed/old"} {
-			w.seed.Services = append(w.seed.Services, registry.Service{Key: parseKey(name), Registrations: make([]registry.Registration, 4)})
+			w.seed.Services = append(w.seed.Services, registry.Service{Key: parseKey(name), Registrations: registry.RegistrationsOf(make([]registry.Registration, 4)...)})
 		}
 		w.agent.SetDown(true)
 		w.start()

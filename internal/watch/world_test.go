@@ -203,9 +203,9 @@ func (w *world) onUpdate(update registry.Update) {
 		if service.Gone() {
 			delete(w.delivered, key)
 		}
-		if states := w.history[key]; states != nil && !w.altersServices && !same(previous.Registrations, service.Registrations) {
+		if states := w.history[key]; states != nil && !w.altersServices && !same(previous.Registrations.Slice(), service.Registrations.Slice()) {
 			at := slices.IndexFunc(states, func(state []registry.Registration) bool {
-				return same(w.visible(key, state), service.Registrations)
+				return same(w.visible(key, state), service.Registrations.Slice())
 			})
 			if at < 0 {
 				w.t.Errorf("%v was delivered as %v, but its states are %v", key, service.Registrations, states)
@@ -290,7 +290,7 @@ func (w *world) current() error {
 		} else if !w.status.Scope.Covers(key.Namespace) {
 			continue
 		}
-		if !same(got.Registrations, want) || got.Unread || !got.StaleSince.IsZero() {
+		if !same(got.Registrations.Slice(), want) || got.Unread || !got.StaleSince.IsZero() {
 			return fmt.Errorf("%v is %+v, want %v", key, got, want)
 		}
 	}
@@ -315,7 +315,7 @@ func (w *world) notLoaded() error {
 
 func (w *world) has(name string, instances int) func() error {
 	return func() error {
-		if got := len(w.delivered[parseKey(name)].Registrations); got != instances {
+		if got := w.delivered[parseKey(name)].Registrations.Len(); got != instances {
 			return fmt.Errorf("%s has %d instances, want %d", name, got, instances)
 		}
 		return nil

@@ -108,7 +108,7 @@ func addParentTargets(targets map[string]bool, v *view.View, zone *names.Zone, o
 	var result view.Result
 	v.Find(&result, zone, owner, false)
 	for i := 0; result.Set != nil && i < result.Set.Targets; i++ {
-		if member := result.Set.Members[i]; member.Host == nil {
+		if member := result.Set.Members.At(i); member.Host == nil {
 			targets[member.Target+suffix] = true
 		}
 	}

@@ -64,9 +64,9 @@ func (r *recordReader) appendAddresses(records []dns.RR, result *view.Result, ow
 	}
 	ttl := result.Set.AddressTTL(r.ttl)
 	b := reply.ForTransfer(&r.scratch, owner)
-	b.AddAddresses(result.Set.V4, ttl, 0)
+	b.AddAddresses(result.Set.V4(), ttl, 0)
 	records = append(records, b.Answer...)
 	b = reply.ForTransfer(&r.scratch, owner)
-	b.AddAddresses(result.Set.V6, ttl, 0)
+	b.AddAddresses(result.Set.V6(), ttl, 0)
 	return append(records, b.Answer...)
 }

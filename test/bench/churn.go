@@ -6,7 +6,6 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
@@ -26,7 +25,7 @@ func (b *bench) churn() {
 	inspected := inspectedServer{coreDNS{binary: b.binary, block: block}.start(b), profiler}
 	client, changes := rig.DNSAt(inspected.address), 0
 
-	set := func(s registry.Service) {
+	set := func(s registered) {
 		cluster.Set(s.Key.Namespace, s.Key.Service, s.Registrations...)
 		client.Await(b, s.Registrations[0].Alloc+".alloc.default.nomad", dns.TypeA, s.Registrations[0].Address)
 	}

@@ -78,6 +78,12 @@ func replaceOne(registrations []registry.Registration, port int) []registry.Regi
 	return registrations
 }
 
+// patchOne is replaceOne as a follower learns of it.
+func patchOne(registrations registry.Registrations, port int) registry.Registrations {
+	first := *registrations.At(0)
+	return registrations.Patch(replaceOne([]registry.Registration{first}, port), []string{first.ID})
+}
+
 // startFakeNomad is for sizes and rates of change at which a real Nomad would take the cores from what is measured.
 func (b *bench) startFakeNomad(services []service) (cluster *nomadtest.Cluster, url string) {
 	cluster = nomadtest.NewCluster()

@@ -79,7 +79,7 @@ func (f *fleet) note(watcher int, changed []registry.Service) {
 	defer f.mu.Unlock()
 	for _, s := range changed {
 		if s.Key.Service == rollingService {
-			f.rolling[watcher] = s.Registrations
+			f.rolling[watcher] = s.Registrations.Slice()
 		}
 	}
 }

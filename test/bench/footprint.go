@@ -28,9 +28,19 @@ const (
 
 func nodeID(n int) string { return fmt.Sprintf("%08x-0000-4000-8000-000000000000", n%nodeCount) }
 
+// registered is a service as Nomad holds it, which an experiment may edit.
+type registered struct {
+	Key           registry.Key
+	Registrations []registry.Registration
+}
+
+func (r registered) service() registry.Service {
+	return registry.Service{Key: r.Key, Registrations: registry.RegistrationsOf(r.Registrations...)}
+}
+
 // spreadService has its instances in dc1 and dc2 by turns, at addresses from the given number on.
-func spreadService(name string, first, size int) registry.Service {
-	source := registry.Service{Key: registry.Key{Namespace: "default", Service: name}}
+func spreadService(name string, first, size int) registered {
+	source := registered{Key: registry.Key{Namespace: "default", Service: name}}
 	for n := first; n < first+size; n++ {
 		alloc := newUUID()
 		source.Registrations = append(source.Registrations, registry.Registration{
@@ -43,15 +53,15 @@ func spreadService(name string, first, size int) registry.Service {
 }
 
 // pairs returns the services svc-0, svc-1 and so on.
-func pairs(count int) []registry.Service {
-	services := make([]registry.Service, count)
+func pairs(count int) []registered {
+	services := make([]registered, count)
 	for s := range services {
 		services[s] = spreadService(fmt.Sprint("svc-", s), pairSize*(s+1), pairSize)
 	}
 	return services
 }
 
-func (b *bench) startFakeNomadWith(services ...registry.Service) (*nomadtest.Cluster, string) {
+func (b *bench) startFakeNomadWith(services ...registered) (*nomadtest.Cluster, string) {
 	cluster, url := b.startFakeNomad(nil)
 	for _, s := range services {
 		cluster.Set(s.Key.Namespace, s.Key.Service, s.Registrations...)

@@ -71,7 +71,7 @@ type model struct {
 // failingPort withholds the instances on one port.
 type failingPort struct{ port int }
 
-func (*failingPort) Track(registry.Key, []registry.Registration, bool) {}
+func (*failingPort) Track(registry.Key, registry.Registrations, bool) {}
 
 func (f *failingPort) Withheld(_ registry.Key, registration *registry.Registration) registry.Withholding {
 	if registration.Port == f.port {
@@ -85,19 +85,23 @@ func (b *bench) newModel(factor int) *model {
 		"locality near node="+nodeID(2)+" dc1 home\nlocality alone node=none\nlocality both dc1,dc2\n}"))
 	rig.Must(b, err)
 	largeSize := max(b.services/2, variants) * factor
-	m := &model{stanza: stanza, small: pairs(max(b.services*smallServices, variants) * factor), large: spreadService("large", 1<<20, largeSize)}
-	for i := range m.large.Registrations {
-		m.large.Registrations[i].Tags = append(m.large.Registrations[i].Tags, fmt.Sprint("shard-", i%variants))
+	small, large := pairs(max(b.services*smallServices, variants)*factor), spreadService("large", 1<<20, largeSize)
+	for i := range large.Registrations {
+		large.Registrations[i].Tags = append(large.Registrations[i].Tags, fmt.Sprint("shard-", i%variants))
 	}
-	for _, s := range m.small[len(m.small)-largeSize/pairSize:] {
-		s.Registrations[0].Job, s.Registrations[1].Job = "wide", "wide"
+	m := &model{stanza: stanza, large: large.service()}
+	for i, s := range small {
+		if i >= len(small)-largeSize/pairSize {
+			s.Registrations[0].Job, s.Registrations[1].Job = "wide", "wide"
+		}
+		m.small = append(m.small, s.service())
 	}
 	alias := spreadService("alias", 0, 1)
 	alias.Registrations[0].Address = "large.service.default.nomad"
 
 	m.store = catalog.NewStore(catalog.Inputs{Health: &m.health, Hostnames: hostnames.New(hostnames.Options{}), Zones: stanza.Zones, Log: benchLog{b}})
 	m.live = view.NewLive(&stanza.Options, []*catalog.Store{m.store})
-	m.put(append(slices.Clone(m.small), m.large, alias)...)
+	m.put(append(slices.Clone(m.small), m.large, alias.service())...)
 	return m
 }
 
@@ -119,7 +123,7 @@ type operation struct {
 
 func (b *bench) operations(m *model) (all []operation) {
 	for _, lookUp := range lookUps {
-		asked := variantsOf(lookUp.name, m.large.Registrations[1].Alloc)
+		asked := variantsOf(lookUp.name, m.large.Registrations.At(1).Alloc)
 		all = append(all, operation{"Look-up: " + lookUp.kind, func(n int) {
 			if got := m.find(asked[n%variants]); got != lookUp.want {
 				b.Fatalf("%s has the presence %d, want %d", asked[n%variants], got, lookUp.want)
@@ -127,12 +131,12 @@ func (b *bench) operations(m *model) (all []operation) {
 		}})
 	}
 	replace := func(s *registry.Service, n int) {
-		s.Registrations = replaceOne(s.Registrations, 1+n%variants)
+		s.Registrations = patchOne(s.Registrations, 1+n%variants)
 		m.put(*s)
 	}
 	verdict := func(s *registry.Service, n int) {
-		m.health.port = s.Registrations[0].Port * (n % 2)
-		m.store.RefreshInstances(map[registry.Key][]string{s.Key: {s.Registrations[0].ID}})
+		m.health.port = s.Registrations.At(0).Port * (n % 2)
+		m.store.RefreshInstances(map[registry.Key][]string{s.Key: {s.Registrations.At(0).ID}})
 	}
 	source := status.Source{Options: &m.stanza.Options, Live: m.live, Clusters: make([]status.ClusterParts, 1)}
 	return append(all,
@@ -160,7 +164,7 @@ func (b *bench) growth() {
 	for size, factor := range []int{1, scaleFactor} {
 		m := b.newModel(factor)
 		rows[0] = append(rows[0], fmt.Sprintf("%s registrations, a service of %s",
-			figure(float64(len(m.small)*pairSize)), figure(float64(len(m.large.Registrations)))))
+			figure(float64(len(m.small)*pairSize)), figure(float64(m.large.Registrations.Len()))))
 		for _, op := range b.operations(m) {
 			costs[size] = append(costs[size], b.cost(op))
 			if size == 0 {

@@ -34,7 +34,7 @@ type herd struct {
 	port int
 }
 
-func (b *bench) newHerd(nodes int, services []registry.Service) *herd {
+func (b *bench) newHerd(nodes int, services []registered) *herd {
 	h := &herd{nomad: nomadtest.NewCluster(), port: rig.Port(b)}
 	for range nodes {
 		h.nodes, h.allocs = append(h.nodes, newUUID()), append(h.allocs, newUUID())

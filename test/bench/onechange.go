@@ -25,7 +25,7 @@ var hubNode, followerNode = nodeID(0), nodeID(1)
 type followerPair struct {
 	nomad         *nomadtest.Cluster
 	hub, follower server
-	large         registry.Service
+	large         registered
 	// The follower's CPU time for each kind of step, in microseconds.
 	idle, leaves, comes, firstQuery series
 }

@@ -79,7 +79,7 @@ func (b *bench) timeUpdates(services []service) float64 {
 	store := catalog.NewStore(catalog.Inputs{Hostnames: hostnames.New(hostnames.Options{}), Log: benchLog{b}})
 	current := make([]registry.Service, len(services))
 	for i, s := range services {
-		current[i] = registry.Service{Key: registry.Key{Namespace: "default", Service: s.name}, Registrations: s.registrations()}
+		current[i] = registry.Service{Key: registry.Key{Namespace: "default", Service: s.name}, Registrations: registry.RegistrationsOf(s.registrations()...)}
 	}
 	store.Update(registry.Update{Services: current, Status: status}, true)
 
@@ -87,7 +87,7 @@ func (b *bench) timeUpdates(services []service) float64 {
 	updates, before := b.services*updatesPerService, b.cpuTime(os.Getpid())
 	for n := range updates {
 		i := rand.IntN(len(services))
-		current[i].Registrations = replaceOne(current[i].Registrations, 1+n%servicePort)
+		current[i].Registrations = patchOne(current[i].Registrations, 1+n%servicePort)
 		store.Update(registry.Update{Services: current[i : i+1], Status: status}, false)
 	}
 	return microseconds(b.cpuTime(os.Getpid())-before) / float64(updates)

@@ -3,8 +3,6 @@ package replica
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
@@ -41,6 +39,7 @@ type Decoder struct {
 // part is what a change says of one service.
 type part struct {
 	registry.Service
+	set     []registry.Registration
 	removed []string
 	// size is the bytes of its registrations.
 	size int
@@ -115,12 +114,12 @@ func (d *Decoder) addService(encoded *wire.Service) error {
 	}
 	p := d.part
 	for _, registration := range encoded.GetSet() {
-		if len(p.Registrations) > 0 && p.Registrations[len(p.Registrations)-1].ID > string(registration.GetId()) {
+		if len(p.set) > 0 && p.set[len(p.set)-1].ID > string(registration.GetId()) {
 			return fmt.Errorf("the registrations of %.80q are out of order", key.Service)
 		}
 		decoded := decodeRegistration(registration)
 		size := d.interner.Compact(&decoded)
-		p.Registrations, p.size, d.held = append(p.Registrations, decoded), p.size+size, d.held+size
+		p.set, p.size, d.held = append(p.set, decoded), p.size+size, d.held+size
 	}
 	for _, id := range encoded.GetRemoved() {
 		p.removed, d.held = append(p.removed, string(id)), d.held+listedSize+len(id)
@@ -132,40 +131,18 @@ func (d *Decoder) finishService() {
 	if d.part == nil {
 		return
 	}
-	service, held := d.part.Service, d.replica.find(d.part.Key)
-	before := held.Registrations
-	if !d.following {
-		before = nil
+	service, held := d.part.Service, d.replica.Service(d.part.Key)
+	if d.following {
+		service.Registrations = held.Registrations.Patch(d.part.set, d.part.removed)
+	} else {
+		service.Registrations = held.Registrations.Replace(d.part.set)
 	}
-	service.Registrations = merge(before, service.Registrations, d.part.removed)
-	isSame := slices.EqualFunc(service.Registrations, held.Registrations, registry.Registration.Equal)
-	if isSame && service.Unread == held.Unread && service.StaleSince.Equal(held.StaleSince) {
+	if service.Registrations.Equal(held.Registrations) && service.Unread == held.Unread && service.StaleSince.Equal(held.StaleSince) {
 		d.held -= d.part.size
 		return
 	}
-	d.growth += service.Size() - held.size
+	d.growth += service.Size() - held.Size()
 	d.update.Services = append(d.update.Services, service)
-}
-
-// merge returns held without the IDs in removed, and with set in place of all that have its IDs.
-// It copies whole runs of what stays, into a slice with no room to spare.
-func merge(held, set []registry.Registration, removed []string) []registry.Registration {
-	slices.Sort(removed)
-	var runs [][]registry.Registration
-	for len(held) > 0 && len(set)+len(removed) > 0 {
-		var id string
-		if len(set) == 0 || len(removed) > 0 && removed[0] < set[0].ID {
-			id, removed = removed[0], removed[1:]
-		} else {
-			id = set[0].ID
-		}
-		at, _ := slices.BinarySearchFunc(held, id, func(r registry.Registration, id string) int { return strings.Compare(r.ID, id) })
-		var replacing []registry.Registration
-		replacing, set = cutID(set, id)
-		runs = append(runs, held[:at], replacing)
-		_, held = cutID(held[at:], id)
-	}
-	return slices.Concat(append(runs, held, set)...)
 }
 
 func (d *Decoder) addNode(encoded *wire.Node) {

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 	"time"
@@ -98,8 +99,7 @@ func (e *encoder) encode(services iter.Seq[registry.Service], nodes iter.Seq[reg
 	e.flush()
 }
 
-// addService walks two lists that are sorted by ID.
-func (e *encoder) addService(service registry.Service, before []registry.Registration) {
+func (e *encoder) addService(service registry.Service, before registry.Registrations) {
 	e.flushIfFull()
 	makeRoom := func() {
 		if len(e.change)+len(e.service) >= chunkSize {
@@ -107,34 +107,35 @@ func (e *encoder) addService(service registry.Service, before []registry.Registr
 			e.flush()
 		}
 	}
-	for after := service.Registrations; len(before) > 0 || len(after) > 0; {
-		if len(after) == 0 || len(before) > 0 && before[0].ID < after[0].ID {
+	after := service.Registrations
+	if before.Len() == 0 {
+		for r := range after.All {
 			makeRoom()
-			e.addRemoved(before[0].ID)
-			before = before[1:]
-			continue
+			e.addRegistration(r)
 		}
-		var was, is []registry.Registration
-		was, before = cutID(before, after[0].ID)
-		is, after = cutID(after, after[0].ID)
-		if slices.EqualFunc(was, is, registry.Registration.Equal) {
-			continue
-		}
-		for i := range is {
+		e.endService(service)
+		return
+	}
+	// A change replaces all the registrations that have an ID.
+	for _, id := range changedIDs(before, after) {
+		from, to := after.Span(id)
+		if from == to {
 			makeRoom()
-			e.addRegistration(&is[i])
+			e.addRemoved(id)
+		}
+		for i := from; i < to; i++ {
+			makeRoom()
+			e.addRegistration(after.At(i))
 		}
 	}
 	e.endService(service)
 }
 
-// cutID splits off the leading registrations with that ID. There can be several, since long IDs are cut short.
-func cutID(list []registry.Registration, id string) (matching, rest []registry.Registration) {
-	count := 0
-	for count < len(list) && list[count].ID == id {
-		count++
+func changedIDs(before, after registry.Registrations) (ids []string) {
+	for was, is := range after.ChangesSince(before) {
+		ids = append(ids, cmp.Or(was, is).ID)
 	}
-	return list[:count], list[count:]
+	return slices.Compact(ids)
 }
 
 func (e *encoder) addRegistration(r *registry.Registration) {

@@ -14,7 +14,7 @@ func TestALargerSnapshotMakesHardlyMoreGarbage(t *testing.T) {
 		for i := range services {
 			name := fmt.Sprint("svc-", 100_000+i)
 			instances := []registry.Registration{{ID: name + "-a", Tags: []string{"blue"}}, {ID: name + "-b", Address: "10.0.0.1"}}
-			dump.Services = append(dump.Services, registry.Service{Key: registry.Key{Namespace: "default", Service: name}, Registrations: instances})
+			dump.Services = append(dump.Services, registry.Service{Key: registry.Key{Namespace: "default", Service: name}, Registrations: registry.RegistrationsOf(instances...)})
 			dump.Nodes = append(dump.Nodes, registry.Node{ID: name, Name: name})
 		}
 		hub := New(dump)

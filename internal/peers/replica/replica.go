@@ -14,22 +14,17 @@ import (
 // whoever they were published to, and so costs an entry for each service.
 // It is not safe for concurrent use.
 type Replica struct {
-	services *btree.BTreeG[*sizedService]
+	// services holds pointers, since half of a tree's slots are empty.
+	services *btree.BTreeG[*registry.Service]
 	nodes    *btree.BTreeG[registry.Node]
 	status   registry.Status
 	size     int
 }
 
-// sizedService is held by pointer, since half of a tree's slots are empty.
-type sizedService struct {
-	registry.Service
-	size int
-}
-
 // New returns a replica that holds the dump.
 func New(dump registry.Dump) *Replica {
 	r := &Replica{
-		services: btree.NewBTreeG(func(a, b *sizedService) bool {
+		services: btree.NewBTreeG(func(a, b *registry.Service) bool {
 			return cmp.Or(cmp.Compare(a.Key.Namespace, b.Key.Namespace), cmp.Compare(a.Key.Service, b.Key.Service)) < 0
 		}),
 		nodes: btree.NewBTreeG(func(a, b registry.Node) bool { return a.ID < b.ID }),
@@ -46,15 +41,14 @@ func (r *Replica) Clone() *Replica {
 // Apply takes in an update.
 func (r *Replica) Apply(update registry.Update) {
 	for _, service := range update.Services {
-		var old *sizedService
-		sized := &sizedService{service, service.Size()}
+		var old *registry.Service
 		if service.Gone() {
-			old, _ = r.services.Delete(sized)
+			old, _ = r.services.Delete(&service)
 		} else {
-			old, _ = r.services.Set(sized)
+			old, _ = r.services.Set(&service)
 		}
-		if r.size += sized.size; old != nil {
-			r.size -= old.size
+		if r.size += service.Size(); old != nil {
+			r.size -= old.Size()
 		}
 	}
 	for _, node := range update.Nodes {
@@ -74,20 +68,18 @@ func (r *Replica) Status() registry.Status { return r.status }
 func (r *Replica) Size() int { return r.size }
 
 // Service returns one service, which is Gone if there is none.
-func (r *Replica) Service(key registry.Key) registry.Service { return r.find(key).Service }
-
-func (r *Replica) find(key registry.Key) sizedService {
+func (r *Replica) Service(key registry.Key) registry.Service {
 	if r.size > 0 { // A search allocates, and each snapshot is a difference from an empty replica.
-		if found, _ := r.services.Get(&sizedService{Service: registry.Service{Key: key}}); found != nil {
+		if found, _ := r.services.Get(&registry.Service{Key: key}); found != nil {
 			return *found
 		}
 	}
-	return sizedService{}
+	return registry.Service{}
 }
 
 // Services yields all services.
 func (r *Replica) Services(yield func(registry.Service) bool) {
-	r.services.Scan(func(sized *sizedService) bool { return yield(sized.Service) })
+	r.services.Scan(func(service *registry.Service) bool { return yield(*service) })
 }
 
 // Nodes yields all nodes.
@@ -96,7 +88,7 @@ func (r *Replica) Nodes(yield func(registry.Node) bool) { r.nodes.Scan(yield) }
 // AnyKey returns the key of some service that was read, or the zero key.
 func (r *Replica) AnyKey() registry.Key {
 	for service := range r.Services {
-		if len(service.Registrations) > 0 && service.Registrations[0].ID != "" {
+		if service.Registrations.Len() > 0 && service.Registrations.At(0).ID != "" {
 			return service.Key
 		}
 	}

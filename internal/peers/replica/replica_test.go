@@ -53,8 +53,19 @@ func feed(t *testing.T, to *Replica, decoder *Decoder, chunks iter.Seq[wire.Borr
 
 func expectEqual(t *testing.T, got, want *Replica) {
 	t.Helper()
-	if !reflect.DeepEqual(got.Dump(), want.Dump()) || got.Size() != want.Size() {
-		t.Fatalf("got  %.2000s\nwant %.2000s", fmt.Sprintf("%+v", got.Dump()), fmt.Sprintf("%+v", want.Dump()))
+	// Equal registrations may lie in other chunks.
+	flat := func(r *Replica) (all struct {
+		registry.Dump
+		registrations [][]registry.Registration
+	}) {
+		all.Dump = r.Dump()
+		for i, service := range all.Services {
+			all.registrations, all.Services[i].Registrations = append(all.registrations, service.Registrations.Slice()), registry.Registrations{}
+		}
+		return all
+	}
+	if !reflect.DeepEqual(flat(got), flat(want)) || got.Size() != want.Size() {
+		t.Fatalf("got  %.2000s\nwant %.2000s", fmt.Sprintf("%+v", flat(got)), fmt.Sprintf("%+v", flat(want)))
 	}
 }
 
@@ -75,6 +86,12 @@ func fill(value reflect.Value, text string) {
 	default:
 		if value.Type() == reflect.TypeFor[time.Time]() {
 			value.Set(reflect.ValueOf(time.Now().Add(-time.Duration(len(text)) * time.Second)))
+			return
+		}
+		if list, isList := value.Addr().Interface().(*registry.Registrations); isList {
+			var r registry.Registration
+			fill(reflect.ValueOf(&r).Elem(), text)
+			*list = registry.RegistrationsOf(r)
 			return
 		}
 		for field, part := range value.Fields() {
@@ -100,11 +117,13 @@ func randomUpdate(random *rand.Rand) registry.Update {
 	update := registry.Update{Status: registry.Status{Loaded: true, Index: random.Uint64()}}
 	for _, name := range random.Perm(6)[:random.IntN(4)] {
 		service := registry.Service{Key: registry.Key{Namespace: "default", Service: fmt.Sprint("svc-", name)}, Unread: random.IntN(8) == 0}
+		var list []registry.Registration
 		for id := range []int{0, 3, 8, 1500}[random.IntN(4)] {
 			if random.IntN(4) > 0 {
-				service.Registrations = append(service.Registrations, registry.Registration{ID: fmt.Sprintf("%080d", id), Port: random.IntN(2)})
+				list = append(list, registry.Registration{ID: fmt.Sprintf("%080d", id), Port: random.IntN(2)})
 			}
 		}
+		service.Registrations = registry.RegistrationsOf(list...)
 		update.Services = append(update.Services, service)
 	}
 	update.Nodes = []registry.Node{{ID: fmt.Sprint(random.IntN(4)), Name: fmt.Sprint(random.IntN(2)), Gone: random.IntN(3) == 0}}
@@ -134,7 +153,7 @@ func TestRegistrationsWithTheSameIDArePassedOn(t *testing.T) {
 		service := registry.Service{Key: registry.Key{Namespace: "default", Service: "web"}}
 		for _, id := range []string{"a", "b", "c"} {
 			for range random.IntN(4) {
-				service.Registrations = append(service.Registrations, registry.Registration{ID: id, Port: random.IntN(2)})
+				service.Registrations = registry.RegistrationsOf(append(service.Registrations.Slice(), registry.Registration{ID: id, Port: random.IntN(2)})...)
 			}
 		}
 		return registry.Update{Services: []registry.Service{service}, Status: registry.Status{Loaded: true}}
@@ -152,9 +171,11 @@ func TestRegistrationsWithTheSameIDArePassedOn(t *testing.T) {
 
 func largeDump() registry.Dump {
 	service := registry.Service{Key: registry.Key{Namespace: "default", Service: "dns"}}
-	for i := range 10000 {
-		service.Registrations = append(service.Registrations, registry.Registration{ID: fmt.Sprintf("%080d", i), Port: 53})
+	list := make([]registry.Registration, 10000)
+	for i := range list {
+		list[i] = registry.Registration{ID: fmt.Sprintf("%080d", i), Port: 53}
 	}
+	service.Registrations = registry.RegistrationsOf(list...)
 	return registry.Dump{Services: []registry.Service{service}, Status: registry.Status{Loaded: true}}
 }
 
@@ -163,7 +184,7 @@ func TestOneRegistrationOfALargeServiceIsSentAlone(t *testing.T) {
 	decoder := follower.NewDecoder(registry.NewInterner(), math.MaxInt)
 	feed(t, follower, decoder, hub.Snapshot("home"))
 	changed := largeDump()
-	changed.Services[0].Registrations[5000].Port++
+	changed.Services[0].Registrations.At(5000).Port++
 	_, bytes := feed(t, follower, decoder, hub.Diff("home", registry.Update(changed)))
 	expectEqual(t, follower, New(changed))
 	if bytes > 200 {
@@ -227,7 +248,7 @@ func FuzzDecoder(f *testing.F) {
 			}
 			follower.Apply(update)
 			for _, service := range update.Services {
-				if !slices.IsSortedFunc(service.Registrations, func(a, b registry.Registration) int { return cmp.Compare(a.ID, b.ID) }) {
+				if !slices.IsSortedFunc(service.Registrations.Slice(), func(a, b registry.Registration) int { return cmp.Compare(a.ID, b.ID) }) {
 					t.Errorf("got %v", service)
 				}
 			}

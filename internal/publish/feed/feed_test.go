@@ -21,9 +21,9 @@ import (
 )
 
 func serviceIn(namespace string) registry.Service {
-	return registry.Service{Key: registry.Key{Namespace: namespace, Service: "web"}, Registrations: []registry.Registration{
-		{Address: "10.0.0.1", Tags: []string{"dns.publish=www.example.test"}},
-	}}
+	return registry.Service{Key: registry.Key{Namespace: namespace, Service: "web"}, Registrations: registry.RegistrationsOf(
+		registry.Registration{Address: "10.0.0.1", Tags: []string{"dns.publish=www.example.test"}},
+	)}
 }
 
 func TestListingFollowsTheView(t *testing.T) {
@@ -37,7 +37,7 @@ func TestListingFollowsTheView(t *testing.T) {
 
 	a, b, staleB := serviceIn("a"), serviceIn("b"), serviceIn("b")
 	staleB.StaleSince = time.Now()
-	a.Registrations = append(a.Registrations, registry.Registration{ID: "untagged", Address: "10.0.0.2"})
+	a.Registrations = registry.RegistrationsOf(append(a.Registrations.Slice(), registry.Registration{ID: "untagged", Address: "10.0.0.2"})...)
 	loaded, outage := registry.Status{Loaded: true}, registry.Status{Loaded: true, StaleSince: time.Now()}
 	for _, step := range []struct {
 		what     string
@@ -77,7 +77,7 @@ func describe(update publish.ServiceUpdate, keys ...registry.Key) string {
 
 type failingPort int
 
-func (failingPort) Track(registry.Key, []registry.Registration, bool) {}
+func (failingPort) Track(registry.Key, registry.Registrations, bool) {}
 
 func (port failingPort) Withheld(_ registry.Key, registration *registry.Registration) registry.Withholding {
 	if registration.Port == int(port) {
@@ -95,10 +95,10 @@ func TestAnotherNodesBridgeAddressIsAsHealthyAsItsChecks(t *testing.T) {
 	store := catalog.NewStore(catalog.Inputs{Health: failingPort(81), Hostnames: hostnames.New(hostnames.Options{}), Log: clog.NewWithPlugin("test")})
 	store.SetBridges(catalog.Bridges{Node: "here", Subnets: []netip.Prefix{netip.MustParsePrefix("172.26.64.0/20")}})
 	tags := []string{"dns.publish=www.example.test", "dns.publish.address=203.0.113.7"}
-	web := registry.Service{Key: registry.Key{Namespace: "a", Service: "web"}, Registrations: []registry.Registration{
-		{ID: "1", Node: "there", Address: "172.26.64.2", Port: 80, Tags: tags},
-		{ID: "2", Node: "there", Address: "172.26.64.3", Port: 81, Tags: tags},
-	}}
+	web := registry.Service{Key: registry.Key{Namespace: "a", Service: "web"}, Registrations: registry.RegistrationsOf(
+		registry.Registration{ID: "1", Node: "there", Address: "172.26.64.2", Port: 80, Tags: tags},
+		registry.Registration{ID: "2", Node: "there", Address: "172.26.64.3", Port: 81, Tags: tags},
+	)}
 	store.Update(registry.Update{Status: registry.Status{Loaded: true}, Services: []registry.Service{web}}, false)
 
 	unhealthy := map[uint16]bool{}
