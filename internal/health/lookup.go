@@ -22,6 +22,8 @@ type lookup struct {
 	askedAt time.Time
 	retryAt time.Time
 	retry   time.Duration
+	// awaited is set if a verdict may depend on the reply.
+	awaited bool
 
 	ended bool
 	job   *job
@@ -49,8 +51,15 @@ func (p *poller) forgetJobWithout(a *allocation, inst *instance) {
 	}
 }
 
-// job returns the job that the results came from, or else asks for it and returns nil.
+// job is readJob for a verdict.
 func (p *poller) job(a *allocation, results *join, now time.Time) *job {
+	declared := p.readJob(a, results, now)
+	a.lookup.awaited = declared == nil
+	return declared
+}
+
+// readJob returns the job that the results came from, or else asks for it and returns nil.
+func (p *poller) readJob(a *allocation, results *join, now time.Time) *job {
 	if a.lookup != nil && a.lookup.job != nil && a.lookup.checkIDs == results.checkIDs() {
 		return a.lookup.job
 	}
@@ -67,6 +76,7 @@ func (p *poller) hasEnded(a *allocation, now time.Time) bool {
 		return true
 	}
 	p.ask(a, endLookup, now)
+	a.lookup.awaited = true
 	return false
 }
 
@@ -97,7 +107,7 @@ func (p *poller) nextLookup() *request {
 	return nil
 }
 
-// applyLookup notes the reply, and has the allocation polled again in its light.
+// applyLookup notes the reply, and has the allocation polled again if a verdict waits for that.
 func (p *poller) applyLookup(req *request, now time.Time) {
 	a, l := req.alloc, req.alloc.lookup
 	l.askedAt = time.Time{}
@@ -120,5 +130,8 @@ func (p *poller) applyLookup(req *request, now time.Time) {
 		p.warnOfNamespace(req, now, "Cannot read the job of allocation %q in namespace %q: %q. "+
 			"Without it, ambiguous check results count as unread, and its checks cannot be run in Nomad's place")
 	}
-	p.expedite(a, priorityRoutine, now)
+	if l.awaited {
+		l.awaited = false
+		p.expedite(a, priorityRoutine, now)
+	}
 }

@@ -159,7 +159,7 @@ func (p *poller) applyResults(req *request, now time.Time) {
 	// By the time that we must run its checks, its job cannot be read. But that takes the leader,
 	// so in a large cluster it waits for the second poll, or all nodes might ask at once.
 	if a.node.id == p.opts.LocalNode && p.opts.RunCheck != nil && len(req.checks) > 0 && (a.polled || p.slowdown() == 1) {
-		p.job(a, results, now)
+		p.readJob(a, results, now)
 	}
 	mayHaveChecks := false
 	for _, inst := range a.instances {

@@ -153,6 +153,18 @@ func TestInALargeClusterJobsAreReadOverAWholeRoundOfPollsAndNotAtTheStart(t *tes
 	})
 }
 
+func TestAReadOfAJobThatNoVerdictWaitsForCausesNoPoll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newLocalNode(t, 10, 3, 1)
+		n.load(n.regs...)
+		time.Sleep(interval - time.Second)
+		n.wantLookups(len(n.regs))
+		if polls := n.Stats().Polls; polls != uint64(len(n.regs)) {
+			t.Errorf("%d allocations took %d polls", len(n.regs), polls)
+		}
+	})
+}
+
 func TestAFullNodeIsPolledWithinFourSecondsForEachThousandRegistrations(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const own, nodes, bound = 200, 4801, 20 * time.Second
