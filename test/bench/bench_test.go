@@ -31,7 +31,7 @@ func TestEveryExperimentRunsAndReports(t *testing.T) {
 		"sizing":     "Read a service",
 		"peers":      "against 3 that stand alone",
 		"followers":  "resident memory for each follower",
-		"limits":     "Large services",
+		"limits":     "Large services|herd/",
 		"herd":       "For each node",
 	}
 	for name, experiment := range experiments {
@@ -41,7 +41,7 @@ func TestEveryExperimentRunsAndReports(t *testing.T) {
 			b := &bench{
 				T: t, out: &out, services: 5, rounds: 1, burst: 150 * time.Millisecond, trials: 1,
 				cacheTTL: 1, watchers: 2, rollout: 1, rest: 100 * time.Millisecond,
-				memory: 128, excess: 2, only: regexp.MustCompile("Large services"),
+				memory: 128, excess: 2, only: regexp.MustCompile("Large services|herd/"),
 				// Ours reads the stock plugin's Corefile, and spares the test a second build.
 				stock: rig.RepoPath(t, "bin/coredns"), chart: filepath.Join(t.TempDir(), "chart.svg"),
 			}

@@ -29,19 +29,41 @@ const (
 func (b *bench) herd() {
 	nodes := nodesPerService * b.services
 	var starts []herdStart
-	for _, services := range []int{b.services, largeFactor * b.services} {
-		b.Logf("%d nodes and %d services", nodes, services)
-		b.scoped(func(b *bench) { starts = append(starts, b.startAtOnce(b.newHerd(nodes, pairs(services)))) })
+	for _, size := range []struct {
+		name     string
+		services int
+	}{{"small", b.services}, {"large", largeFactor * b.services}} {
+		if b.only.MatchString("herd/" + size.name) {
+			b.Logf("%d nodes and %d services", nodes, size.services)
+			b.scoped(func(b *bench) { starts = append(starts, b.startAtOnce(b.newHerd(nodes, pairs(size.services)))) })
+		}
 	}
+	if len(starts) > 0 {
+		b.compareStarts(nodes, starts)
+	}
+	if b.only.MatchString("herd/update") {
+		b.scoped(func(b *bench) { b.updateJob(b.newHerd(2*nodes, nil)) })
+	}
+}
+
+func (b *bench) compareStarts(nodes int, starts []herdStart) {
 	bounded := func(what string, most atMost, of func(herdStart) float64) []string {
-		return most.row(what, series{of(starts[0])}, series{of(starts[1])})
+		var figures []series
+		for _, start := range starts {
+			figures = append(figures, series{of(start)})
+		}
+		return most.row(what, figures...)
 	}
 	plain := func(what string, of func(herdStart) float64) []string {
-		return []string{what, "", figure(of(starts[0])), figure(of(starts[1]))}
+		row := []string{what, ""}
+		for _, start := range starts {
+			row = append(row, figure(of(start)))
+		}
+		return row
 	}
-	b.table(fmt.Sprintf("%s nodes start at once, with health on", figure(float64(nodes))),
-		[]string{"Figure", "Target", "A small registry", "A large one"},
-		plain("Registrations", func(s herdStart) float64 { return s.registrations }),
+	heading := plain("Registrations", func(s herdStart) float64 { return s.registrations })
+	heading[1] = "Target"
+	b.table(fmt.Sprintf("%s nodes start at once, with health on", figure(float64(nodes))), heading,
 		plain("Followers that the hub takes", func(s herdStart) float64 { return s.followers }),
 		plain("Others that it took at first, and dropped", func(s herdStart) float64 { return s.dropped }),
 		plain("Reports that it sends, for each", func(s herdStart) float64 { return s.reports }),
@@ -51,7 +73,6 @@ func (b *bench) herd() {
 		bounded("The real follower's requests, but for those below", 2, func(s herdStart) float64 { return s.requests[otherRequest] }),
 		plain("Its polls of its own node's checks", func(s herdStart) float64 { return s.requests[checksRequest] }),
 		plain("Its reads of those allocations' jobs", func(s herdStart) float64 { return s.requests[jobRequest] }))
-	b.scoped(func(b *bench) { b.updateJob(b.newHerd(2*nodes, nil)) })
 }
 
 // herdStart is what the start of a whole cluster came to.

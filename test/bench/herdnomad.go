@@ -30,12 +30,14 @@ type herd struct {
 	job           []registry.Key
 	created       []uint64
 	registrations int
+	// services has the name of each other allocation's service.
+	services map[string]string
 	// port is that of all peers. Each has a loopback address of its own.
 	port int
 }
 
 func (b *bench) newHerd(nodes int, services []registered) *herd {
-	h := &herd{nomad: nomadtest.NewCluster(), port: rig.Port(b)}
+	h := &herd{nomad: nomadtest.NewCluster(), port: rig.Port(b), services: map[string]string{}}
 	for range nodes {
 		h.nodes, h.allocs = append(h.nodes, newUUID()), append(h.allocs, newUUID())
 	}
@@ -49,6 +51,7 @@ func (b *bench) newHerd(nodes int, services []registered) *herd {
 	for _, s := range services {
 		for i := range s.Registrations {
 			s.Registrations[i].Node = h.nodes[h.registrations%nodes]
+			h.services[s.Registrations[i].Alloc] = s.Key.Service
 			h.registrations++
 		}
 		h.nomad.Set(s.Key.Namespace, s.Key.Service, s.Registrations...)
@@ -126,7 +129,11 @@ func (h *herd) startPeer(b *bench, rank int) herdPeer {
 func (h *herd) answer(r *http.Request) (requestKind, http.Handler) {
 	switch path := r.URL.Path; {
 	case strings.HasSuffix(path, "/checks"):
-		return checksRequest, asJSON(api.AllocCheckStatuses{"check": {ID: "check", Service: h.job[0].Service, Task: "coredns", Status: "success"}})
+		result := api.AllocCheckStatus{ID: "check", Service: h.job[0].Service, Task: "coredns", Status: "success"}
+		if service, found := h.services[strings.TrimSuffix(strings.TrimPrefix(path, "/v1/client/allocation/"), "/checks")]; found {
+			result.Service, result.Task = service, ""
+		}
+		return checksRequest, asJSON(api.AllocCheckStatuses{result.ID: result})
 	case strings.HasPrefix(path, "/v1/allocation/"):
 		return jobRequest, nomadtest.Body(`{"TaskGroup": "g", "Job": {"TaskGroups": [{"Name": "g"}]}}`)
 	case strings.HasPrefix(path, "/v1/var/"):

@@ -38,9 +38,10 @@ type bench struct {
 	// rest is how long watchers are left without a change: one period of their blocking query.
 	rest time.Duration
 
-	// memory is the job's, in MiB. The trials of limits that only matches go to excess times each limit.
+	// memory is the job's, in MiB. The trials of limits go to excess times each limit.
 	memory, excess int
-	only           *regexp.Regexp
+	// only picks those trials, and the parts of herd.
+	only *regexp.Regexp
 
 	// stock is the path of an unmodified CoreDNS, and chart that of the SVG to write.
 	stock, chart string
@@ -73,7 +74,7 @@ func main() {
 	flag.IntVar(&b.watchers, "watchers", 200, "number of watchers, for sizing")
 	flag.IntVar(&b.memory, "memory", jobMemory, "the job's memory in MiB, for limits")
 	flag.IntVar(&b.excess, "excess", 10, "how many times each limit the load is, for limits")
-	flag.TextVar(b.only, "only", b.only, "a regular expression for the rows of limits to run")
+	flag.TextVar(b.only, "only", b.only, "a regular expression for the rows of limits, or the parts of herd (herd/small, herd/large, herd/update), to run")
 	flag.StringVar(&b.stock, "stock", "bin/stock/coredns", "an unmodified CoreDNS, for compare")
 	flag.StringVar(&b.binary, "binary", "", "another build of the plugin, for footprint, one-change and churn")
 	flag.StringVar(&b.chart, "chart", "", "SVG file for compare to draw")
