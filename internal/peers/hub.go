@@ -33,8 +33,9 @@ type hub struct {
 	done    <-chan struct{}
 	began   time.Time
 	sendLog *sendLog
-	// snapshots has an entry for each follower that is being sent one. The others wait their turn.
-	snapshots chan struct{}
+	// snapshots has an entry for each that is being sent. Other followers wait their turn, or for an invitation to share one.
+	snapshots   chan struct{}
+	invitations map[*cluster]chan *recipient
 	// state is a wire.Hub_State. It goes by this hub's own watch, and not by the status that it started from.
 	state atomic.Int32
 	// wake makes it act before the next tick.
@@ -62,13 +63,14 @@ func (g *Group) runAsHub(ctx context.Context) {
 	ctx, cancel := context.WithCancel(ctx)
 	h := &hub{
 		Group: g, done: ctx.Done(), began: time.Now(), sendLog: newSendLog(),
-		snapshots: make(chan struct{}, divide(g.share).snapshots), wake: wait.NewSignal(),
+		snapshots: make(chan struct{}, divide(g.share).snapshots), invitations: map[*cluster]chan *recipient{}, wake: wait.NewSignal(),
 		sessions: map[*session]bool{}, mesh: newMesh(), presence: newPresence(g.self), reports: map[reportKey]*heldReport{},
 		turnedAway: map[string]time.Time{}, missing: map[*cluster]wire.Encoded{},
 	}
 	g.election.restart()
 	g.logWatching()
 	for _, c := range g.clusters {
+		h.invitations[c] = make(chan *recipient)
 		loops.Go(func() { h.watch(ctx, c) })
 		if c.Missing != nil {
 			loops.Go(func() { h.relayMissing(ctx, c) })

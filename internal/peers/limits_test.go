@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
@@ -100,6 +101,49 @@ func TestAFollowerWaitsItsTurnForASnapshotAndLeavesNomadAlone(t *testing.T) {
 		}
 		for _, turn := range turns {
 			<-turn
+		}
+		w.within(time.Second, w.isSettled)
+	})
+}
+
+func TestFollowersThatWaitShareASnapshotAndOutlastOneThatStalls(t *testing.T) {
+	running(t, 7, func(w *world) {
+		followers := w.hosts[minHubs:]
+		for _, h := range followers {
+			h.kill()
+		}
+		var hubs []*hub
+		for _, h := range w.hosts[:minHubs] {
+			hubs = append(hubs, h.group.hub.Load())
+			for turns := h.group.hub.Load().snapshots; len(turns) < cap(turns); {
+				turns <- struct{}{}
+			}
+		}
+		for _, h := range followers {
+			h.start()
+		}
+		time.Sleep(5 * time.Second)
+		w.set("before", 1)
+		time.Sleep(time.Second)
+		dials := w.network.dialCount()
+		var stalled []*recipient
+		for _, h := range hubs {
+			stalled = append(stalled, h.startSnapshot(h.home()))
+			<-h.snapshots // A turn of their own would now be free.
+		}
+		synctest.Wait()
+		w.set("meanwhile", 1)
+		time.Sleep(2 * silenceLimit)
+		for _, h := range followers {
+			if h.dump().Status.Loaded || h.group.Status().Role != Follower {
+				w.t.Errorf("%s has %v and %+v, want that it waits", h, h.group.Status(), h.dump().Status)
+			}
+		}
+		if w.network.dialCount() != dials {
+			w.t.Error("a follower has left its hub")
+		}
+		for _, r := range stalled {
+			close(r.left)
 		}
 		w.within(time.Second, w.isSettled)
 	})

@@ -13,7 +13,6 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 	"github.com/corednsnomad/coredns-nomad/internal/wait"
@@ -168,16 +167,17 @@ func (s *session) send() error {
 			return err
 		}
 		var turn chan<- struct{}
+		var invitations <-chan *recipient
 		if len(s.due) > 0 {
-			turn = s.hub.snapshots
+			turn, invitations = s.hub.snapshots, s.hub.invitations[s.due[0]]
 		}
 		select {
 		case <-grown:
 		case <-s.pinged:
 		case turn <- struct{}{}:
-			err = s.sendSnapshot(s.due[0])
-			s.due = s.due[1:]
-			<-s.hub.snapshots
+			err = s.sendSnapshot(s.hub.startSnapshot(s.due[0]))
+		case invitation := <-invitations:
+			err = s.sendSnapshot(invitation)
 		case <-s.stream.Context().Done():
 			return nil
 		case <-s.hub.done:
@@ -241,21 +241,6 @@ func (s *session) announceSnapshots() error {
 // reaches reports whether data of that status has every change up to the index.
 func reaches(status registry.Status, index uint64) bool {
 	return status.Loaded && status.Complete >= index
-}
-
-func (s *session) sendSnapshot(c *cluster) error {
-	c.mu.Lock()
-	records := c.replica.Clone()
-	s.snapshotAt[c] = s.hub.sendLog.next().offset
-	c.mu.Unlock()
-	for chunk := range records.Snapshot(c.Name) {
-		memory.Pace()
-		err := errors.Join(s.stream.SendMsg(chunk), s.pong(s.ping.Load()))
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // receive reads what the peer sends, and drops it at the first fault.

@@ -55,7 +55,13 @@ const chunkBuffer = 40 << 10
 
 var chunkBuffers = mem.NewTieredBufferPool(chunkBuffer)
 
-// codec is gRPC's own, but lets an Encoded pass as it is, and makes no garbage of a snapshot.
+// Shared is an encoded Downstream that makes no garbage. Sending it frees one reference.
+type Shared struct{ mem.Buffer }
+
+// Share returns a copy, with one reference.
+func Share(message Borrowed) Shared { return Shared{mem.Copy(message, chunkBuffers)} }
+
+// codec is gRPC's own, but lets what is encoded pass as it is.
 type codec struct{ encoding.CodecV2 }
 
 func newCodec() codec { return codec{encoding.GetCodecV2(protocodec.Name)} }
@@ -64,13 +70,13 @@ func (c codec) Marshal(message any) (mem.BufferSlice, error) {
 	switch message := message.(type) {
 	case Encoded:
 		return mem.BufferSlice{mem.SliceBuffer(message)}, nil
-	case Borrowed:
-		return mem.BufferSlice{mem.Copy(message, chunkBuffers)}, nil
+	case Shared:
+		return mem.BufferSlice{message.Buffer}, nil
 	}
 	return c.CodecV2.Marshal(message)
 }
 
-// NewServer returns a gRPC server for the service, whose Follow may send Encoded and Borrowed.
+// NewServer returns a gRPC server for the service, whose Follow may send Encoded and Shared.
 func NewServer(service PeersServer, options ...grpc.ServerOption) *grpc.Server {
 	server := grpc.NewServer(append(options, grpc.ForceServerCodecV2(newCodec()), grpc.MaxRecvMsgSize(MaxUpstream))...)
 	RegisterPeersServer(server, service)
