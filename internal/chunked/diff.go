@@ -3,20 +3,20 @@ package chunked
 import "iter"
 
 // Difference is an item that only one of two lists has, or two that have the same place in their order.
-type Difference[T any] struct {
-	// Was is of the earlier list and Is of the later. One of them may be nil.
-	Was, Is *T
+type Difference[T comparable] struct {
+	// Was is of the earlier list and Is of the later. One of them may be missing, and is then the zero value.
+	Was, Is T
 	// WasAt and IsAt are their indexes, or where they would be. WasEnd and IsEnd are those of what follows.
 	WasAt, WasEnd, IsAt, IsEnd int
 }
 
-// Diff yields, in order, where two lists do not have the same pointer. Those are more than
+// Diff yields, in order, where two lists do not have the same item. Those are more than
 // need be unless both lists are sorted by compare.
-func Diff[T any](earlier, later List[*T], compare func(a, b *T) int) iter.Seq[Difference[T]] {
+func Diff[T comparable](earlier, later List[T], compare func(a, b T) int) iter.Seq[Difference[T]] {
 	return func(yield func(Difference[T]) bool) { diff(earlier, later, compare, yield) }
 }
 
-func diff[T any](earlier, later List[*T], compare func(a, b *T) int, yield func(Difference[T]) bool) {
+func diff[T comparable](earlier, later List[T], compare func(a, b T) int, yield func(Difference[T]) bool) {
 	was, is := cursor[T]{list: earlier, rest: earlier.from(0)}, cursor[T]{list: later, rest: later.from(0)}
 	for len(was.rest)+len(is.rest) > 0 {
 		order := len(is.rest) - len(was.rest) // If one list has ended, the other comes first.
@@ -42,7 +42,7 @@ func diff[T any](earlier, later List[*T], compare func(a, b *T) int, yield func(
 }
 
 // sameStart returns for how many items two slices agree. Neither is empty.
-func sameStart[T any](a, b []*T) (same int) {
+func sameStart[T comparable](a, b []T) (same int) {
 	most := min(len(a), len(b))
 	if &a[0] == &b[0] {
 		return most
@@ -53,15 +53,15 @@ func sameStart[T any](a, b []*T) (same int) {
 	return same
 }
 
-type cursor[T any] struct {
-	list List[*T]
+type cursor[T comparable] struct {
+	list List[T]
 	at   int
 	// rest is what is left of the chunk.
-	rest []*T
+	rest []T
 }
 
 // take passes some items of the chunk, and returns the first.
-func (c *cursor[T]) take(count int) *T {
+func (c *cursor[T]) take(count int) T {
 	first := c.rest[0]
 	if c.at, c.rest = c.at+count, c.rest[count:]; len(c.rest) == 0 {
 		c.rest = c.list.from(c.at)

@@ -28,7 +28,8 @@ func (l List[T]) Splice(edits Edits[T]) List[T] {
 	kept := 0
 	for _, edit := range edits {
 		b.keep(l, kept, edit.from)
-		b.loose, kept = append(b.loose, edit.items...), edit.to
+		b.addLoose(edit.items)
+		kept = edit.to
 	}
 	b.keep(l, kept, l.Len())
 	return b.list()
@@ -55,17 +56,30 @@ func (l List[T]) Patch(changes []T, compare func(a, b T) int, combine func(held,
 	return l.Splice(edits)
 }
 
+// Exchange changes a sorted list. It takes out an item equal to each that has left, and puts in those that came.
+func (l List[T]) Exchange(left, came []T, compare func(a, b T) int) List[T] {
+	rest := l.Patch(slices.Clone(left), compare, func(held, left []T) []T { return held[len(left):] })
+	return rest.Patch(slices.Clone(came), compare, func(held, came []T) []T { return append(held, came...) })
+}
+
 // builder makes a list from its start to its end.
 type builder[T any] struct {
 	chunks []chunk[T]
-	// loose are the items after the chunks.
-	loose []T
+	// loose are the runs of items after the chunks, and looseLength is their sum.
+	loose       [][]T
+	looseLength int
+}
+
+func (b *builder[T]) addLoose(items []T) {
+	if len(items) > 0 {
+		b.loose, b.looseLength = append(b.loose, items), b.looseLength+len(items)
+	}
 }
 
 // keep adds a range of another list, and shares the chunks that it can.
 func (b *builder[T]) keep(l List[T], from, to int) {
 	if l.chunks == nil {
-		b.loose = append(b.loose, l.flat[from:to]...)
+		b.addLoose(l.flat[from:to])
 		return
 	}
 	chunks := *l.chunks
@@ -76,8 +90,8 @@ func (b *builder[T]) keep(l List[T], from, to int) {
 		c := chunks[i]
 		items := c.items[from-c.start() : min(to, c.end)-c.start()]
 		from += len(items)
-		if len(items) < max(len(c.items), minChunk) || len(b.loose) > 0 && len(b.loose) < minChunk {
-			b.loose = append(b.loose, items...)
+		if len(items) < max(len(c.items), minChunk) || b.looseLength > 0 && b.looseLength < minChunk {
+			b.addLoose(items)
 			continue
 		}
 		b.packLoose()
@@ -86,17 +100,23 @@ func (b *builder[T]) keep(l List[T], from, to int) {
 }
 
 func (b *builder[T]) packLoose() {
-	b.generate(len(b.loose), func(i int) T { return b.loose[i] })
-	b.loose = b.loose[:0]
+	runs := b.loose
+	b.generate(b.looseLength, func(items []T, _ int) {
+		for len(items) > 0 {
+			copied := copy(items, runs[0])
+			if items, runs[0] = items[copied:], runs[0][copied:]; len(runs[0]) == 0 {
+				runs = runs[1:]
+			}
+		}
+	})
+	b.loose, b.looseLength = b.loose[:0], 0
 }
 
 // generate adds as few chunks as hold the items, all about as long.
-func (b *builder[T]) generate(length int, item func(i int) T) {
+func (b *builder[T]) generate(length int, fill func(items []T, start int)) {
 	for left, done := (length+maxChunk-1)/maxChunk, 0; left > 0; left-- {
 		items := make([]T, (length-done)/left)
-		for i := range items {
-			items[i] = item(done + i)
-		}
+		fill(items, done)
 		b.add(items, weigh(items))
 		done += len(items)
 	}
@@ -111,8 +131,8 @@ func (b *builder[T]) add(items []T, weight int) {
 }
 
 func (b *builder[T]) list() List[T] {
-	if len(b.chunks) == 0 && len(b.loose) <= maxChunk {
-		return List[T]{flat: slices.Clone(b.loose)} // Without the room that append left.
+	if len(b.chunks) == 0 && b.looseLength <= maxChunk {
+		return List[T]{flat: slices.Concat(b.loose...)}
 	}
 	if b.packLoose(); len(b.chunks) == 1 {
 		return List[T]{flat: b.chunks[0].items}

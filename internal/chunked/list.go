@@ -37,7 +37,11 @@ func Of[T any](items []T) List[T] {
 // Generate returns a list of so many items, which it asks for in order.
 func Generate[T any](length int, item func(i int) T) List[T] {
 	var b builder[T]
-	b.generate(length, item)
+	b.generate(length, func(items []T, start int) {
+		for i := range items {
+			items[i] = item(start + i)
+		}
+	})
 	return b.list()
 }
 

@@ -71,11 +71,11 @@ func (r Registrations) Span(id string) (from, to int) {
 }
 
 // Diff yields where an earlier list has other pointers. What those point at may be Equal.
-func (r Registrations) Diff(earlier Registrations) iter.Seq[chunked.Difference[Registration]] {
-	return func(yield func(chunked.Difference[Registration]) bool) { r.diff(earlier, yield) }
+func (r Registrations) Diff(earlier Registrations) iter.Seq[chunked.Difference[*Registration]] {
+	return func(yield func(chunked.Difference[*Registration]) bool) { r.diff(earlier, yield) }
 }
 
-func (r Registrations) diff(earlier Registrations, yield func(chunked.Difference[Registration]) bool) {
+func (r Registrations) diff(earlier Registrations, yield func(chunked.Difference[*Registration]) bool) {
 	chunked.Diff(earlier.pointers(), r.pointers(), compareIDs)(yield)
 }
 
@@ -175,6 +175,6 @@ func pointersTo(list []Registration) chunked.List[*Registration] {
 
 func compareIDs(a, b *Registration) int { return strings.Compare(a.ID, b.ID) }
 
-func saysTheSame(d chunked.Difference[Registration]) bool {
+func saysTheSame(d chunked.Difference[*Registration]) bool {
 	return d.Was != nil && d.Is != nil && d.Was.Equal(*d.Is)
 }
