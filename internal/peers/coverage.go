@@ -38,7 +38,7 @@ func (h *hub) shareNodes(place position) {
 	if pollsSame {
 		next.polled = last.polled
 	}
-	if silent := h.presence.silent(ranking.members); len(silent) <= max(len(ranking.members)/silentOneIn, 1) {
+	if silent := h.presence.silent(ranking.members()); len(silent) <= max(ranking.size()/silentOneIn, 1) {
 		next.silent = silent
 	}
 	h.coverage = next

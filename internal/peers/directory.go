@@ -3,11 +3,6 @@ package peers
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
-	"math"
-	"net/netip"
-	"slices"
 	"sync"
 	"time"
 
@@ -24,62 +19,6 @@ const (
 	peersPerHub = 300
 )
 
-// member is one registered peer.
-type member struct {
-	address, node string
-}
-
-// ranking is the registered peers in the order in which they become hubs. It is never modified.
-type ranking struct {
-	members []member
-	ranks   map[string]int
-	hosts   map[netip.Addr]bool
-}
-
-// newRanking orders the peers by a hash of their node, so that one which is replaced by
-// an update keeps its place. A node's second peer comes after every node's first. With a job, no other's count.
-func newRanking(registrations []registry.Registration, job string) *ranking {
-	type placed struct {
-		member
-		ordinal int
-		hash    uint64
-	}
-	var all []placed
-	onNode, ranks, hosts := map[string]int{}, map[string]int{}, map[netip.Addr]bool{}
-	for _, r := range registrations {
-		ip, err := netip.ParseAddr(r.Address)
-		if err != nil || r.Port < 1 || r.Port > math.MaxUint16 || job != "" && r.Job != job {
-			continue
-		}
-		address := netip.AddrPortFrom(ip.Unmap(), uint16(r.Port)).String()
-		_, isRepeated := ranks[address]
-		if !isRepeated {
-			all = append(all, placed{member{address, r.Node}, onNode[r.Node], hash(r.Node)})
-			onNode[r.Node]++
-			ranks[address], hosts[ip.Unmap()] = 0, true
-		}
-	}
-	slices.SortFunc(all, func(a, b placed) int {
-		return cmp.Or(cmp.Compare(a.ordinal, b.ordinal), cmp.Compare(a.hash, b.hash))
-	})
-	members := make([]member, len(all))
-	for rank, p := range all {
-		members[rank], ranks[p.address] = p.member, rank
-	}
-	return &ranking{members: members, ranks: ranks, hosts: hosts}
-}
-
-// hash is part of the protocol: all releases must agree on it.
-func hash(text string) uint64 {
-	digest := sha256.Sum256([]byte(text))
-	return binary.BigEndian.Uint64(digest[:])
-}
-
-func (r *ranking) has(address string) bool {
-	_, ranked := r.ranks[address]
-	return ranked
-}
-
 // directory knows the registered peers: from the record set, and from a sample of
 // Nomad's while the record set may be out of date or lacks them.
 type directory struct {
@@ -94,8 +33,9 @@ type directory struct {
 
 	mu            sync.Mutex
 	registrations registry.Registrations
-	// recorded is their ranking, or nil until it is needed.
+	// recorded is their ranking, unless it is outdated.
 	recorded *ranking
+	outdated bool
 	sample   *ranking
 	askedAt  time.Time
 }
@@ -103,7 +43,7 @@ type directory struct {
 func newDirectory(self string, options Options) *directory {
 	return &directory{
 		self: self, service: options.Service, job: options.Job, hubs: options.Hubs, choose: options.Choose, log: options.Log,
-		wanted: wait.NewSignal(), sampled: wait.NewSignal(), sample: &ranking{},
+		wanted: wait.NewSignal(), sampled: wait.NewSignal(), recorded: newRanking(nil, ""), sample: newRanking(nil, ""),
 	}
 }
 
@@ -112,11 +52,9 @@ func (d *directory) update(home *replica.Replica) {
 	registrations := home.Service(d.service).Registrations
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if !registrations.Equal(d.registrations) {
-		d.recorded = nil
-	}
-	if d.registrations = registrations; registrations.Len() > 0 && len(d.sample.members) > 0 && isCurrent(home.Status()) {
-		d.sample = &ranking{}
+	d.registrations, d.outdated = registrations, d.outdated || !registrations.Equal(d.registrations)
+	if registrations.Len() > 0 && d.sample.size() > 0 && isCurrent(home.Status()) {
+		d.sample = newRanking(nil, "")
 	}
 }
 
@@ -124,10 +62,10 @@ func (d *directory) update(home *replica.Replica) {
 func (d *directory) rankings() (best, other *ranking) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.recorded == nil {
-		d.recorded = newRanking(d.registrations.Slice(), d.job)
+	if d.outdated {
+		d.recorded, d.outdated = d.recorded.next(d.registrations, d.job), false
 	}
-	if len(d.recorded.members) == 0 || d.sample.has(d.self) && !d.recorded.has(d.self) {
+	if d.recorded.size() == 0 || d.sample.has(d.self) && !d.recorded.has(d.self) {
 		return d.sample, d.recorded
 	}
 	return d.recorded, d.sample

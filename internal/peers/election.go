@@ -54,8 +54,8 @@ type position struct {
 
 func (d *directory) position(hubs []*wire.Hub) position {
 	ranking, _ := d.rankings()
-	p := position{peers: len(ranking.members), hubs: d.wantedHubs(len(ranking.members))}
-	rank, isRegistered := ranking.ranks[d.self]
+	p := position{peers: ranking.size(), hubs: d.wantedHubs(ranking.size())}
+	rank, _, isRegistered := ranking.find(d.self)
 	p.rank, p.needed = rank, p.hubs
 	if !isRegistered {
 		// Nobody would find it, so it watches Nomad only for want of any hub.
@@ -69,7 +69,7 @@ func (d *directory) position(hubs []*wire.Hub) position {
 			continue
 		}
 		p.anyCurrent = p.anyCurrent || h.GetState() == wire.Hub_CURRENT
-		hubRank, isRanked := ranking.ranks[h.GetAddress()]
+		hubRank, _, isRanked := ranking.find(h.GetAddress())
 		if isRegistered && (!isRanked || hubRank > rank) {
 			continue
 		}

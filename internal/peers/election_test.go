@@ -256,7 +256,7 @@ func TestTheRankingIsPartOfTheProtocol(t *testing.T) {
 	}, "")
 	// The SHA-256 of c, b and a start with 2e, 3e and ca.
 	want := []member{{"[2001:db8::3]:1", "c"}, {"192.0.2.2:1", "b"}, {"192.0.2.1:1", "a"}, {"[2001:db8::3]:2", "c"}}
-	if !slices.Equal(ranking.members, want) {
-		t.Errorf("got %v, want %v", ranking.members, want)
+	if !slices.Equal(ranking.members(), want) {
+		t.Errorf("got %v, want %v", ranking.members(), want)
 	}
 }

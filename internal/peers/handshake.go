@@ -81,7 +81,7 @@ func (h *handshaker) shake(plain net.Conn) (*secret.Conn, error) {
 	next := &handshake{Conn: plain, began: time.Now(), reader: io.LimitReader(plain, maxHandshakeBytes)}
 	from, _ := netip.ParseAddrPort(plain.RemoteAddr().String())
 	next.address = from.Addr()
-	if registered, _ := h.group.directory.rankings(); registered.hosts[from.Addr().Unmap()] {
+	if registered, _ := h.group.directory.rankings(); registered.hasHost(from.Addr().Unmap()) {
 		next.source = from.Addr()
 	}
 	most := h.group.limits().handshakes

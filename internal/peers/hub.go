@@ -99,7 +99,8 @@ func (g *Group) logWatching() {
 	ranking, _ := g.directory.rankings()
 	switch address := g.self.GetAddress(); {
 	case ranking.has(address):
-		g.options.Log.Infof("Watching Nomad, as the peer of rank %d", ranking.ranks[address]+1)
+		rank, _, _ := ranking.find(address)
+		g.options.Log.Infof("Watching Nomad, as the peer of rank %d", rank+1)
 	case address == "":
 		g.options.Log.Infof("Watching Nomad, for want of a hub")
 	default:

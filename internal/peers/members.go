@@ -84,8 +84,8 @@ func (g *Group) readMembers(address string, told *wire.Members, most int) HubMem
 	read := func(address string, peer *wire.Peer) Member {
 		m := Member{Address: address, Node: peer.GetNode(), Release: peer.GetRelease()}
 		m.Self = address == g.self.GetAddress() && (address != "" || m.Node != "" && m.Node == g.self.GetNode())
-		if rank, found := registered.ranks[address]; found {
-			m.Node = registered.members[rank].node
+		if _, node, found := registered.find(address); found {
+			m.Node = node
 		}
 		return m
 	}

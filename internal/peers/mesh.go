@@ -57,7 +57,7 @@ func (h *hub) addressesToLink(place position) []string {
 		for _, roster := range m.rosters {
 			m.want(roster)
 		}
-		candidates := pick(ranking.members[:min(place.rank, len(ranking.members))], place.hubs)
+		candidates := pick(ranking.members()[:min(place.rank, ranking.size())], place.hubs)
 		if place.place() > standbys && len(candidates) > 0 {
 			// There may be thousands so far down, and the first peers must shake hands with them all.
 			candidates = []member{candidates[0], candidates[rand.IntN(len(candidates))]}
@@ -67,7 +67,7 @@ func (h *hub) addressesToLink(place position) []string {
 		}
 	}
 	return m.takeNamed(h.self.GetAddress(), place.hubs+standbys, func(address string) bool {
-		rank, isRanked := ranking.ranks[address]
+		rank, _, isRanked := ranking.find(address)
 		return isRanked && rank < place.rank
 	})
 }

@@ -124,7 +124,7 @@ func (g *Group) NodesWithoutPeer() map[string]Absence {
 	}
 	records, place := g.home().records(), g.directory.position(nil)
 	ranking, _ := g.directory.rankings()
-	peers := ranking.members
+	peers := ranking.members()
 
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -138,7 +138,7 @@ func (d *directory) likelyHubs() []string {
 	best, other := d.rankings()
 	var addresses []string
 	for _, r := range []*ranking{best, other} {
-		for _, m := range pick(r.members, d.wantedHubs(len(r.members))) {
+		for _, m := range pick(r.members(), d.wantedHubs(r.size())) {
 			addresses = append(addresses, m.address)
 		}
 	}

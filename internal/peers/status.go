@@ -44,7 +44,7 @@ func (g *Group) Status() Status { return *g.status.Load() }
 
 func (g *Group) setStatus(status Status) {
 	ranking, _ := g.directory.rankings()
-	status.Registered = len(ranking.members)
+	status.Registered = ranking.size()
 	g.status.Store(&status)
 }
 
