@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"cmp"
+	"iter"
 	"math"
 	"slices"
 	"time"
@@ -44,6 +45,11 @@ type Member struct {
 	Priority uint16
 	// Weight is at least 1.
 	Weight uint8
+}
+
+// ChangesSince yields, in order, the members in which an earlier set differs.
+func (s *Set) ChangesSince(earlier *Set) iter.Seq[chunked.Difference[Member]] {
+	return chunked.Diff(earlier.Members, s.Members, compareMembers)
 }
 
 // Addressless reports whether the set holds only hostnames for which we have no address.

@@ -11,7 +11,8 @@ type Service struct {
 	Instances []*catalog.Instance
 	// Reachable has those in the clusters of the default locality.
 	Reachable []*catalog.Instance
-	// Served is what the plain name gives, through the default locality.
+	// Set is what the plain name gives, through the default locality, and Served its members.
+	Set    *catalog.Set
 	Served []catalog.Member
 	// ServedFrom lists the clusters of those.
 	ServedFrom []int
@@ -30,7 +31,7 @@ func (v *View) Service(name VirtualName) Service {
 	plain.Name.Selector = name.selector()
 	v.findInstances(&plain)
 	if plain.Set != nil {
-		found.Served = plain.Set.Members.Slice()
+		found.Set, found.Served = plain.Set, plain.Set.Members.Slice()
 	}
 	served := make(map[*catalog.Instance]bool, len(found.Served))
 	for _, member := range found.Served {

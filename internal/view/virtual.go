@@ -41,13 +41,15 @@ func (l *Live) SetVirtual(addresses VirtualAddresses) { l.virtual.Store(&address
 
 // VirtualTags returns, sorted, the tags of a service that form virtual names.
 func (v *View) VirtualTags(key registry.Key) []string {
+	return virtualTags(v.instances(VirtualName{Key: key}.selector()))
+}
+
+func virtualTags(instances iter.Seq[*catalog.Instance]) []string {
 	tags := map[string]bool{}
-	for i := range v.Clusters {
-		for _, instance := range v.Clusters[i].Instances(VirtualName{Key: key}.selector()) {
-			for _, tag := range instance.Tags() {
-				if names.IsLabel(tag) {
-					tags[tag] = true
-				}
+	for instance := range instances {
+		for _, tag := range instance.Tags() {
+			if names.IsLabel(tag) {
+				tags[tag] = true
 			}
 		}
 	}

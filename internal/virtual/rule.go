@@ -163,11 +163,8 @@ func (all routes) leadsTo(asked port, to target) bool {
 // dropsAnyOf reports whether a port may have lost a target that it had in earlier.
 func (all routes) dropsAnyOf(earlier routes) bool {
 	for _, old := range earlier {
-		kept := map[target]bool{}
-		for _, slot := range all.slotsOf(old.port) {
-			kept[slot] = true
-		}
-		if slices.ContainsFunc(old.slots, func(slot target) bool { return !kept[slot] }) {
+		// Slots move only to fill a gap.
+		if slots := all.slotsOf(old.port); len(slots) < len(old.slots) || !slices.Equal(slots[:len(old.slots)], old.slots) {
 			return true
 		}
 	}

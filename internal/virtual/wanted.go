@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"maps"
 	"math"
+	"runtime"
 	"slices"
 	"time"
 
+	"github.com/corednsnomad/coredns-nomad/internal/catalog"
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/names"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
@@ -26,6 +28,7 @@ type wanted struct {
 	planner   planner
 	mappings  *mappings
 	sidePorts knownSidePorts
+	uniforms  map[name]*uniform
 	warn      func(n name, problem, fix string)
 
 	view *view.View
@@ -41,6 +44,7 @@ func (w *wanted) follow(v *view.View, keys map[registry.Key]bool, now time.Time)
 	switch {
 	case previous == nil || !slices.EqualFunc(previous.Clusters, v.Clusters, sameStanding):
 		w.addKeys("", keys)
+		previous = nil
 	case previous != v:
 		maps.Copy(keys, w.ageing)
 	}
@@ -49,14 +53,20 @@ func (w *wanted) follow(v *view.View, keys map[registry.Key]bool, now time.Time)
 		w.shed(now)
 		for _, namespace := range w.budget.relieved() {
 			w.addKeys(namespace, keys)
+			previous = nil
 		}
 	}
 
 	// Where memory is short, what takes little of it comes first, and tags come last.
 	ordered := smallNamespacesFirst(keys)
 	var large []registry.Key
+	changes := map[registry.Key]*view.InstanceChanges{}
 	for _, key := range ordered {
-		if !w.replan(view.VirtualName{Key: key}, smallPlan, now) {
+		parts := view.VirtualName{Key: key}
+		if previous != nil && w.uniforms[nameOf(parts)] != nil {
+			changes[key] = v.ChangesSince(previous, key)
+		}
+		if !w.patch(parts, changes[key]) && !w.replan(parts, smallPlan, now) {
 			large = append(large, key)
 		}
 	}
@@ -64,8 +74,9 @@ func (w *wanted) follow(v *view.View, keys map[registry.Key]bool, now time.Time)
 		w.replan(view.VirtualName{Key: key}, math.MaxInt, now)
 	}
 	for _, key := range ordered {
-		w.replanTags(key, now)
+		w.replanTags(key, changes[key], now)
 	}
+	runtime.KeepAlive(previous) // It has the sets that the patches start from.
 }
 
 // sameStanding reports whether localities treat two states of a cluster alike.
@@ -108,16 +119,32 @@ func smallNamespacesFirst(keys map[registry.Key]bool) []registry.Key {
 }
 
 // replanTags plans the tags that have a name, and then as many more as there is room for.
-func (w *wanted) replanTags(key registry.Key, now time.Time) {
+// Given the changes, it leaves out those that no changed instance has.
+func (w *wanted) replanTags(key registry.Key, changes *view.InstanceChanges, now time.Time) {
 	service := nameOf(view.VirtualName{Key: key})
-	known := w.namesUnder(service + "/")
+	var (
+		tags  []string
+		known []name
+	)
+	if changes == nil {
+		tags, known = w.view.VirtualTags(key), w.namesUnder(service+"/")
+	} else {
+		tags = changes.Tags()
+		for _, tag := range tags {
+			if n := nameOf(view.VirtualName{Key: key, Tag: tag}); w.claimant(n) != nil {
+				known = append(known, n)
+			}
+		}
+	}
 	for _, n := range known {
-		w.replan(n.parts(), math.MaxInt, now)
+		if !w.patch(n.parts(), changes) {
+			w.replan(n.parts(), math.MaxInt, now)
+		}
 	}
 	if w.claimant(service) == nil {
 		return
 	}
-	for _, tag := range w.view.VirtualTags(key) {
+	for _, tag := range tags {
 		parts := view.VirtualName{Key: key, Tag: tag}
 		if _, isKnown := slices.BinarySearch(known, nameOf(parts)); isKnown {
 			continue
@@ -129,10 +156,35 @@ func (w *wanted) replanTags(key registry.Key, now time.Time) {
 	}
 }
 
+// patch makes a service's changes to the plan of one of its names. It returns false if that must be planned anew.
+func (w *wanted) patch(parts view.VirtualName, changes *view.InstanceChanges) bool {
+	n := nameOf(parts)
+	u := w.uniforms[n]
+	if u == nil || changes == nil {
+		return false
+	}
+	came := slices.DeleteFunc(slices.Concat(changes.Came...), func(instance *catalog.Instance) bool {
+		return parts.Tag != "" && !slices.Contains(instance.Tags(), parts.Tag)
+	})
+	if len(came) > manyMembers || !u.admits(w.view, parts, came) {
+		return false
+	}
+	c := w.claimant(n)
+	made := w.planner.patch(u, c.plan, w.view.Served(parts), changes.Came[u.cluster])
+	if made == nil || cost(n, made.routes)-cost(n, c.plan.routes) > min(smallPlan, w.budget.roomFor(n)) {
+		return false
+	}
+	// Some registration has lasted, so the name is as old as it was.
+	_, newest := indexRange(came)
+	w.set(n, made, c.since, max(c.newest, newest))
+	return true
+}
+
 // replan returns false, and leaves the name as it is, if that would grow by more than so many bytes.
 func (w *wanted) replan(parts view.VirtualName, maxGrowth int, now time.Time) bool {
 	memory.Pace()
 	n, service := nameOf(parts), w.view.Service(parts)
+	delete(w.uniforms, n)
 	if parts.Tag == "" {
 		delete(w.ageing, parts.Key)
 		if service.Ageing && len(service.Instances) > 0 {
@@ -156,6 +208,9 @@ func (w *wanted) replan(parts view.VirtualName, maxGrowth int, now time.Time) bo
 	case growth > maxGrowth:
 		return false
 	case growth <= room:
+		if u := w.planner.newUniform(service, made); u != nil && w.sidePorts[n] == nil {
+			w.uniforms[n] = u
+		}
 	case paid == 0:
 		w.mappings.track(n)
 		delete(w.sidePorts, n)
@@ -172,7 +227,7 @@ func (w *wanted) replan(parts view.VirtualName, maxGrowth int, now time.Time) bo
 	if made.ambiguous && !previous.ambiguous && parts.Tag == "" {
 		w.warn(n, problemAmbiguous, "tag each with the port that its clients use, such as dns.port=5432")
 	}
-	oldest, newest := indexRange(service)
+	oldest, newest := indexRange(service.Instances)
 	w.set(n, made, oldest, newest)
 	return true
 }
@@ -184,9 +239,9 @@ func (w *wanted) plan(n name, service view.Service, previous *plan, most limits)
 	return made
 }
 
-func indexRange(service view.Service) (oldest, newest uint64) {
+func indexRange(instances []*catalog.Instance) (oldest, newest uint64) {
 	oldest = math.MaxUint64
-	for _, instance := range service.Instances {
+	for _, instance := range instances {
 		oldest = min(oldest, instance.Registration.Created)
 		newest = max(newest, instance.Registration.Created)
 	}

@@ -40,6 +40,7 @@ func newWriter(r *Router, inherited rules) *writer {
 	w.wanted = &wanted{
 		assigner: newAssigner(r.options.Range, inherited, newBudget(r.options.Memory), time.Now()),
 		planner:  r.planner(), mappings: newMappings(), sidePorts: knownSidePorts{}, warn: w.warn, ageing: map[registry.Key]bool{},
+		uniforms: map[name]*uniform{},
 	}
 	return w
 }
