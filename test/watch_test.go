@@ -44,9 +44,14 @@ func awaitRest(t *testing.T, nomad *rig.Nomad, r *relay) (requests []*url.URL) {
 	rig.Must(t, err)
 	rig.Eventually(t, func() error {
 		requests, _ = r.seen()
-		last := requests[len(requests)-1]
-		subscribed := slices.ContainsFunc(requests, func(u *url.URL) bool { return u.Path == "/v1/event/stream" })
-		if !subscribed || last.Path != "/v1/services" || last.Query().Get("index") != strconv.FormatUint(meta.LastIndex, 10) {
+		asked := func(path string) bool {
+			return slices.ContainsFunc(requests, func(u *url.URL) bool { return u.Path == path })
+		}
+		// The survey for missing services is made once, beside the watch.
+		isSurvey := func(u *url.URL) bool { return u.Path == "/v1/allocations" || u.Path == "/v1/evaluations" }
+		ofWatch := slices.DeleteFunc(slices.Clone(requests), isSurvey)
+		last := ofWatch[len(ofWatch)-1]
+		if !asked("/v1/event/stream") || !asked("/v1/evaluations") || last.Path != "/v1/services" || last.Query().Get("index") != strconv.FormatUint(meta.LastIndex, 10) {
 			return fmt.Errorf("at index %d, the last request is %v", meta.LastIndex, last)
 		}
 		return nil
