@@ -1,5 +1,5 @@
-# The build stage runs on the builder's own platform and cross-compiles.
-FROM --platform=$BUILDPLATFORM golang:1.26 AS build
+# The build stage runs on the builder's own platform and cross-compiles. Only BuildKit names that.
+FROM --platform=${BUILDPLATFORM:-linux} golang:1.26 AS build
 WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
