@@ -250,3 +250,18 @@ func TestSRVSubsetIsSteadyWhenAnotherPluginAddsToTheReply(t *testing.T) {
 		}
 	}
 }
+
+func TestACorefileIsAcceptedOnlyOnceNomadHasAnswered(t *testing.T) {
+	_, _, address := fakeNomad(t)
+	for _, test := range []struct {
+		options string
+		want    bool
+	}{{"address unix:///nonexistent\nstartup_timeout 0s", false}, {address + "\nstartup_timeout 1m", true}} {
+		t.Run(fmt.Sprint(test.want), func(t *testing.T) {
+			startServer(t, block("nomad", nomadBlock(test.options)))
+			if accepted, err := Accepted(); accepted != test.want || err != nil {
+				t.Errorf("got %v, %v", accepted, err)
+			}
+		})
+	}
+}

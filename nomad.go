@@ -30,6 +30,8 @@ type handler struct {
 	ready func() bool
 	// recursive is set if the server also resolves names that are not ours.
 	recursive bool
+	// sharedZones are the reverse zones that fall through by default.
+	sharedZones []string
 
 	queries metrics.Queries
 	waiting waiters

@@ -7,8 +7,26 @@ import (
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
 
+	"github.com/corednsnomad/coredns-nomad/internal/inflight"
 	"github.com/corednsnomad/coredns-nomad/internal/lifecycle"
+	"github.com/corednsnomad/coredns-nomad/internal/names"
 )
+
+// setNext completes the handler. A forward after it gets a limit, and the addresses that are not
+// Nomad's in each reverse zone, unless the server block is for that zone.
+func (h *handler) setNext(next plugin.Handler) {
+	if h.next = next; next == nil || h.Server.Handler("forward") == nil {
+		return
+	}
+	h.next = inflight.LimitForwarding(h.Server, next)
+	blockZones := plugin.OriginsFromArgsOrServerBlock(nil, h.Keys)
+	for _, zone := range h.Zones {
+		if zone.Style == names.Reverse && !h.Fall.Through(zone.Name) && !slices.ContainsFunc(blockZones, zone.Contains) {
+			h.Fall.Zones = append(h.Fall.Zones, zone.Name)
+			h.sharedZones = append(h.sharedZones, zone.Name)
+		}
+	}
+}
 
 // resolvesOtherNames reports whether the stanza's block, or another on its port, passes
 // queries to a resolver. Without RA in the reply, nslookup then discards our answer.

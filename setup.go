@@ -25,10 +25,15 @@ func init() {
 	jobconfig.Register()
 	allow.Register()
 	cache.Register()
+	capture.Register()
 	inflight.Register()
+	inflight.Divert = capture.Relay
 }
 
 var log = lifecycle.Log
+
+// Accepted tells a program that keeps its last good Corefile whether Nomad has accepted the running one, or why it never will.
+func Accepted() (bool, error) { return lifecycle.Accepted() }
 
 // setup starts nothing: a later error in the Corefile would orphan it.
 func setup(c *caddy.Controller) error {
@@ -52,7 +57,7 @@ func setup(c *caddy.Controller) error {
 		return nil
 	})
 	h.Server.AddPlugin(func(next plugin.Handler) plugin.Handler {
-		h.next = next
+		h.setNext(next)
 		return h
 	})
 	switch {

@@ -156,6 +156,9 @@ func (h *handler) lookUpTarget(ctx context.Context, state request.Request, name 
 // fallThrough is for a name that we lack. If that spans namespaces, one that cannot be read must not take
 // it from the next plugin, as during a move from Consul. But the next plugin cannot deny it either.
 func (h *handler) fallThrough(ctx context.Context, q *query) (int, error) {
+	if !q.request.RecursionDesired && slices.Contains(h.sharedZones, q.zone.Name) {
+		return h.answer(ctx, q) // A resolver has delegated the zone to us, and may be the one that we forward to.
+	}
 	if q.result.Presence == view.Absent {
 		return plugin.NextOrFailure(pluginName, h.next, ctx, q.w, q.request)
 	}

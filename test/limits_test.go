@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -45,6 +46,25 @@ func TestHugeTagsOfOneTenantKeepNobodyFromLoading(t *testing.T) {
 	all := serveFromFake(t, cluster)
 	all.Await(t, "svc-0.service.nomad", dns.TypeA, "10.0.0.1")
 	all.Await(t, "blue.svc-0.service.loud.nomad", dns.TypeA, "10.9.0.1")
+}
+
+func TestForwardHasALimitInTheStanzasBlock(t *testing.T) {
+	t.Parallel()
+	corefile := rig.Corefile("startup_timeout 100ms", "address "+serveFake(t, nomadtest.NewCluster()))
+	corefile = strings.Replace(corefile, "nomad {", "forward . "+startFaultyResolver(t, "", "silent").addr+"\nnomad {", 1)
+	server := rig.StartCoreDNS(t, rig.CoreDNSOptions{Env: []string{"COREDNS_MEMORY=128"}, Corefile: corefile})
+	conn, err := dns.Dial("udp", server.Addr)
+	rig.Must(t, err)
+	defer conn.Close()
+	rig.Eventually(t, func() error {
+		for range 100 {
+			_ = conn.WriteMsg(new(dns.Msg).SetQuestion("example.test.", dns.TypeA))
+		}
+		if !strings.Contains(server.Log(), "too many queries wait for the resolvers") {
+			return errors.New("none has been refused")
+		}
+		return nil
+	})
 }
 
 func TestAClusterThatOutgrowsItsShareHurtsNoOtherEvenAfterARestart(t *testing.T) {

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -177,6 +179,17 @@ func testFilter(t *testing.T, nomad *rig.Nomad) {
 	})
 	t.Run("malformed", func(t *testing.T) {
 		expectFailureLogged(t, nomad, `filter "Tags has =="`, "failed to read filter expression")
+	})
+	t.Run("a rejected one gives way to the last good Corefile", func(t *testing.T) {
+		server := rig.NewCoreDNS(t, rig.CoreDNSOptions{
+			Nomad: nomad, Corefile: rig.Corefile(`filter "Colour == blue"`, "startup_timeout 100ms"), Env: []string{"COREDNS_LAST_GOOD=good"},
+		})
+		wrong, err := os.ReadFile(filepath.Join(server.Dir, "Corefile"))
+		rig.Must(t, err)
+		rig.WriteFile(t, server.Dir, "good", strings.Replace(string(wrong), `filter "Colour == blue"`, "", 1))
+		server.Start(t)
+		server.WaitForLog(t, "Cannot serve", "Nomad rejects the filter")
+		server.Await(t, "web.service.nomad", dns.TypeA, "10.0.0.1")
 	})
 	t.Run("unknown field", func(t *testing.T) {
 		expectFailureLogged(t, nomad, `filter "Colour == blue"`, "find key")

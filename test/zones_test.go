@@ -91,7 +91,8 @@ func testPointers(t *testing.T, nomad *rig.Nomad, shop rig.Job) {
 		}
 	}`})
 	alone := serve(strings.Replace(rig.Corefile(), "nomad {", zones, 1))
-	shared := serve(strings.Replace(rig.Corefile("fallthrough in-addr.arpa ip6.arpa"), "nomad {", "forward . "+upstream.Addr+"\n"+zones, 1))
+	forwarding := strings.Replace(rig.Corefile(), "nomad {", "forward . "+upstream.Addr+"\n"+zones, 1)
+	shared, dedicated := serve(forwarding), serve("10.0.0.0/8:{{.Port}} "+strings.TrimSpace(forwarding))
 
 	expectLookups(t, alone.DNS, []lookupRow{
 		{"IPv4", ptr("10.0.1.1"), "db.service.default.nomad."},
@@ -116,6 +117,12 @@ func testPointers(t *testing.T, nomad *rig.Nomad, shop rig.Job) {
 		{"IPv6 falls through", ptr("2001:db8::2"), "host6.test."},
 		{"an instance outside the listed zones", ptr("192.0.2.9"), "host9.test."},
 	})
+	dedicated.Expect(t, reverseName(t, "10.0.0.2"), dns.TypePTR, rig.NXDomain)
+	asStubZone := new(dns.Msg).SetQuestion(dns.Fqdn(reverseName(t, "10.0.0.2")), dns.TypePTR)
+	asStubZone.RecursionDesired = false
+	if reply, err := shared.Exchange(asStubZone); err != nil || reply.Rcode != dns.RcodeNameError {
+		t.Errorf("a resolver that has delegated the zone got %v, %v", reply, err)
+	}
 
 	nomad.StopJob(t, shop)
 	alone.Await(t, reverseName(t, "10.0.0.1"), dns.TypePTR, "web.service.default.nomad.")

@@ -10,6 +10,8 @@ import (
 	"github.com/coredns/caddy"
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 	"github.com/google/renameio/v2/maybe"
+
+	nomad "github.com/corednsnomad/coredns-nomad"
 )
 
 // probation is how long a server must run to count as good. The loop plugin gives its
@@ -21,10 +23,19 @@ func (f fallbackFiles) probation() time.Duration {
 	return 2 * time.Second
 }
 
-// pass ends the probation.
+// pass ends the probation. The Corefile is good once Nomad too has accepted it.
 func (f fallbackFiles) pass(standsIn bool) {
 	f.endTrial()
-	if running := caddy.Instances(); !standsIn && len(running) > 0 {
+	if standsIn {
+		return
+	}
+	for accepted, err := nomad.Accepted(); !accepted; accepted, err = nomad.Accepted() {
+		if err != nil {
+			fallBack(err)
+		}
+		time.Sleep(time.Second)
+	}
+	if running := caddy.Instances(); len(running) > 0 {
 		if err := f.remember(running[0].Caddyfile().Body()); err != nil {
 			clog.Warningf("Cannot keep this Corefile and program as the last good ones: %v", err)
 		}

@@ -30,7 +30,9 @@ type Options struct {
 	Allow []netip.Prefix
 	// Peers returns a few other nodes that run this server, the nearest first.
 	Peers func() []netip.Addr
-	Log   registry.Logger
+	// EndsForGood reports, as the process ends, whether no server will follow it. In doubt, one will.
+	EndsForGood func(context.Context) bool
+	Log         registry.Logger
 }
 
 // State says whether queries are captured. The values are metric labels.
@@ -112,12 +114,22 @@ func Check(options Options) error {
 }
 
 // IsLocal reports whether an address is one of this node's.
-func IsLocal(ip netip.Addr) bool {
-	own, _ := net.InterfaceAddrs()
-	return ip.IsLoopback() || slices.ContainsFunc(own, func(address net.Addr) bool {
-		network, _ := netip.ParsePrefix(address.String())
-		return network.Addr() == ip
-	})
+func IsLocal(ip netip.Addr) bool { return ip.IsLoopback() || slices.Contains(OwnAddresses(), ip) }
+
+// OwnAddresses returns those of this node's interfaces.
+func OwnAddresses() []netip.Addr {
+	networks, _ := net.InterfaceAddrs()
+	return AddressesIn(networks)
+}
+
+// AddressesIn takes what package net gives for an interface.
+func AddressesIn(networks []net.Addr) (own []netip.Addr) {
+	for _, network := range networks {
+		if prefix, err := netip.ParsePrefix(network.String()); err == nil {
+			own = append(own, prefix.Addr())
+		}
+	}
+	return own
 }
 
 // Inherit follows the predecessor's Run, whose lease still holds.

@@ -33,7 +33,9 @@ type node struct {
 	leased   []netip.Addr
 	leaseEnd time.Time
 	silent   bool
-	flushes  int
+	// forGood is set if no server will follow.
+	forGood bool
+	flushes int
 	// firewall has the ingresses that it closes, and queried when each was last used.
 	firewall map[ingress]bool
 	queried  map[ingress]time.Time
@@ -50,6 +52,7 @@ func (n *node) do(change func()) {
 
 func (n *node) write(r rules) error { n.do(func() { n.rules = &r }); return nil }
 func (n *node) intact() (is bool)   { n.do(func() { is = n.rules != nil }); return is }
+func (n *node) remove() error       { n.do(func() { n.rules = nil }); return nil }
 func (n *node) flushCaches()        { n.do(func() { n.flushes++ }) }
 func (n *node) close()              {}
 
@@ -115,7 +118,7 @@ func (n *node) expect(t *testing.T, after time.Duration, want string) {
 
 func (n *node) run(t *testing.T, resolvers, peers string) (c *Capturer, stop func()) {
 	c = newCapturer(Options{Resolvers: addresses(resolvers), Peers: func() []netip.Addr { return addresses(peers) }, Log: n}, server, n)
-	c.probe = n.probe
+	c.probe, c.options.EndsForGood = n.probe, func(context.Context) bool { return n.forGood }
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { c.Run(ctx) })
@@ -221,6 +224,17 @@ func TestHandOver(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAStopForGoodLetsGoAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := &node{forGood: true, peers: map[string]string{"203.0.113.14": "203.0.113.2"}}
+		capturer, stop := n.run(t, "203.0.113.2", "203.0.113.14")
+		n.expect(t, time.Minute, "203.0.113.11")
+		stop()
+		capturer.HandOver()
+		n.expect(t, 0, "resolver")
+	})
 }
 
 func TestResolversBehindALocalOneAreNotCaptured(t *testing.T) {

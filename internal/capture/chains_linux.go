@@ -22,8 +22,8 @@ const (
 	// flowTimeout replaces the kernel's 30 s. It must outlast a client's wait for an answer.
 	flowTimeout = 6 * time.Second
 
-	// firstZone begins 1,024 zones of connection tracking, of which one is in use at a time.
-	firstZone = 53000
+	// Of these zones of connection tracking, one is in use at a time.
+	firstZone, zones = 53000, 1024
 	// metaInputKind is NFT_META_IIFKIND.
 	metaInputKind = 26
 )
@@ -38,7 +38,7 @@ type sets struct {
 // zone is where the kernel tracks the captured flows. It differs for each target, so when
 // that changes or the lease ends, a client that keeps one socket no longer finds its old flow.
 func (r rules) zone() uint16 {
-	zone := firstZone + uint16(crc32.ChecksumIEEE([]byte(r.target.String()))%512*2)
+	zone := firstZone + uint16(crc32.ChecksumIEEE([]byte(r.target.String()))%(zones/2)*2)
 	if r.route == toPeer {
 		zone++
 	}
@@ -87,13 +87,15 @@ func (r rules) chains(s sets) []nft.Chain {
 // loopbackIndex is that of lo, in every network namespace.
 const loopbackIndex = 1
 
-// isQuery leaves out the updates that a node sends to a resolver which is also its zone's primary.
-// Over TCP the first packet does not tell.
+// isQuery leaves out what is for the resolver itself, as when that is a zone's primary: updates, queries
+// without recursion, and those with a record beside EDNS. Over TCP the first packet does not tell, so Relay does.
 func isQuery(protocol byte) nft.Rule {
-	const opcodeOffset, opcodeBits = 10, 0x78
+	const udpHeader, additionalLowByte = 8, 11
 	query := nft.Join(nft.IsProtocol(protocol), nft.DestinationPort(nft.First), nft.Equals(binary.BigEndian.AppendUint16(nil, dnsPort)))
 	if protocol == unix.IPPROTO_UDP {
-		return nft.Join(query, transportField(opcodeOffset, 1), nft.Mask([]byte{opcodeBits}), nft.Equals([]byte{0}))
+		return nft.Join(query,
+			transportField(udpHeader+flagsOffset, 1), nft.Mask([]byte{opcodeAndRecursion}), nft.Equals([]byte{recursionDesired}),
+			transportField(udpHeader+additionalLowByte, 1), nft.Mask([]byte{0xfe}), nft.Equals([]byte{0}))
 	}
 	return query
 }
@@ -168,13 +170,13 @@ func (r rules) translate() []nft.Rule {
 // dropRefusals hides a closed port. A client that is refused fails at once, and one that
 // hears nothing asks again, by when the next server listens.
 func dropRefusals() []nft.Rule {
-	const sequenceOffset, flagsOffset, resetAndAck = 4, 13, 0x14
+	const sequenceOffset, tcpFlagsOffset, resetAndAck = 4, 13, 0x14
 	tcpField := func(offset uint32, value ...byte) nft.Rule {
 		return nft.Join(transportField(offset, len(value)), nft.Equals(value))
 	}
 	return []nft.Rule{
 		nft.Join(nft.IsProtocol(unix.IPPROTO_ICMP), nft.Drop()),
 		// Only the reset that answers a SYN has no sequence number.
-		nft.Join(nft.IsProtocol(unix.IPPROTO_TCP), tcpField(flagsOffset, resetAndAck), tcpField(sequenceOffset, 0, 0, 0, 0), nft.Drop()),
+		nft.Join(nft.IsProtocol(unix.IPPROTO_TCP), tcpField(tcpFlagsOffset, resetAndAck), tcpField(sequenceOffset, 0, 0, 0, 0), nft.Drop()),
 	}
 }

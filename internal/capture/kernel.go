@@ -36,6 +36,8 @@ type kernel interface {
 	lease(resolvers []netip.Addr, duration time.Duration) error
 	// arrivals says by which ways captured queries have lately come to the firewall, and got past it.
 	arrivals() (sent, arrived map[ingress]bool, err error)
+	// remove ends the rules and the lease.
+	remove() error
 	flushCaches()
 	close()
 }

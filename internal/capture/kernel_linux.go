@@ -54,6 +54,17 @@ func RemoveRules(log registry.Logger) {
 	}
 }
 
+// capturedDestination returns where a flow was going. It is not valid unless our rules have translated the flow.
+func capturedDestination(protocol uint8, client, server netip.AddrPort) netip.Addr {
+	if os.Getgid() != exemptGroup {
+		return netip.Addr{}
+	}
+	if flow, err := nft.FindFlow(protocol, client, server); err == nil && flow.Zone >= firstZone && flow.Zone < firstZone+zones {
+		return flow.Asked.Addr()
+	}
+	return netip.Addr{}
+}
+
 // table is the kernel of Linux.
 type table struct {
 	*nft.Table
@@ -87,6 +98,11 @@ func tryRules(r rules) error {
 }
 
 func (t *table) close() { t.Close() }
+
+func (t *table) remove() error {
+	_, err := t.Remove()
+	return err
+}
 
 func (t *table) write(r rules) error {
 	if err := t.Lock(); err != nil {

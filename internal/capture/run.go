@@ -73,11 +73,18 @@ func (c *Capturer) renew(ctx context.Context) error {
 
 // HandOver follows Run in a process that ends. For one more lease the queries go to a peer, or are
 // dropped if none answers. The node's resolvers would deny our names, and a closed port fail them all.
+// If no server will follow, it lets go at once.
 func (c *Capturer) HandOver() {
 	if c.Status().State == Off {
 		return
 	}
 	defer c.kernel.close()
+	ctx, cancel := context.WithTimeout(context.Background(), successorTimeout)
+	defer cancel()
+	if c.options.EndsForGood(ctx) && c.kernel.remove() == nil {
+		c.options.Log.Infof("No server will follow this one, so queries go to %s again", c.captured)
+		return
+	}
 	last := c.ownRules()
 	last.route = toNobody
 	if peer := c.findStandIn(); peer.IsValid() {
@@ -97,8 +104,8 @@ func (c *Capturer) HandOver() {
 	}
 }
 
-// standInTimeout is for each peer. Nomad gives a task five seconds to stop.
-const standInTimeout = 500 * time.Millisecond
+// Nomad gives a task five seconds to stop. standInTimeout is for each peer.
+const successorTimeout, standInTimeout = 3 * time.Second, 500 * time.Millisecond
 
 // findStandIn returns a peer that answers this node and has the same resolvers, if there is one.
 func (c *Capturer) findStandIn() netip.AddrPort {

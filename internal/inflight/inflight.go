@@ -69,6 +69,14 @@ func setup(c *caddy.Controller) error {
 	return nil
 }
 
+// LimitForwarding puts the bound on waiting queries ahead of a plugin as the block's are chained, unless that has the directive.
+func LimitForwarding(config *dnsserver.Config, next plugin.Handler) plugin.Handler {
+	if config.Handler(Directive) != nil {
+		return next
+	}
+	return newForwardLimit(next, config.Zone, forwarded())
+}
+
 type limitedKey struct{ *dnsserver.Config }
 
 // LimitConnections puts the bound on TCP connections ahead of the block's plugins, once.

@@ -16,6 +16,9 @@ const (
 	maxEntering = 256
 )
 
+// Divert sees each TCP message before the server parses it. It returns true once it has served the connection itself.
+var Divert = func(net.Conn, []byte) bool { return false }
+
 // countingReader enters a connection in the table before it has brought a query, which it may never do.
 type countingReader struct {
 	dns.Reader
@@ -36,6 +39,9 @@ func (r countingReader) ReadTCP(conn net.Conn, timeout time.Duration) ([]byte, e
 	query, err := r.Reader.ReadTCP(&queryReader{Conn: conn, announce: func(length int) {
 		r.table.update(socket, func(c *connection) { c.query = length })
 	}}, timeout)
+	if err == nil && Divert(conn, query) {
+		query, err = nil, io.EOF
+	}
 	if err != nil {
 		_ = conn.Close()
 		r.table.written.Store(c, nil) // Measuring it will show that it is closed.

@@ -13,6 +13,8 @@ import (
 type node interface {
 	// resolvers returns those that the node uses, and its search domains.
 	resolvers() (servers []netip.Addr, search []string, err error)
+	// stub returns the address of systemd-resolved, if the node asks that.
+	stub() netip.Addr
 	// runsThisJob asks a resolver. It is not certain of one that has given no answer yet.
 	runsThisJob(netip.Addr) (runs, certain bool)
 	// lastUpstreams returns those of the last good Corefile, if any.
@@ -132,6 +134,9 @@ func (d *defaults) applyCapture(v *Variables, all bool) error {
 		d.notef("Those who ask one of the upstreams get no Nomad name: %v", problem)
 	}
 	v.captured, d.captured = texts(captured), captured
+	if len(v.Upstreams) > 1 {
+		v.stub = d.stub()
+	}
 	// A query to a public resolver leaves from the node's public address.
 	for _, ip := range d.addresses() {
 		if !v.allows(ip) {

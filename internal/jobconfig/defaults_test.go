@@ -92,6 +92,34 @@ func TestDefaultsFollowTheNode(t *testing.T) {
 	}
 }
 
+func TestSystemdResolvedKeepsItsChoiceOfResolver(t *testing.T) {
+	const several = "nameserver 10.0.0.2\nnameserver fd00::2\nnameserver 10.0.0.3\n"
+	const alike = "10.0.0.2:53 [fd00::2]:53 10.0.0.3:53"
+	for _, test := range []struct{ resolvConf, behindStub, variables, apart, forHostnames string }{
+		{"nameserver 127.0.0.53\n", several, `"capture":true`, "10.0.0.2 to 10.0.0.2, 10.0.0.3 to 10.0.0.3", "127.0.0.53:53"},
+		{"nameserver 127.0.0.53\n", several, `"capture":false`, "", alike},
+		{"nameserver 127.0.0.53\n", "nameserver 10.0.0.2\n", `"capture":true`, "", "10.0.0.2:53"},
+		{several, several, `"capture":true`, "", alike},
+	} {
+		k := newTask(t, `"upstreams":null,`+test.variables)
+		k.write("resolv.conf", test.resolvConf)
+		k.write("behind.conf", test.behindStub)
+		if err := newDefaults(nil).apply(k.Variables, nil); err != nil {
+			t.Fatal(err)
+		}
+		var apart []string
+		for _, block := range k.blocks() {
+			if sentTo := block.Tokens[capture.SentToDirective]; sentTo != nil {
+				forwarded, _, _ := strings.Cut(textOf(block.Tokens["forward"][2:]), " {")
+				apart = append(apart, sentTo[1].Text+" to "+forwarded)
+			}
+		}
+		if got, forHostnames := strings.Join(apart, ", "), words(k.stanza().Resolvers); got != test.apart || forHostnames != test.forHostnames {
+			t.Errorf("%+v: got %q and %q", test, got, forHostnames)
+		}
+	}
+}
+
 func TestOnlyADefaultIsDroppedOnANodeThatCannotGiveIt(t *testing.T) {
 	d := newDefaults(errors.New("no root"))
 	got := applied(t, d, "nameserver 10.0.0.2\n", ``)
@@ -119,7 +147,7 @@ func TestTasksKeepTheirNamesWhenTheNodesResolversChange(t *testing.T) {
 func TestANodeThatUsesOnlyThisJobKeepsItsLastUpstreams(t *testing.T) {
 	last := filepath.Join(t.TempDir(), "Corefile.good")
 	t.Setenv("COREDNS_LAST_GOOD", last)
-	task{T: t}.write(last, "corp.example:53 {\nforward . 10.0.0.5\n}\n.:53 {\nforward . 10.0.0.3 10.0.0.2 {\nmax_fails 1\n}\n}\n")
+	task{T: t}.write(last, "corp.example:53 {\nforward . 10.0.0.5\n}\n.:53 {\nnomad_sent_to 10.0.0.3\nforward . 10.0.0.3\n}\n.:53 {\nforward . 10.0.0.3 10.0.0.2 {\nmax_fails 1\n}\n}\n")
 	got := applied(t, newDefaults(nil), "nameserver 10.0.0.11\nnameserver 10.0.0.12\n", ``)
 	if want := "forward [10.0.0.3 10.0.0.2] capture [10.0.0.3 10.0.0.2] virtual true"; got != want {
 		t.Errorf(" got %s\nwant %s", got, want)

@@ -3,7 +3,6 @@ package jobconfig
 import (
 	"bytes"
 	"fmt"
-	"net"
 	"net/netip"
 	"os"
 	"slices"
@@ -33,11 +32,20 @@ func newNode() *thisNode {
 
 // resolvers never returns systemd-resolved's stub, which may itself ask this server.
 func (n *thisNode) resolvers() (servers []netip.Addr, search []string, err error) {
-	isStub := func(ip netip.Addr) bool { return ip.String() == "127.0.0.53" || ip.String() == "127.0.0.54" }
-	if servers, search, err = readResolvConf(n.resolvConf); slices.ContainsFunc(servers, isStub) {
+	if n.stub().IsValid() {
 		return readResolvConf(n.behindStub)
 	}
-	return servers, search, err
+	return readResolvConf(n.resolvConf)
+}
+
+func (n *thisNode) stub() netip.Addr {
+	servers, _, _ := readResolvConf(n.resolvConf)
+	for _, ip := range servers {
+		if ip.String() == "127.0.0.53" || ip.String() == "127.0.0.54" {
+			return ip
+		}
+	}
+	return netip.Addr{}
 }
 
 func readResolvConf(path string) (servers []netip.Addr, search []string, err error) {
@@ -66,7 +74,7 @@ func (*thisNode) lastUpstreams() (upstreams []string) {
 	blocks, _ := caddyfile.Parse(path, bytes.NewReader(text), nil)
 	for _, block := range blocks {
 		forward := caddyfile.NewDispenserTokens(path, block.Tokens["forward"])
-		if strings.HasPrefix(words(block.Keys), ".:") && forward.Next() && forward.NextArg() {
+		if strings.HasPrefix(words(block.Keys), ".:") && block.Tokens[capture.SentToDirective] == nil && forward.Next() && forward.NextArg() {
 			return forward.RemainingArgs()
 		}
 	}
@@ -90,18 +98,8 @@ func (n *thisNode) runsThisJob(ip netip.Addr) (runs, certain bool) {
 	return n.runsJob[ip], true
 }
 
-func (*thisNode) addresses() (own []netip.Addr) {
-	networks, _ := net.InterfaceAddrs()
-	return slices.DeleteFunc(addressesIn(networks), func(ip netip.Addr) bool { return !ip.Is4() || !ip.IsGlobalUnicast() })
-}
-
-func addressesIn(networks []net.Addr) (all []netip.Addr) {
-	for _, network := range networks {
-		if prefix, err := netip.ParsePrefix(network.String()); err == nil {
-			all = append(all, prefix.Addr())
-		}
-	}
-	return all
+func (*thisNode) addresses() []netip.Addr {
+	return slices.DeleteFunc(capture.OwnAddresses(), func(ip netip.Addr) bool { return !ip.Is4() || !ip.IsGlobalUnicast() })
 }
 
 func (n *thisNode) checkVirtual(prefix netip.Prefix) error {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/allow"
 	"github.com/corednsnomad/coredns-nomad/internal/cache"
+	"github.com/corednsnomad/coredns-nomad/internal/capture"
 	"github.com/corednsnomad/coredns-nomad/internal/config"
 )
 
@@ -19,7 +20,7 @@ import (
 // zone that is taken. Each block that forwards also gets the guards.
 func (v *Variables) writeOutside(t *text, taken []string, guards ...string) {
 	v.writeHosts(t)
-	block := func(zone string, resolvers []string) {
+	block := func(zone string, resolvers []string, more ...string) {
 		resolvers = slices.DeleteFunc(distinct(resolvers), v.listensAt)
 		t.block(v.keys(zone), func() {
 			t.verbatim("prometheus {$NOMAD_ADDR_metrics}")
@@ -31,17 +32,25 @@ func (v *Variables) writeOutside(t *text, taken []string, guards ...string) {
 				return
 			}
 			t.verbatim("import job")
-			t.verbatim(guards...)
+			t.verbatim(more...)
 			writeForward(t, resolvers)
 		})
 	}
 	zones := v.forwardZones()
 	for _, zone := range sortedKeys(zones) {
 		if !slices.Contains(taken, zone) {
-			block(zone, zones[zone])
+			block(zone, zones[zone], guards...)
 		}
 	}
-	block(".", v.Upstreams)
+	// systemd-resolved picks a resolver for each name, or asks several, and its choice must stand.
+	if v.stub.IsValid() {
+		for _, resolver := range v.Upstreams {
+			if address := endpoint(resolver); capture.CheckResolver(address) == nil {
+				block(".", []string{resolver}, capture.SentToDirective+" "+address.Addr().String())
+			}
+		}
+	}
+	block(".", v.Upstreams, guards...)
 }
 
 // writeForward treats several resolvers as glibc treats those of resolv.conf: each is
@@ -130,12 +139,11 @@ func (v *Variables) listeners() (own []netip.AddrPort) {
 		ip, err := netip.ParseAddr(bound)
 		addresses := []netip.Addr{ip}
 		if ip.IsUnspecified() {
-			networks, _ := net.InterfaceAddrs()
-			addresses = addressesIn(networks)
+			addresses = capture.OwnAddresses()
 		} else if err != nil {
 			link, _ := net.InterfaceByName(bound)
 			networks, _ := link.Addrs() // None for nil.
-			addresses = addressesIn(networks)
+			addresses = capture.AddressesIn(networks)
 		}
 		for _, ip := range addresses {
 			own = append(own, netip.AddrPortFrom(ip, v.Port))

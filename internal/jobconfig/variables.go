@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"strings"
 
@@ -42,6 +43,8 @@ type Variables struct {
 	HostNamespace string `json:"host_namespace"`
 	// captured are the resolvers to capture, once the defaults are applied.
 	captured []string
+	// stub is systemd-resolved's address, if that has several resolvers to choose from and some are captured.
+	stub netip.Addr
 	// followsNode is set if Upstreams was null, and so is what the node uses now.
 	followsNode bool
 

@@ -1,9 +1,11 @@
 package lifecycle
 
 import (
+	"context"
 	"errors"
 	"math/rand/v2"
 	"net/netip"
+	"os"
 	"slices"
 	"strconv"
 
@@ -50,7 +52,7 @@ func buildCapturer(g *Generation) error {
 	if err != nil {
 		return err
 	}
-	options := capture.Options{Resolvers: b.Capture, Allow: b.Allow, Peers: b.nearPeers, Log: Log}
+	options := capture.Options{Resolvers: b.Capture, Allow: b.Allow, Peers: b.nearPeers, EndsForGood: b.endsForGood, Log: Log}
 	for _, ip := range reply.ListenAddresses(b.Root.ListenHosts) {
 		options.Listeners = append(options.Listeners, netip.AddrPortFrom(ip, uint16(port)))
 	}
@@ -64,6 +66,12 @@ func buildCapturer(g *Generation) error {
 	}
 	g.readiness = append(g.readiness, func() bool { return current().Status().State == capture.Active })
 	return nil
+}
+
+// endsForGood asks Nomad about the allocation in which this process runs, if any.
+func (b *Block) endsForGood(ctx context.Context) bool {
+	ends, _ := b.home().client.EndsForGood(ctx, os.Getenv("NOMAD_ALLOC_ID"))
+	return ends
 }
 
 // PeersKey returns the service of the block's peers, in lower case.

@@ -6,6 +6,7 @@ package lifecycle
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/allocs"
 	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/watch"
 	"github.com/corednsnomad/coredns-nomad/internal/xfr"
 )
 
@@ -144,4 +146,22 @@ func (g *Generation) Ready() bool {
 		g = process.newest.Load() // In a reload, the old generation still answers the queries.
 	}
 	return g != nil && !slices.ContainsFunc(g.readiness, func(ready func() bool) bool { return !ready() })
+}
+
+// Accepted reports whether each stanza that is served has had data from Nomad, which alone can judge
+// some options. It fails if Nomad has rejected one.
+func Accepted() (bool, error) {
+	g := process.newest.Load()
+	if g == nil || g.stopped.Load() {
+		return true, nil
+	}
+	accepted := true
+	for _, b := range g.blocks {
+		home := b.Live.Current().Home().Status
+		if !home.Loaded && home.Problem == watch.FilterRejected {
+			return false, fmt.Errorf("%s: %s", home.Problem, home.LastError)
+		}
+		accepted = accepted && home.Synced
+	}
+	return accepted, nil
 }

@@ -10,6 +10,8 @@ type Flow struct {
 	Protocol uint8
 	// Asked is the destination that the Client named, and Reached the one that it got.
 	Client, Asked, Reached netip.AddrPort
+	// Zone is where the kernel tracks the Client's packets, if that differs from the replies'.
+	Zone uint16
 	// Answered is set once a packet has come back.
 	Answered bool
 }

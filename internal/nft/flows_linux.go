@@ -55,6 +55,7 @@ func flowOf(entry *conntrack.Flow) Flow {
 		Client:   netip.AddrPortFrom(request.IP.SourceAddress, request.Proto.SourcePort),
 		Asked:    netip.AddrPortFrom(request.IP.DestinationAddress, request.Proto.DestinationPort),
 		Reached:  netip.AddrPortFrom(reply.IP.SourceAddress, reply.Proto.SourcePort),
+		Zone:     request.Zone,
 		Answered: entry.Status.SeenReply(),
 	}
 }

@@ -88,11 +88,9 @@ func TestTableIsReadBack(t *testing.T) {
 	})
 }
 
-func TestForgettingFlowsTakesNoMemoryForEach(t *testing.T) {
-	t.Parallel()
-	if !rig.Isolated(t) {
-		return
-	}
+// trackFlows returns a socket whose flows the kernel tracks.
+func trackFlows(t *testing.T) *net.UDPConn {
+	t.Helper()
 	table := NewTable("ours")
 	rig.Must(t, table.Use(func(conn *nftables.Conn) error {
 		table.Empty(conn)
@@ -100,9 +98,37 @@ func TestForgettingFlowsTakesNoMemoryForEach(t *testing.T) {
 		table.AddChains(conn, Chain{Name: "output", Type: nftables.ChainTypeFilter, Hook: nftables.ChainHookOutput, Rules: []Rule{IsInvalid()}})
 		return nil
 	}))
-	const flows = 20000
 	sender, err := net.ListenUDP("udp4", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 30000})
 	rig.Must(t, err)
+	return sender
+}
+
+func TestFlowsAreFoundOneAfterAnother(t *testing.T) {
+	t.Parallel()
+	if !rig.Isolated(t) {
+		return
+	}
+	sender, client := trackFlows(t), netip.MustParseAddrPort("127.0.0.1:30000")
+	for port := range uint16(3) {
+		server := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.2"), port+1)
+		if flow, err := FindFlow(unix.IPPROTO_UDP, client, server); err == nil {
+			t.Errorf("before the first packet: %+v", flow)
+		}
+		_, err := sender.WriteToUDPAddrPort(nil, server)
+		rig.Must(t, err)
+		if flow, err := FindFlow(unix.IPPROTO_UDP, client, server); err != nil || flow.Client != client || flow.Asked != server {
+			t.Errorf("got %+v, %v", flow, err)
+		}
+	}
+}
+
+func TestForgettingFlowsTakesNoMemoryForEach(t *testing.T) {
+	t.Parallel()
+	if !rig.Isolated(t) {
+		return
+	}
+	const flows = 20000
+	sender := trackFlows(t)
 	for port := range uint16(flows) {
 		_, err := sender.WriteToUDPAddrPort(nil, netip.AddrPortFrom(netip.MustParseAddr("127.0.0.2"), port+1))
 		rig.Must(t, err)

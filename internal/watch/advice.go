@@ -10,6 +10,9 @@ import (
 
 const policyAdvice = `give the token or the job the policy: namespace "*" { capabilities = ["read-job"] }`
 
+// FilterRejected is the one problem that only another Corefile can end.
+const FilterRejected = "Nomad rejects the filter"
+
 // explanation is a fault in words: a few for DNS clients, and the fix for the log.
 type explanation struct {
 	problem, advice string
@@ -24,7 +27,7 @@ var explanations = map[nomadapi.Fault]explanation{
 	nomadapi.Throttled:   {"Nomad limits connections", "raise limits.http_max_conns_per_client on the agent, or use the Task API socket"},
 	nomadapi.NoLeader:    {"Nomad has no leader", "restore the quorum of the servers"},
 	nomadapi.NoIndex:     {"Nomad's agent is stopping", "start the agent, or list more addresses"},
-	nomadapi.BadFilter:   {"Nomad rejects the filter", "correct the filter"},
+	nomadapi.BadFilter:   {FilterRejected, "correct the filter"},
 	nomadapi.TooLarge:    {"Nomad's reply is too large", "raise the job's variable memory, select less with namespaces or filter, split the service, or give it fewer tags"},
 	nomadapi.Malformed:   {"Nomad's reply is malformed", "check that the address is a Nomad agent's, and any proxy between"},
 	nomadapi.NotFound:    {"Nomad has no services API", "check that the address is that of a Nomad agent, version 1.3 or later"},

@@ -180,6 +180,8 @@ func TestTwoCommandsAndNoEdits(t *testing.T) {
 		plain.WriteFile(t, "/etc/resolv.conf", "nameserver "+lab.UpstreamIP+"\n")
 	})
 
+	t.Run("with split DNS, each resolver gets its own names, updates and transfers", func(t *testing.T) { u.splitDNS(t) })
+
 	t.Run("short names outlive a restart while the servers are down", func(t *testing.T) {
 		server := u.Alloc(t, lab.DNSJob(plain)).ID
 		u.Server.Nomad.Stop(t)
@@ -213,9 +215,9 @@ func TestTwoCommandsAndNoEdits(t *testing.T) {
 		}
 	})
 
-	t.Run("and behind a firewall, and after a purge", func(t *testing.T) {
+	t.Run("and behind a firewall, and after a stop", func(t *testing.T) {
 		u.expectOutsideNamesBack(t)
-		server := u.Alloc(t, lab.DNSJob(resolved)).ID
+		server, other := u.Alloc(t, lab.DNSJob(resolved)).ID, u.Alloc(t, lab.DNSJob(plain)).ID
 		resolved.StartFirewall(t, lab.UFW)
 		rig.Eventually(t, asks(u.tasks[1], resolver, "db", rig.NXDomain))
 		awaitMetricOfJob(t, resolved, `capture_state{cluster="home",state="blocked"} 1`)
@@ -226,10 +228,11 @@ func TestTwoCommandsAndNoEdits(t *testing.T) {
 		resolved.Run(t, advice)
 		rig.Eventually(t, asks(u.tasks[1], resolver, "db", u.databases[1]))
 
-		u.Server.Run(t, "nomad job stop -detach -purge coredns")
+		u.Server.Run(t, "nomad job stop -detach coredns")
 		for _, task := range u.tasks {
 			rig.Eventually(t, asks(task, resolver, "db", rig.NXDomain))
 		}
+		awaitOutput(t, "No server will follow", func() (string, error) { return u.Log(server) + u.Log(other), nil })
 	})
 }
 
@@ -283,10 +286,13 @@ func (u *untouched) update(t *testing.T) {
 		rig.Probe(t, patiently(asks(u.Nodes[i], resolver, lab.OutsideName, lab.OutsideIP)))
 	}
 	first, second := u.Alloc(t, lab.DNSJob(u.Nodes[0])).ID, u.Alloc(t, lab.DNSJob(u.Nodes[1])).ID
+	if plan, _ := u.Server.Try(`nomad job plan -var log_queries=true deploy/system.nomad.hcl`); !strings.Contains(plan, "All tasks successfully allocated") {
+		t.Errorf("the plan is:\n%s", plan)
+	}
 	u.RunDNS(t, "log_queries=true", "host_namespace=billing")
 	// On a busy machine, one may reply too late for that.
-	if logs := u.Log(first) + u.Log(second); !strings.Contains(logs, "go to the peer at ") {
-		t.Errorf("no peer stood in:\n%s", logs)
+	if logs := u.Log(first) + u.Log(second); !strings.Contains(logs, "go to the peer at ") || strings.Contains(logs, "No server will follow") {
+		t.Errorf("no peer stood in, or a server let go:\n%s", logs)
 	}
 }
 

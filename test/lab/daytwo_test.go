@@ -230,6 +230,7 @@ func (d *dayTwo) remove(t *testing.T) {
 		d.clients[i].Script = lookUpForever("")
 	}
 	d.Run(t, d.clients...)
+	d.Stop(t, lab.DNSJob(nil))
 	d.Server.Run(t, inWorkFolder+block(t, removingPage, "sh", "-purge"))
 	for _, node := range d.Nodes {
 		node.Run(t, block(t, removingPage, "sh", "rm -f"))

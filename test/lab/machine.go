@@ -27,6 +27,7 @@ type Machine struct {
 	NodeID   string  // of a node
 	Nomad    *Daemon // the agent, on the server and the nodes
 	Docker   *Daemon // on a node
+	Resolved *Daemon // on a node with SystemdResolved
 
 	lab     *Lab
 	options NodeOptions

@@ -50,9 +50,9 @@ func (m *Machine) startResolved(t rig.T) {
 		mkdir -p /run/systemd
 		systemd-id128 new >/etc/machine-id
 		ln -sf ../run/systemd/resolve/stub-resolv.conf /etc/resolv.conf`)
-	resolved := m.Start(t, "env", "SYSTEMD_LOG_TARGET=console", "/usr/lib/systemd/systemd-resolved")
+	m.Resolved = m.Start(t, "env", "SYSTEMD_LOG_TARGET=console", "/usr/lib/systemd/systemd-resolved")
 	// Docker reads the first file, and would take public servers if it named none.
-	resolved.waitForScript(t, `grep -x "nameserver $1" /run/systemd/resolve/resolv.conf; getent hosts "$2"`, UpstreamIP, OutsideName)
+	m.Resolved.waitForScript(t, `grep -x "nameserver $1" /run/systemd/resolve/resolv.conf; getent hosts "$2"`, UpstreamIP, OutsideName)
 }
 
 // Without systemd, Podman must manage control groups and keep its events by itself.

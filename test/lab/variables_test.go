@@ -109,10 +109,11 @@ const (
 	tsigKey     = "key \"dns\" {\n\talgorithm hmac-sha256;\n\tsecret \"" + tsigSecret + "\";\n};\n"
 )
 
-func startPrimary(t *testing.T, l *lab.Lab) *lab.Daemon {
+// startPrimary takes pairs of a text in primaryConf and its replacement.
+func startPrimary(t *testing.T, l *lab.Lab, edits ...string) *lab.Daemon {
 	t.Helper()
 	l.Gateway.WriteFile(t, "/etc/tsig.key", tsigKey)
-	l.Gateway.WriteFile(t, "/etc/named.conf", primaryConf)
+	l.Gateway.WriteFile(t, "/etc/named.conf", strings.NewReplacer(edits...).Replace(primaryConf))
 	l.Gateway.WriteFile(t, "/var/lib/zones/example.com", primaryZone)
 	return l.Gateway.Start(t, rig.Tool(t, "named"), "-g", "-n", "1", "-c", "/etc/named.conf")
 }
