@@ -9,9 +9,9 @@ import (
 // Snapshot is a cluster's record set at one moment. It is never modified.
 type Snapshot struct {
 	Status registry.Status
-	// Version rises whenever the records change.
-	Version uint64
-	Counts  Counts
+	// Version rises whenever the records change, and NodesVersion when those of the nodes do.
+	Version, NodesVersion uint64
+	Counts                Counts
 	// Size is about how many bytes the services and nodes take.
 	Size int
 
@@ -63,6 +63,14 @@ func (s *Snapshot) Dump() registry.Dump {
 		dump.Nodes = append(dump.Nodes, node.source)
 	}
 	return dump
+}
+
+// Sources returns what the service of a lower-case key was built from.
+func (s *Snapshot) Sources(key registry.Key) []registry.Service {
+	if found := s.service(key); found != nil {
+		return found.sources()
+	}
+	return nil
 }
 
 // Retains returns about how many bytes are held by the snapshot, and no longer by a later one.

@@ -113,6 +113,7 @@ func (s *Store) Update(update registry.Update, cold bool) {
 			s.next.Size += s.next.sizeOfNode(node.ID)
 			if changed {
 				s.next.Version++
+				s.next.NodesVersion++
 			}
 		}
 		for _, source := range update.Services {

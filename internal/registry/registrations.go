@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 	"strings"
@@ -90,6 +91,35 @@ func (r Registrations) ChangesSince(earlier Registrations) iter.Seq2[*Registrati
 	}
 }
 
+// PatchSince yields what Patch needs to make r of an earlier list: each registration to set with its ID, and each ID to remove with nil.
+func (r Registrations) PatchSince(earlier Registrations) iter.Seq2[string, *Registration] {
+	return func(yield func(string, *Registration) bool) { r.patchSince(earlier, yield) }
+}
+
+func (r Registrations) patchSince(earlier Registrations, yield func(string, *Registration) bool) {
+	if earlier.Len() == 0 { // As for each service of a snapshot, which should allocate nothing.
+		r.All(func(set *Registration) bool { return yield(set.ID, set) })
+		return
+	}
+	var last *Registration
+	for was, is := range r.ChangesSince(earlier) {
+		changed := cmp.Or(was, is)
+		if last != nil && last.ID == changed.ID {
+			continue
+		}
+		last = changed
+		from, to := r.Span(changed.ID)
+		if from == to && !yield(changed.ID, nil) {
+			return
+		}
+		for i := from; i < to; i++ {
+			if !yield(changed.ID, r.At(i)) {
+				return
+			}
+		}
+	}
+}
+
 // Equal reports whether both say the same.
 func (r Registrations) Equal(other Registrations) bool {
 	if r.Len() != other.Len() {
@@ -103,7 +133,6 @@ func (r Registrations) Equal(other Registrations) bool {
 
 // Replace returns a sorted copy of the list, which shares with r what they have in common.
 func (r Registrations) Replace(list []Registration) Registrations {
-	byID := func(a, b Registration) int { return compareIDs(&a, &b) }
 	if !slices.IsSortedFunc(list, byID) {
 		list = slices.SortedStableFunc(slices.Values(list), byID)
 	}
@@ -125,11 +154,12 @@ func (r Registrations) Replace(list []Registration) Registrations {
 	return r.Splice(edits)
 }
 
-// Patch returns r without the IDs in removed, and with set in place of all that have its IDs. That must be in order.
+// Patch returns r without the IDs in removed, and with set in place of all that have its IDs. It sorts set.
 func (r Registrations) Patch(set []Registration, removed []string) Registrations {
 	if r.Len() == 0 {
 		return r.Replace(set)
 	}
+	slices.SortStableFunc(set, byID)
 	ids := slices.Clone(removed)
 	for i := range set {
 		ids = append(ids, set[i].ID)
@@ -174,6 +204,8 @@ func pointersTo(list []Registration) chunked.List[*Registration] {
 }
 
 func compareIDs(a, b *Registration) int { return strings.Compare(a.ID, b.ID) }
+
+func byID(a, b Registration) int { return compareIDs(&a, &b) }
 
 func saysTheSame(d chunked.Difference[*Registration]) bool {
 	return d.Was != nil && d.Is != nil && d.Was.Equal(*d.Is)

@@ -1,7 +1,6 @@
 package registry
 
 import (
-	"cmp"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -10,7 +9,6 @@ import (
 
 func TestPatchesGiveTheListAndTheSizeThatAFreshOneHas(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	byID := func(a, b Registration) int { return cmp.Compare(a.ID, b.ID) }
 	for _, ids := range []int{2 * FewInstances, 1500} {
 		var (
 			list  Registrations

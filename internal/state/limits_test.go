@@ -83,7 +83,7 @@ func TestLargeFileIsSavedAsAStreamAndLoadsWhole(t *testing.T) {
 	const services = 10_000
 	path, file := filepath.Join(t.TempDir(), "state"), largeFile(services)
 	var err error
-	cost := allocated(func() { err = Save(path, file) })
+	cost := allocated(func() { _, err = save(path, file) })
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -104,7 +104,7 @@ func TestAFileWithMoreThanFitsLosesOnlyFromItsLargestNamespaces(t *testing.T) {
 	for i := 0; i < len(services); i += 50 {
 		services[i].Key.Namespace = "modest"
 	}
-	if err := Save(path, file); err != nil {
+	if _, err := save(path, file); err != nil {
 		t.Fatal(err)
 	}
 	for _, share := range []int{limit, limit / 2} {
@@ -136,7 +136,7 @@ func BenchmarkState(b *testing.B) {
 			name string
 			run  func() error
 		}{
-			{"save", func() error { return Save(path, file) }},
+			{"save", func() error { _, err := save(path, file); return err }},
 			{"load", func() error { _, err := Load(path, plenty); return err }},
 		} {
 			b.Run(fmt.Sprintf("%s/registrations=%d", step.name, 2*services), func(b *testing.B) {

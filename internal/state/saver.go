@@ -7,15 +7,18 @@ import (
 
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 const (
-	// saveGap is the least time between two saves. A large file waits longer, so that
-	// saving takes at most one part in saveShare of the time.
+	// saveGap is the least time between two saves. To write a large file whole waits longer,
+	// so that it takes at most one part in saveShare of the time.
 	saveGap   = time.Second
 	saveShare = 50
 	// savePeriod bounds how much older than it was the data looks after a crash.
 	savePeriod = time.Minute
+	// minJournaled is the size of the records, about 150 registrations, below which their file is as quick to write whole.
+	minJournaled = 100 << 10
 )
 
 // Saver keeps a state file current.
@@ -27,9 +30,12 @@ type Saver struct {
 	Serial   func() uint32
 	Log      registry.Logger
 
-	// saved holds no snapshot, which would keep replaced records in memory.
+	// saved holds no snapshot, which would keep replaced records in memory while the file waits its turn.
 	saved   []edition
 	savedAt time.Time
+	// journal is nil if the file must be written whole, which is not before wholeAt.
+	journal *journal
+	wholeAt time.Time
 	failing bool
 }
 
@@ -37,46 +43,34 @@ type Saver struct {
 func (s *Saver) Run(ctx context.Context) {
 	subscription := catalog.Subscribe(s.Stores...)
 	defer subscription.Close()
-	gap, upToDate := saveGap, false
-	for stopping := false; !stopping; {
-		select {
-		case <-time.After(gap):
-		case <-ctx.Done():
-		}
+	for stopping, upToDate := false, false; !stopping; {
+		wait.Sleep(ctx, saveGap)
 		if upToDate {
-			select {
-			case <-subscription.Changed:
-			case <-time.After(time.Until(s.savedAt.Add(savePeriod))):
-			case <-ctx.Done():
-			}
+			subscription.Changed.WaitUntil(ctx, s.savedAt.Add(savePeriod))
 		}
-		subscription.Take()
-		began := time.Now()
 		stopping = ctx.Err() != nil
-		upToDate = s.saveIfDue(stopping)
-		gap = min(max(saveGap, saveShare*time.Since(began)), savePeriod)
+		snapshots, changed := subscription.Take()
+		upToDate = s.saveIfDue(snapshots, changed, stopping)
 	}
 }
 
-// saveIfDue reports whether the file is up to date.
-func (s *Saver) saveIfDue(force bool) bool {
-	now, snapshots := time.Now(), convert(s.Stores, (*catalog.Store).Snapshot)
-	editions := convert(snapshots, func(s *catalog.Snapshot) edition { return edition{s.Version, s.Status} })
-	if !force && now.Sub(s.savedAt) < savePeriod && slices.EqualFunc(editions, s.saved, savesAlike) {
+// saveIfDue reports whether the file is up to date. At the end it is written whole, for any release to read.
+func (s *Saver) saveIfDue(snapshots []*catalog.Snapshot, changed []registry.Key, isLast bool) bool {
+	now, editions := time.Now(), convert(snapshots, func(s *catalog.Snapshot) edition { return edition{s.Version, s.Status} })
+	if !isLast && now.Sub(s.savedAt) < savePeriod && slices.EqualFunc(editions, s.saved, savesAlike) {
+		if s.journal != nil {
+			s.journal.snapshots = snapshots
+		}
 		return true
 	}
-	// A file that was ignored stays until there is something better to put in its place.
-	if !slices.ContainsFunc(snapshots, func(s *catalog.Snapshot) bool { return s.Status.Loaded }) {
-		return false
+	if isLast || s.journal == nil || s.journal.append(snapshots, changed, s.Serial()) != nil {
+		s.journal = nil
+		if !isLast && now.Before(s.wholeAt) || !s.saveWhole(snapshots) {
+			return false
+		}
 	}
-	err := s.save(snapshots)
-	if err == nil {
-		s.saved, s.savedAt = editions, now
-	} else if !s.failing {
-		s.Log.Warningf("Cannot write the state file %q: %v. To fix: check the folder's permissions and free space", s.Path, err)
-	}
-	s.failing = err != nil
-	return err == nil
+	s.saved, s.savedAt = editions, now
+	return true
 }
 
 type edition struct {
@@ -85,17 +79,32 @@ type edition struct {
 }
 
 func savesAlike(a, b edition) bool {
-	return a.Version == b.Version && a.Status.Loaded == b.Status.Loaded && a.Status.NodesLoaded == b.Status.NodesLoaded &&
-		a.Status.StaleSince.Equal(b.Status.StaleSince) && a.Status.Scope.Equal(&b.Status.Scope)
+	return a.Version == b.Version && a.Status.StaleSince.Equal(b.Status.StaleSince) && sameCoverage(&a.Status, &b.Status)
 }
 
-func (s *Saver) save(snapshots []*catalog.Snapshot) error {
-	file := File{Serial: s.Serial()}
+func sameCoverage(a, b *registry.Status) bool {
+	return a.Loaded == b.Loaded && a.NodesLoaded == b.NodesLoaded && a.Scope.Equal(&b.Scope)
+}
+
+// saveWhole reports whether it has written the file.
+func (s *Saver) saveWhole(snapshots []*catalog.Snapshot) bool {
+	began, file, size := time.Now(), File{Serial: s.Serial()}, 0
 	for i, cluster := range s.Clusters {
 		if snapshots[i].Status.Loaded {
-			cluster.Dump = snapshots[i].Dump()
+			cluster.Dump, size = snapshots[i].Dump(), size+snapshots[i].Size
 			file.Clusters = append(file.Clusters, cluster)
 		}
 	}
-	return Save(s.Path, file)
+	// A file that was ignored stays until there is something better to put in its place.
+	if len(file.Clusters) == 0 {
+		return false
+	}
+	checksum, err := save(s.Path, file)
+	if err == nil && size >= minJournaled {
+		s.journal = &journal{statePath: s.Path, checksum: checksum, snapshots: snapshots}
+	} else if err != nil && !s.failing {
+		s.Log.Warningf("Cannot write the state file %q: %v. To fix: check the folder's permissions and free space", s.Path, err)
+	}
+	s.failing, s.wholeAt = err != nil, time.Now().Add(min(saveShare*time.Since(began), savePeriod))
+	return err == nil
 }

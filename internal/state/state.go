@@ -72,8 +72,8 @@ func (h *bodyHash) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Load reads a state file, but for the services that would take more than memoryLimit bytes
-// to serve: their namespaces leave the scope. The error for a missing file is fs.ErrNotExist.
+// Load reads a state file and its journal, but for the services that would take more than memoryLimit
+// bytes to serve: their namespaces leave the scope. The error for a missing file is fs.ErrNotExist.
 func Load(path string, memoryLimit int) (File, error) {
 	text, err := textfile.Open(path, maxSize)
 	if err != nil {
@@ -96,6 +96,7 @@ func Load(path string, memoryLimit int) (File, error) {
 	if head.SHA256 != hex.EncodeToString(body.sum) {
 		return File{}, errors.New("it is corrupt: the checksum does not match")
 	}
+	file.replay(readJournal(path, head.SHA256))
 	return file, nil
 }
 
@@ -114,37 +115,39 @@ func readHeader(in *bufio.Reader) (header, error) {
 	return head, err
 }
 
-// Save replaces the file in one step: a crash leaves the old one or the new one.
-// Only one Save of a path may run at a time.
-func Save(path string, file File) error {
+// save replaces the file in one step: a crash leaves the old one or the new one.
+// It returns the checksum. Only one save of a path may run at a time.
+func save(path string, file File) (checksum string, err error) {
 	// A fixed name, so that crashes leave at most one behind.
 	temporary := path + ".tmp"
 	if err := os.Remove(temporary); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+		return "", err
 	}
 	out, err := os.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
-		return err
+		return "", err
 	}
-	err = errors.Join(write(out, file), out.Close())
+	body := &bodyHash{hash: sha256.New()}
+	err = errors.Join(write(out, file, body), out.Close())
 	if err == nil {
 		err = os.Rename(temporary, path)
 	}
 	if err != nil {
 		_ = os.Remove(temporary)
-		return err
+		return "", err
 	}
+	_ = os.Remove(path + journalSuffix) // One that stays does not fit the new file.
 	// Best effort: not every file system can sync a folder.
 	if folder, err := os.Open(filepath.Dir(path)); err == nil {
 		_, _ = folder.Sync(), folder.Close()
 	}
-	return nil
+	return hex.EncodeToString(body.sum), nil
 }
 
 // write leaves room for the header, and fills it in when the checksum is known.
-func write(out *os.File, file File) error {
+func write(out *os.File, file File, body *bodyHash) error {
 	room := int64(len(headerLine(make([]byte, sha256.Size))))
-	body, buffered := &bodyHash{hash: sha256.New()}, bufio.NewWriterSize(io.NewOffsetWriter(out, room), 64<<10)
+	buffered := bufio.NewWriterSize(io.NewOffsetWriter(out, room), 64<<10)
 	if err := writeV1(io.MultiWriter(body, buffered), file); err != nil {
 		return err
 	}

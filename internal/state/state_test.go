@@ -69,7 +69,7 @@ func TestSaveWritesVersion1ForItsOwnerOnly(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if err := Save(path, version1); err != nil {
+	if _, err := save(path, version1); err != nil {
 		t.Fatal(err)
 	}
 	text, _ := os.ReadFile(path)
@@ -83,7 +83,7 @@ func TestSaveWritesVersion1ForItsOwnerOnly(t *testing.T) {
 func TestCurrentDataAgesFromTheSave(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "state")
-		if err := Save(path, File{Clusters: []Cluster{{Dump: registry.Dump{Status: registry.Status{Loaded: true}}}}}); err != nil {
+		if _, err := save(path, File{Clusters: []Cluster{{Dump: registry.Dump{Status: registry.Status{Loaded: true}}}}}); err != nil {
 			t.Fatal(err)
 		}
 		time.Sleep(time.Hour)
@@ -97,7 +97,7 @@ func TestCurrentDataAgesFromTheSave(t *testing.T) {
 func TestIndexesOfTheWatchAreKept(t *testing.T) {
 	path, want := filepath.Join(t.TempDir(), "state"), version1.Clusters[0]
 	want.Dump.Status.Newest, want.Dump.Status.Complete = 44, 41
-	if err := Save(path, File{Clusters: []Cluster{want}}); err != nil {
+	if _, err := save(path, File{Clusters: []Cluster{want}}); err != nil {
 		t.Fatal(err)
 	}
 	if got, err := Load(path, plenty); err != nil || !reflect.DeepEqual(got.Clusters, []Cluster{want}) {
@@ -154,7 +154,7 @@ func TestNodesAreAnOptionalPartOfVersion1(t *testing.T) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	path := filepath.Join(t.TempDir(), "state")
-	if err := Save(path, want); err != nil {
+	if _, err := save(path, want); err != nil {
 		t.Fatal(err)
 	}
 	saved, _ := os.ReadFile(path)

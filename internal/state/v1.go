@@ -72,12 +72,22 @@ type (
 	}
 )
 
+func asOf(status *registry.Status) time.Time { return cmp.Or(status.StaleSince, time.Now()).UTC() }
+
+// notAfterNow is for data from the future, after the clock was set back. That must still age.
+func notAfterNow(at time.Time) time.Time {
+	if now := time.Now(); at.After(now) {
+		return now
+	}
+	return at
+}
+
 func writeV1(out io.Writer, file File) error {
 	stored := fileV1{Serial: file.Serial}
 	for _, cluster := range file.Clusters {
 		status := &cluster.Dump.Status
 		stored.Clusters = append(stored.Clusters, clusterV1{
-			Name: cluster.Name, Origin: cluster.Origin, AsOf: cmp.Or(status.StaleSince, time.Now()).UTC(),
+			Name: cluster.Name, Origin: cluster.Origin, AsOf: asOf(status),
 			Index: status.Index, Newest: status.Newest, Complete: status.Complete, Scope: scopeV1(status.Scope), Services: cluster.Dump.Services,
 			NodesLoaded: status.NodesLoaded, Nodes: cluster.Dump.Nodes,
 		})
@@ -150,12 +160,8 @@ func readV1(in io.Reader, memoryLimit int) (File, error) {
 	file := File{Serial: stored.Serial}
 	for _, share := range stored.Clusters {
 		status := registry.Status{
-			Loaded: true, NodesLoaded: share.NodesLoaded, Index: share.Index, Scope: registry.Scope(share.Scope), StaleSince: share.AsOf,
+			Loaded: true, NodesLoaded: share.NodesLoaded, Index: share.Index, Scope: registry.Scope(share.Scope), StaleSince: notAfterNow(share.AsOf),
 			Newest: share.Newest, Complete: share.Complete,
-		}
-		// Data from the future, after the clock was set back, must still age.
-		if now := time.Now(); share.AsOf.After(now) {
-			status.StaleSince = now
 		}
 		dump := registry.Dump{Services: share.Services, Nodes: share.Nodes, Status: status}
 		file.Clusters = append(file.Clusters, Cluster{Name: share.Name, Origin: share.Origin, Dump: dump, trimmed: share.trimmed})

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"cmp"
 	"iter"
 	"slices"
 	"time"
@@ -101,41 +100,18 @@ func (e *encoder) encode(services iter.Seq[registry.Service], nodes iter.Seq[reg
 
 func (e *encoder) addService(service registry.Service, before registry.Registrations) {
 	e.flushIfFull()
-	makeRoom := func() {
+	for id, r := range service.Registrations.PatchSince(before) {
 		if len(e.change)+len(e.service) >= chunkSize {
 			e.endService(service)
 			e.flush()
 		}
-	}
-	after := service.Registrations
-	if before.Len() == 0 {
-		for r := range after.All {
-			makeRoom()
-			e.addRegistration(r)
-		}
-		e.endService(service)
-		return
-	}
-	// A change replaces all the registrations that have an ID.
-	for _, id := range changedIDs(before, after) {
-		from, to := after.Span(id)
-		if from == to {
-			makeRoom()
+		if r == nil {
 			e.addRemoved(id)
-		}
-		for i := from; i < to; i++ {
-			makeRoom()
-			e.addRegistration(after.At(i))
+		} else {
+			e.addRegistration(r)
 		}
 	}
 	e.endService(service)
-}
-
-func changedIDs(before, after registry.Registrations) (ids []string) {
-	for was, is := range after.ChangesSince(before) {
-		ids = append(ids, cmp.Or(was, is).ID)
-	}
-	return slices.Compact(ids)
 }
 
 func (e *encoder) addRegistration(r *registry.Registration) {
