@@ -1,8 +1,6 @@
 package catalog
 
-import (
-	"slices"
-)
+import "slices"
 
 // isPatch reports whether a large service's next build can be had from the last, and that is the quicker way.
 func (c *change) isPatch() bool {
@@ -15,26 +13,31 @@ func (c *change) isPatch() bool {
 // A set that cannot be patched is left to be made anew.
 func (c *change) patch() {
 	c.built.many.postings = c.patchedPostings()
-	plain := c.old.plainSet()
-	if plain != nil {
+	if plain := c.old.plainSet(); plain != nil {
 		c.built.served.Store(c.patched(plain, &filter{}, c.built.derived.id))
 	}
 	c.old.derived.root.Load().each(func(node *derivedNode) {
-		f, set := node.filter.Load(), node.set.Load()
-		if f == nil || set == nil {
-			return
-		}
-		picksOtherwise := func(instance *Instance) bool { return f.picks(instance) != (instance.State == Served) }
-		if set == plain && !slices.ContainsFunc(c.came, picksOtherwise) {
-			if patched := c.built.plainSet(); patched != nil {
-				c.built.remember(f, patched, 0)
+		if f, set := node.filter.Load(), node.set.Load(); f != nil && set != nil {
+			if next, newMembers := c.patchedFiltered(set, f); next != nil {
+				c.built.remember(f, next, newMembers)
 			}
-		} else if patched := c.patched(set, f, node.key); patched != nil && set == plain {
-			c.built.remember(f, patched, patched.Members.Len())
-		} else if patched != nil {
-			c.built.remember(f, patched, max(patched.Members.Len()-set.Members.Len(), 0))
 		}
 	})
+}
+
+// patchedFiltered also returns how many members take new memory. A filter that picks all that are served shares the plain set.
+func (c *change) patchedFiltered(old *Set, f *filter) (next *Set, newMembers int) {
+	wasPlain := old == c.old.plainSet()
+	if wasPlain && !slices.ContainsFunc(c.came, func(i *Instance) bool { return f.picks(i) != (i.State == Served) }) {
+		return c.built.plainSet(), 0
+	}
+	switch next = c.patched(old, f, c.built.derived.keyOf(f)); {
+	case next == nil:
+		return nil, 0
+	case wasPlain:
+		return next, next.Members.Len()
+	}
+	return next, max(next.Members.Len()-old.Members.Len(), 0)
 }
 
 // patched returns what newSet would make of the filter's instances after the change, given the set before. It returns
