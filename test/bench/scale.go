@@ -131,17 +131,20 @@ func (b *bench) startInspected(services []service) inspectedServer {
 
 // liveHeap returns the bytes that outlast a garbage collection.
 func (s inspectedServer) liveHeap(b *bench) float64 {
-	var profile string
-	for range 2 { // Pools are emptied by the second one.
-		var err error
-		profile, err = rig.Get("http://" + s.profiler + "/debug/pprof/heap?gc=1&debug=1")
-		rig.Must(b, err)
-	}
-	var heap float64
-	_, stats, _ := strings.Cut(profile, "# HeapAlloc = ")
-	_, err := fmt.Sscan(stats, &heap)
+	s.collect(b) // Pools are emptied by the second one.
+	return s.collect(b)("HeapAlloc")
+}
+
+// collect runs the garbage collector, and returns the fields of runtime.MemStats by name.
+func (s inspectedServer) collect(b *bench) func(field string) float64 {
+	profile, err := rig.Get("http://" + s.profiler + "/debug/pprof/heap?gc=1&debug=1")
 	rig.Must(b, err)
-	return heap
+	return func(field string) (value float64) {
+		_, stats, _ := strings.Cut(profile, "# "+field+" = ")
+		_, err := fmt.Sscan(stats, &value)
+		rig.Must(b, err)
+		return value
+	}
 }
 
 // benchLog shows the warnings of the plugin's parts that run in this process.
