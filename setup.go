@@ -14,6 +14,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/inflight"
 	"github.com/corednsnomad/coredns-nomad/internal/jobconfig"
 	"github.com/corednsnomad/coredns-nomad/internal/lifecycle"
+	"github.com/corednsnomad/coredns-nomad/internal/metrics"
 )
 
 func init() {
@@ -27,6 +28,7 @@ func init() {
 	cache.Register()
 	capture.Register()
 	inflight.Register()
+	metrics.Register()
 	inflight.Divert = capture.Relay
 }
 

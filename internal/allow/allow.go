@@ -43,8 +43,8 @@ type handler struct {
 func (*handler) Name() string { return Directive }
 
 func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
-	if len(h.networks) == 0 || !h.networks.Contains(reply.Client(w)) {
+	if h.next == nil || len(h.networks) == 0 || !h.networks.Contains(reply.Client(w)) {
 		return dns.RcodeRefused, nil
 	}
-	return plugin.NextOrFailure(Directive, h.next, ctx, w, r)
+	return h.next.ServeDNS(ctx, w, r)
 }

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
 	"github.com/miekg/dns"
@@ -30,8 +32,9 @@ func TestEachClientOfABusySocketGetsItsOwnReplies(t *testing.T) {
 	asked := net.IPv4(127, 0, 0, 2)
 	for _, bound := range []net.IP{asked, net.IPv4zero} {
 		socket := listenUDP(t, bound)
+		var batches atomic.Bool
 		server, err := dnsserver.NewServer("dns://"+socket.LocalAddr().String(), []*dnsserver.Config{{
-			Zone: ".", UDPDecorateWriterFunc: sendInBatches,
+			Zone: ".", UDPDecorateWriterFunc: noteBatching(t, &batches),
 			Plugin: []plugin.Plugin{func(plugin.Handler) plugin.Handler { return plugin.HandlerFunc(echo) }},
 		}})
 		if err != nil {
@@ -49,8 +52,25 @@ func TestEachClientOfABusySocketGetsItsOwnReplies(t *testing.T) {
 			})
 		}
 		clients.Wait()
-		if udpSocketOf(server) != socket {
-			t.Errorf("bound to %v: the server's socket was not found", bound)
+		if batches.Load() == bound.IsUnspecified() {
+			t.Errorf("bound to %v: sends in batches: %t", bound, batches.Load())
+		}
+	}
+}
+
+// noteBatching returns what the directive installs, and notes whether that takes the replies.
+func noteBatching(t *testing.T, batches *atomic.Bool) func(*dnsserver.Server) dns.DecorateWriter {
+	t.Helper()
+	c := caddy.NewTestController("dns", Directive)
+	if err := setup(c); err != nil {
+		t.Fatal(err)
+	}
+	return func(server *dnsserver.Server) dns.DecorateWriter {
+		decorate := dnsserver.GetConfig(c).UDPDecorateWriterFunc(server)
+		return func(inner dns.Writer) dns.Writer {
+			w := decorate(inner)
+			batches.Store(w != inner)
+			return w
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/cache"
 	"github.com/corednsnomad/coredns-nomad/internal/capture"
 	"github.com/corednsnomad/coredns-nomad/internal/config"
+	"github.com/corednsnomad/coredns-nomad/internal/metrics"
 )
 
 // writeOutside writes the server blocks for the names that are not Nomad's, but none for a
@@ -23,7 +24,7 @@ func (v *Variables) writeOutside(t *text, taken []string, guards ...string) {
 	block := func(zone string, resolvers []string, more ...string) {
 		resolvers = slices.DeleteFunc(distinct(resolvers), v.listensAt)
 		t.block(v.keys(zone), func() {
-			t.verbatim("prometheus {$NOMAD_ADDR_metrics}")
+			t.verbatim(metrics.Directive + " {$NOMAD_ADDR_metrics}")
 			if zone == "." {
 				t.verbatim(config.RootDirective)
 			}

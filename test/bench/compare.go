@@ -9,6 +9,7 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/corednsnomad/coredns-nomad/internal/inflight"
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
@@ -73,10 +74,12 @@ func (b *bench) compare() {
 	fixed := b.buildCeiling(ours.server, w.name(services[0]))
 	fixed.env = oneThread
 	ceiling := &contestant{name: "Ceiling (fixed answer)", workload: ceilingWorkload(w), server: fixed.start(b)}
+	fixed.block = append(fixed.block, inflight.Directive)
+	batching := &contestant{name: "Ceiling, in batches", workload: ceiling.workload, server: fixed.start(b)}
 	shipped := &contestant{name: "The shipped job", workload: w, server: b.startSystemJob(nomad, w, rig.Loopback(rig.Port(b))), remover: b.nomadRemover(nomad)}
 	nsd := &contestant{name: "NSD (a zone file)", workload: w, server: b.startNSD("nomad.", 5, w)}
 
-	all := []*contestant{shipped, ours, nsd, ceiling, cached, consul, stock}
+	all := []*contestant{shipped, ours, nsd, ceiling, batching, cached, consul, stock}
 	interleave(b.rounds, all, func(c *contestant) { b.contest(c, nomad) })
 	for i, c := range [registries]*contestant{shipped, ours, stock, cached, consul} {
 		c.change = b.timeChanges(c, probes[i*b.trials:][:b.trials])
