@@ -3,7 +3,6 @@ package catalog
 import (
 	"hash/maphash"
 	"iter"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -34,15 +33,16 @@ type job struct {
 // renewJobs lists a service under the jobs that it now has, and appends the derived sets of those that the change outdates.
 func (x *indexes) renewJobs(c change, outdated []*derivedSets) []*derivedSets {
 	jobs := map[string]bool{}
-	add := func(instance *Instance) bool {
-		jobs[instance.job()] = true
-		return true
+	for _, changed := range [...][]*Instance{c.left, c.came} {
+		for _, instance := range changed {
+			jobs[instance.job()] = true
+		}
 	}
-	slices.Values(c.left)(add)
-	if c.isPatch() && c.old.staleSince().Equal(c.built.staleSince()) {
-		slices.Values(c.came)(add)
-	} else {
-		c.built.all(add)
+	// A job's sets point at its instances, and it remembers since when they are stale.
+	if !c.isPatch() || !c.old.staleSince().Equal(c.built.staleSince()) {
+		for instance := range c.built.all {
+			jobs[instance.job()] = true
+		}
 	}
 	delete(jobs, "")
 	for id := range jobs {

@@ -60,7 +60,7 @@ func merge(parts []Part, size int, from lineage) *Set {
 	}
 	merged := newSet(members, shared, from)
 	for _, part := range parts {
-		merged.traits.add(part.Set.traits) // A duplicate that a part has dropped may have had the lowest TTL.
+		merged.addTraits(part.Set.traits) // A duplicate that a part has dropped may have had the lowest TTL.
 	}
 	return merged
 }

@@ -95,7 +95,7 @@ func newSet(members []Member, shared bool, from lineage) *Set {
 		return set
 	}
 	for _, member := range members {
-		set.traits.add(member.traits())
+		set.addTraits(member.traits())
 	}
 	members = distinct(members)
 	var resolved []address
@@ -118,7 +118,7 @@ func (i *Instance) traits() traits {
 	return own
 }
 
-func (t *traits) add(other traits) {
+func (t *traits) addTraits(other traits) {
 	if other.taggedTTL >= 0 && (t.taggedTTL < 0 || other.taggedTTL < t.taggedTTL) {
 		t.taggedTTL = other.taggedTTL
 	}

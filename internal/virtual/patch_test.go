@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -49,11 +50,11 @@ func sortedSlots(all routes) (sorted routes) {
 func TestAPatchedPlanIsWhatPlanningAnewGives(t *testing.T) {
 	const ids = 300
 	// With so many routes, each has room for about as many instances as there are.
-	var manyPorts string
+	var manyPorts strings.Builder
 	for number := range widest.slots / (ids * 4 / 5) {
-		manyPorts += fmt.Sprint(" dns.port=", 1+number)
+		fmt.Fprint(&manyPorts, " dns.port=", 1+number)
 	}
-	for _, ports := range []string{"", " dns.port=53/udp dns.port=53", manyPorts} {
+	for _, ports := range []string{"", " dns.port=53/udp dns.port=53", manyPorts.String()} {
 		random := rand.New(rand.NewPCG(1, 2))
 		next := func(id int) registry.Registration {
 			return instanceWithID(id, random.IntN(4*ids), []string{fmt.Sprint("own-", id), "blue", "green"}[(random.IntN(11)+4)/5]+ports)

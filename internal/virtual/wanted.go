@@ -166,7 +166,7 @@ func (w *wanted) patch(parts view.VirtualName, changes *view.InstanceChanges) bo
 	came := slices.DeleteFunc(slices.Concat(changes.Came...), func(instance *catalog.Instance) bool {
 		return parts.Tag != "" && !slices.Contains(instance.Tags(), parts.Tag)
 	})
-	if len(came) > manyMembers || !u.admits(w.view, parts, came) {
+	if len(came) >= manyMembers || !u.admits(w.view, parts, came) {
 		return false
 	}
 	c := w.claimant(n)

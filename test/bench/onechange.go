@@ -1,9 +1,12 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"net/http"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +14,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/state"
 	"github.com/corednsnomad/coredns-nomad/test/rig"
 )
 
@@ -155,9 +159,11 @@ func (b *bench) startFollowerPair(nodes int) *followerPair {
 	url, err := agent.Listen()
 	rig.Must(b, err)
 	keys := rig.WriteFile(b, rig.Dir(b), "keys", benchSecret)
+	dir := rig.Dir(b)
+	stateFile := func(rank int) string { return filepath.Join(dir, fmt.Sprint("state-", rank)) }
 	start := func(rank int) inspectedServer {
 		stanza := nomadStanza(url,
-			"health", "node_names", "explain 127.0.0.0/8", "state {{.Dir}}/state", "status_page "+rig.Loopback(rig.Port(b)),
+			"health", "node_names", "explain 127.0.0.0/8", "state "+stateFile(rank), "status_page "+rig.Loopback(rig.Port(b)),
 			"local_node "+p.nodes[rank], "locality near node="+p.nodes[rank]+" dc1 home",
 			fmt.Sprintf("peers %s {\nlisten %s\nkey_file %s\nhubs 1\n}", peersService.Service, p.address(rank), keys))
 		profiler, env := rig.Loopback(rig.Port(b)), append(rig.JobEnvironment(b), "GODEBUG=memprofilerate=0")
@@ -166,6 +172,14 @@ func (b *bench) startFollowerPair(nodes int) *followerPair {
 	p.hub = start(0)
 	p.follower = start(1)
 	p.follower.WaitForLog(b, "Following the hub")
+	// If the nodes come after the first save, the start ends with another, up to a minute later.
+	p.follower.WaitUntil(b, func() error {
+		saved, err := state.Load(stateFile(1), math.MaxInt)
+		if err == nil && !saved.Clusters[0].Dump.Status.NodesLoaded {
+			return errors.New("the state file has no nodes yet")
+		}
+		return err
+	})
 	return p
 }
 
