@@ -105,9 +105,15 @@ func newSet(members []Member, shared bool, from lineage) *Set {
 	return set
 }
 
+// findBounds searches only if it must, since a small service's filtered set is made for each query.
 func (s *Set) findBounds() {
-	s.Targets = s.Members.Search(func(member Member) bool { return member.Port == 0 })
-	s.firstV6 = s.addresses.Search(func(a address) bool { return a.ip.Is6() })
+	s.Targets, s.firstV6 = s.Members.Len(), s.addresses.Len()
+	if s.Targets > 0 && s.Members.At(s.Targets-1).Port == 0 {
+		s.Targets = s.Members.Search(func(member Member) bool { return member.Port == 0 })
+	}
+	if s.firstV6 > 0 && s.addresses.At(s.firstV6-1).ip.Is6() {
+		s.firstV6 = s.addresses.Search(func(a address) bool { return a.ip.Is6() })
+	}
 }
 
 func (i *Instance) traits() traits {
