@@ -13,6 +13,9 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/encoding"
+	protocodec "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/types/known/emptypb"
 
@@ -216,6 +219,17 @@ func (s *simulation) askForHubs(ctx context.Context, hello *wire.Hello) []*wire.
 	return roster.GetHubs()
 }
 
+// undecoded receives each message into the memory of the last. Simulated peers share the
+// hub's two cores, so what they spend on garbage would count as its delay.
+type undecoded struct{ encoding.CodecV2 }
+
+func (undecoded) Unmarshal(data mem.BufferSlice, into any) error {
+	message := into.(*[]byte)
+	*message = slices.Grow((*message)[:0], data.Len())[:data.Len()]
+	data.CopyTo(*message)
+	return nil
+}
+
 // stream passes on each message from the real hub, still encoded, until the stream ends.
 func (s *simulation) stream(ctx context.Context, hello *wire.Hello, receive func(context.Context, []byte, chan<- *wire.Upstream)) {
 	ctx, cancel := context.WithCancel(ctx)
@@ -225,7 +239,7 @@ func (s *simulation) stream(ctx context.Context, hello *wire.Hello, receive func
 		return
 	}
 	defer func() { _ = conn.Close() }()
-	feed, err := wire.Follow(ctx, conn)
+	feed, err := wire.NewPeersClient(conn).Follow(ctx, grpc.ForceCodecV2(undecoded{encoding.GetCodecV2(protocodec.Name)}))
 	if err != nil {
 		return
 	}
@@ -242,8 +256,8 @@ func (s *simulation) stream(ctx context.Context, hello *wire.Hello, receive func
 			}
 		}
 	}()
-	for message := (&emptypb.Empty{}); feed.RecvMsg(message) == nil; {
-		rest := message.ProtoReflect().GetUnknown()
+	for message := []byte(nil); feed.RecvMsg(&message) == nil; {
+		rest := message
 		if field(rest, batchField) == nil {
 			receive(ctx, rest, outbox)
 			continue
