@@ -8,7 +8,7 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath -tags=grpcnotrace
 
 TEST_TOOLS := nomad nomad-1.3.14 nomad-1.6.3 consul nginx chromium dig haproxy knotd musl-gcc named named-checkzone prometheus promtool unbound
-LAB_TOOLS := nomad named cni-plugins lab-packages lab-postgres
+LAB_TOOLS := nomad named unbound cni-plugins lab-packages lab-postgres
 TESTED = go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...
 
 # End-to-end tests mostly wait, so more of them run at once than there are cores.

@@ -53,9 +53,9 @@ variable "port" {
 }
 
 variable "bind" {
-  description = "The addresses to listen on. They may hold Nomad's runtime variables."
+  description = "The addresses to listen on. They may hold Nomad's runtime variables. Default: the node's, and 127.0.0.1 if that is free."
   type        = list(string)
-  default     = ["127.0.0.1", "$${NOMAD_IP_dns}"]
+  default     = null
 }
 
 variable "allow" {
@@ -170,7 +170,7 @@ locals {
     var.artifact != "" && var.checksum == "" ? "An artifact needs the variable checksum" : "",
     var.memory < 128 ? "The memory is ${var.memory}, and must be at least 128" : "",
     var.max_parallel < 1 ? "The max_parallel is ${var.max_parallel}, and must be at least 1" : "",
-    length(var.bind) == 0 ? "In bind, name at least one address" : "",
+    try(length(var.bind), 1) == 0 ? "In bind, name at least one address" : "",
     length(var.allow) == 0 ? "In allow, name at least one network" : "",
     var.consul_agent != "" && var.consul_domain == "" ? "A consul_agent needs the variable consul_domain" : "",
     regex_replace(var.consul_agent, "^([\\d.]+|\\[.+\\]):\\d+$", "") == "" ? "" : "The consul_agent is '${var.consul_agent}', and must be IP:PORT",
@@ -305,7 +305,8 @@ job "coredns" {
 
       env {
         NODE_ID              = "${node.unique.id}"
-        BIND                 = join(" ", var.bind)
+        BIND                 = join(" ", var.bind == null ? ["$${NOMAD_IP_dns}"] : var.bind)
+        BIND_IF_FREE         = var.bind == null ? "127.0.0.1" : ""
         COREDNS_MEMORY       = var.memory
         COREDNS_LAST_PROGRAM = local.launched ? "${NOMAD_ALLOC_DIR}/data/coredns.${var.driver}" : ""
         COREDNS_LAST_GOOD    = "${NOMAD_ALLOC_DIR}/data/Corefile.good"

@@ -52,9 +52,10 @@ func TestTheJobIsClosedByDefault(t *testing.T) {
 	const private = "127.0.0.0/8 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 169.254.0.0/16 100.64.0.0/10 ::1/128 fc00::/7 fe80::/10"
 	task := mustParseJob(t).TaskGroups[0].Tasks[0]
 	t.Setenv("BIND", task.Env["BIND"])
+	t.Setenv("BIND_IF_FREE", task.Env["BIND_IF_FREE"])
 	variables, err := jobconfig.Read(rig.WriteFile(t, rig.Dir(t), "job.json", *task.Templates[0].EmbeddedTmpl))
 	rig.Must(t, err)
-	if strings.Join(variables.Allow, " ") != private || strings.Join(variables.Bind, " ") != "127.0.0.1 ${NOMAD_IP_dns}" {
+	if strings.Join(variables.Allow, " ") != private || strings.Join(variables.Bind, " ") != "${NOMAD_IP_dns}" || variables.BindIfFree != "127.0.0.1" {
 		t.Errorf("got %+v", variables)
 	}
 }

@@ -253,7 +253,7 @@ func TestTheLastResortSurvivesWhatSpoilsTheCorefile(t *testing.T) {
 	} {
 		t.Run(variables, func(t *testing.T) {
 			k := newTask(t, `"upstreams":["10.0.0.2"],`+variables)
-			if _, err := new(loader).load("job.json", "dns"); !strings.Contains(fmt.Sprint(err), want) {
+			if _, err := (&loader{defaults: *newDefaults(nil)}).load("job.json", "dns"); !strings.Contains(fmt.Sprint(err), want) {
 				t.Errorf("got %v, want an error with %q", err, want)
 			}
 			written, _ := os.ReadFile("Corefile.outside")

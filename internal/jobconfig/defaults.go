@@ -16,10 +16,13 @@ type node interface {
 	// stub returns the address of systemd-resolved, if the node asks that.
 	stub() netip.Addr
 	// runsThisJob asks a resolver. It is not certain of one that has given no answer yet.
-	runsThisJob(netip.Addr) (runs, certain bool)
+	runsThisJob(netip.AddrPort) (runs, certain bool)
+	// inUse reports whether a program listens at an address.
+	inUse(netip.AddrPort) bool
 	// lastUpstreams returns those of the last good Corefile, if any.
 	lastUpstreams() []string
 	addresses() []netip.Addr
+	isLocal(netip.Addr) bool
 	checkVirtual(netip.Prefix) error
 	checkCapture(capture.Options) error
 }
@@ -27,7 +30,7 @@ type node interface {
 // defaults gives the variables that are null their values on one node, again at each reload.
 type defaults struct {
 	node
-	upstreams []string
+	bind, upstreams []string
 	// captured has the former ones too, since a task keeps the resolv.conf that it started with.
 	captured []netip.Addr
 	// notes are for the log.
@@ -45,6 +48,7 @@ func (v *Variables) isOn(feature *bool) bool {
 
 func (d *defaults) apply(v *Variables, given options) error {
 	d.notes = nil
+	collision := d.applyBind(v)
 	if v.followsNode = v.Upstreams == nil; v.followsNode {
 		v.Upstreams = d.findUpstreams(v)
 	}
@@ -57,8 +61,8 @@ func (d *defaults) apply(v *Variables, given options) error {
 			d.notef("No virtual addresses on this node: %v", err)
 		}
 	}
-	if !v.isOn(v.Capture) {
-		return nil
+	if collision != nil || !v.isOn(v.Capture) {
+		return collision
 	}
 	err := d.applyCapture(v, v.Capture != nil && !v.followsNode)
 	if err != nil && v.Capture == nil {
@@ -99,11 +103,16 @@ func (d *defaults) otherResolvers(v *Variables) ([]netip.Addr, error) {
 		if isOwn(ip) {
 			return true
 		}
-		runs, certain := d.runsThisJob(ip)
+		runs, certain := d.runsThisJob(netip.AddrPortFrom(ip, 53))
 		return runs || !certain && listsPeers
 	})
 	if len(servers) == 0 {
 		return nil, errors.New("this node uses no resolver but this job")
+	}
+	// One on this node may forward to an earlier one, which capture would lead back here. Clients still fall back on it.
+	first := slices.IndexFunc(servers, func(ip netip.Addr) bool { return ip.Is4() && !d.isLocal(ip) })
+	if first >= 0 && v.isOn(v.Capture) && !d.stub().IsValid() {
+		servers = append(servers[:first], slices.DeleteFunc(servers[first:], d.isLocal)...)
 	}
 	return servers[:min(len(servers), capture.MaxResolvers)], nil
 }
@@ -134,7 +143,7 @@ func (d *defaults) applyCapture(v *Variables, all bool) error {
 		d.notef("Those who ask one of the upstreams get no Nomad name: %v", problem)
 	}
 	v.captured, d.captured = texts(captured), captured
-	if len(v.Upstreams) > 1 {
+	if v.followsNode && len(v.Upstreams) > 1 {
 		v.stub = d.stub()
 	}
 	// A query to a public resolver leaves from the node's public address.

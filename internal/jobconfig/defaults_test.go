@@ -18,9 +18,12 @@ type fakeNode struct {
 	unable error
 }
 
-func (fakeNode) runsThisJob(ip netip.Addr) (runs, certain bool) {
-	return ip.String() == "10.0.0.12", ip.String() != "10.0.0.13"
+func (fakeNode) runsThisJob(server netip.AddrPort) (runs, certain bool) {
+	return server.String() == "10.0.0.12:53", server.String() != "10.0.0.13:53"
 }
+
+func (fakeNode) isLocal(ip netip.Addr) bool { return ip.IsLoopback() }
+func (fakeNode) inUse(netip.AddrPort) bool  { return false }
 
 func (fakeNode) addresses() []netip.Addr {
 	return []netip.Addr{netip.MustParseAddr("10.0.0.11"), netip.MustParseAddr("203.0.113.11")}
@@ -97,6 +100,8 @@ func TestSystemdResolvedKeepsItsChoiceOfResolver(t *testing.T) {
 	const alike = "10.0.0.2:53 [fd00::2]:53 10.0.0.3:53"
 	for _, test := range []struct{ resolvConf, behindStub, variables, apart, forHostnames string }{
 		{"nameserver 127.0.0.53\n", several, `"capture":true`, "10.0.0.2 to 10.0.0.2, 10.0.0.3 to 10.0.0.3", "127.0.0.53:53"},
+		{"nameserver 127.0.0.53\n", several, `"capture":true, "upstreams":["10.0.0.5", "10.0.0.6"]`, "", "10.0.0.5:53 10.0.0.6:53"},
+		{"nameserver 127.0.0.53\n", several, `"capture":true, "forward":{"corp.example":["10.0.0.5"]}`, "10.0.0.2 to 10.0.0.2, 10.0.0.3 to 10.0.0.3", "10.0.0.11:53"},
 		{"nameserver 127.0.0.53\n", several, `"capture":false`, "", alike},
 		{"nameserver 127.0.0.53\n", "nameserver 10.0.0.2\n", `"capture":true`, "", "10.0.0.2:53"},
 		{several, several, `"capture":true`, "", alike},

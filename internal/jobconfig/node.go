@@ -2,11 +2,14 @@ package jobconfig
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/coredns/caddy/caddyfile"
@@ -22,12 +25,12 @@ type thisNode struct {
 	// behindStub is where systemd-resolved lists the resolvers that it asks.
 	resolvConf, behindStub string
 
-	runsJob                    map[netip.Addr]bool
+	runsJob                    map[netip.AddrPort]bool
 	virtualCheck, captureCheck *error
 }
 
 func newNode() *thisNode {
-	return &thisNode{resolvConf: "/etc/resolv.conf", behindStub: "/run/systemd/resolve/resolv.conf", runsJob: map[netip.Addr]bool{}}
+	return &thisNode{resolvConf: "/etc/resolv.conf", behindStub: "/run/systemd/resolve/resolv.conf", runsJob: map[netip.AddrPort]bool{}}
 }
 
 // resolvers never returns systemd-resolved's stub, which may itself ask this server.
@@ -85,22 +88,33 @@ func isInNomad(domain string) bool { return dns.IsSubDomain("nomad.", dns.Canoni
 
 // runsThisJob asks for the zone's name server, which only this plugin gives as the address that
 // was asked. A resolver that passes the zone on to a node gives that node's.
-func (n *thisNode) runsThisJob(ip netip.Addr) (runs, certain bool) {
-	if runs, certain = n.runsJob[ip]; certain {
+func (n *thisNode) runsThisJob(server netip.AddrPort) (runs, certain bool) {
+	if runs, certain = n.runsJob[server]; certain {
 		return runs, true
 	}
 	client := dns.Client{Timeout: 500 * time.Millisecond}
-	reply, _, err := client.Exchange(new(dns.Msg).SetQuestion("ns.addr.nomad.", dns.TypeA), netip.AddrPortFrom(ip, 53).String())
+	reply, _, err := client.Exchange(new(dns.Msg).SetQuestion("ns.addr.nomad.", dns.TypeA), server.String())
 	if err != nil || reply.Rcode == dns.RcodeServerFailure {
 		return false, false
 	}
-	n.runsJob[ip] = slices.ContainsFunc(reply.Answer, func(record dns.RR) bool { return dns.Field(record, 1) == ip.String() })
-	return n.runsJob[ip], true
+	n.runsJob[server] = slices.ContainsFunc(reply.Answer, func(record dns.RR) bool { return dns.Field(record, 1) == server.Addr().String() })
+	return n.runsJob[server], true
+}
+
+// inUse binds without SO_REUSEPORT. CoreDNS sets that, and so would silently share the queries of unbound or BIND.
+func (*thisNode) inUse(address netip.AddrPort) bool {
+	socket, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(address))
+	if err == nil {
+		_ = socket.Close()
+	}
+	return errors.Is(err, syscall.EADDRINUSE)
 }
 
 func (*thisNode) addresses() []netip.Addr {
 	return slices.DeleteFunc(capture.OwnAddresses(), func(ip netip.Addr) bool { return !ip.Is4() || !ip.IsGlobalUnicast() })
 }
+
+func (*thisNode) isLocal(ip netip.Addr) bool { return capture.IsLocal(ip) }
 
 func (n *thisNode) checkVirtual(prefix netip.Prefix) error {
 	if n.virtualCheck == nil {

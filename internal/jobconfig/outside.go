@@ -134,9 +134,11 @@ func endpoint(resolver string) netip.AddrPort {
 	return address
 }
 
-// listeners gives the addresses of what Bind has as an interface, or as all of them.
-func (v *Variables) listeners() (own []netip.AddrPort) {
-	for _, bound := range v.Bind {
+func (v *Variables) listeners() []netip.AddrPort { return v.listenersOn(v.Bind...) }
+
+// listenersOn also takes an interface, or the address that means all of them.
+func (v *Variables) listenersOn(bind ...string) (own []netip.AddrPort) {
+	for _, bound := range bind {
 		ip, err := netip.ParseAddr(bound)
 		addresses := []netip.Addr{ip}
 		if ip.IsUnspecified() {

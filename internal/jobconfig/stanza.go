@@ -78,15 +78,15 @@ func (v *Variables) writeStanza(t *text, given options) {
 // hostnameResolvers returns who resolves the hostnames that services register. If some
 // zones do not go to the upstreams, only this server or systemd-resolved knows where to ask.
 func (v *Variables) hostnameResolvers() []string {
-	if v.stub.IsValid() {
-		return []string{v.stub.String()}
-	}
 	if len(v.Forward) > 0 || v.Blocks != "" {
 		for _, own := range v.listeners() {
 			if v.allows(own.Addr()) {
 				return []string{own.String()}
 			}
 		}
+	}
+	if v.stub.IsValid() {
+		return []string{v.stub.String()}
 	}
 	return v.Upstreams
 }

@@ -20,7 +20,10 @@ const maxFile = 1 << 20
 // job is null stays nil here, if it is a list, a map or a pointer.
 type Variables struct {
 	// Bind comes from the environment, since Nomad fills in a node's addresses only there.
-	Bind   []string `json:"-"`
+	Bind []string `json:"-"`
+	// BindIfFree is the part of its default that gives way to a resolver of the node's.
+	BindIfFree string `json:"-"`
+
 	Driver string   `json:"driver"`
 	Port   uint16   `json:"port"`
 	Allow  []string `json:"allow"`
@@ -65,6 +68,7 @@ func Read(path string) (*Variables, error) {
 		return nil, fmt.Errorf("%s: %w: expected the job file of this program's release", path, err)
 	}
 	v.Blocks = strings.TrimPrefix(v.Blocks, "\ufeff") // It may come from a file.
+	v.BindIfFree = os.Getenv("BIND_IF_FREE")
 	// Without one, CoreDNS would listen on every address.
 	if v.Bind = strings.Fields(os.Getenv("BIND")); len(v.Bind) == 0 {
 		return nil, errors.New("bind gives no address on this node")

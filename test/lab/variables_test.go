@@ -183,7 +183,21 @@ func TestSystemJobWithSecrets(t *testing.T) {
 	})
 }
 
-func TestSystemJobOnAHostNetwork(t *testing.T) {
+// nodesOwnUnbound lets root share its port, as it does by default.
+const nodesOwnUnbound = `server:
+	interface: 127.0.0.1
+	so-reuseport: yes
+	username: ""
+	chroot: ""
+	directory: ""
+	pidfile: ""
+	module-config: iterator
+	local-data: "only.here.example. A 10.0.9.9"
+forward-zone:
+	name: "."
+	forward-addr: ` + lab.UpstreamIP + "\n"
+
+func TestSystemJobOnAHostNetworkAndBesideAResolver(t *testing.T) {
 	t.Parallel()
 	const private = `client {
 		host_network "private" { cidr = "192.168.7.0/24" }
@@ -196,14 +210,33 @@ func TestSystemJobOnAHostNetwork(t *testing.T) {
 		node.Nomad.Start(t)
 		awaitOutput(t, addresses[i], func() (string, error) { return node.Try(`nomad node status -json "$1"`, node.NodeID) })
 	}
+	first, second := l.Nodes[0], l.Nodes[1]
+	second.WriteFile(t, "/etc/unbound.conf", nodesOwnUnbound)
+	second.WriteFile(t, "/etc/resolv.conf", "nameserver 127.0.0.1\nnameserver "+lab.UpstreamIP+"\n")
+	second.Start(t, rig.Tool(t, "unbound"), "-dd", "-c", "/etc/unbound.conf")
+	loopback := rig.DNSAt("127.0.0.1:53")
+	rig.Eventually(t, asks(second, loopback, "only.here.example", "10.0.9.9"))
+
 	l.RunDNS(t, "host_network=private")
-	first := l.Nodes[0]
 	for _, address := range addresses {
 		awaitOutput(t, address, func() (string, error) { return first.Try(`dig "@$1" +short coredns.service.nomad`, addresses[1]) })
 	}
 	if listeners := first.Run(t, "ss -Hlntup | grep coredns"); strings.Contains(listeners, first.IP) {
 		t.Errorf("it listens on the default address:\n%s", listeners)
 	}
+
+	t.Run("the resolver keeps 127.0.0.1, and its clients get every name", func(t *testing.T) {
+		for node, want := range map[*lab.Machine]bool{first: true, second: false} {
+			if listeners := node.Run(t, "ss -Hlntup src 127.0.0.1:53"); strings.Contains(listeners, "coredns") != want {
+				t.Errorf("%s has:\n%s", node.Name, listeners)
+			}
+		}
+		for _, server := range []rig.DNS{loopback, loopback.OverTCP()} {
+			rig.Eventually(t, asks(second, server, "coredns.service.nomad", addresses...))
+			rig.Eventually(t, asks(second, server, "only.here.example", "10.0.9.9"))
+			rig.Eventually(t, asks(second, server, lab.OutsideName, lab.OutsideIP))
+		}
+	})
 
 	t.Run("more memory than any node has costs one node", func(t *testing.T) {
 		l.SubmitDNS(t, "host_network=private", "memory=268435456")
