@@ -5,12 +5,14 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
 	"github.com/coredns/coredns/request"
+	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/reply"
 )
@@ -32,15 +34,37 @@ func setupSentTo(c *caddy.Controller) error {
 	if err != nil || c.Next() {
 		return plugin.Error(SentToDirective, c.Err("expected it once, with the IP address of a resolver"))
 	}
-	config, own := dnsserver.GetConfig(c), OwnAddresses()
-	config.FilterFuncs = append(config.FilterFuncs, func(_ context.Context, query *request.Request) bool {
-		if client := reply.Client(query.W); !client.IsLoopback() && !slices.Contains(own, client) {
-			return false
-		}
-		server := netip.AddrPortFrom(reply.OwnAddress(query.W), endpoint(query.W.LocalAddr()).Port())
-		return addressee(query.W.RemoteAddr(), server) == resolver
-	})
+	nodeAddresses.Store(new(OwnAddresses()))
+	config := dnsserver.GetConfig(c)
+	config.FilterFuncs = append(config.FilterFuncs, func(_ context.Context, query *request.Request) bool { return sentTo(query) == resolver })
 	return nil
+}
+
+var (
+	// nodeAddresses is nil until a block has the directive. Each renewal of the lease then reads them anew.
+	nodeAddresses atomic.Pointer[[]netip.Addr]
+	// lastSent spares the kernel a request for each block that a query passes.
+	lastSent atomic.Pointer[sentQuery]
+)
+
+type sentQuery struct {
+	message  *dns.Msg
+	resolver netip.Addr
+}
+
+// sentTo is the addressee of a query from the node itself.
+func sentTo(query *request.Request) netip.Addr {
+	client, server := reply.Client(query.W), reply.OwnAddress(query.W)
+	// Capture leads to no loopback address.
+	if server.IsLoopback() || !client.IsLoopback() && !slices.Contains(*nodeAddresses.Load(), client) {
+		return netip.Addr{}
+	}
+	sent := lastSent.Load()
+	if sent == nil || sent.message != query.Req {
+		sent = &sentQuery{query.Req, addressee(query.W.RemoteAddr(), netip.AddrPortFrom(server, endpoint(query.W.LocalAddr()).Port()))}
+		lastSent.Store(sent)
+	}
+	return sent.resolver
 }
 
 // addressee returns the resolver that a client meant to ask. It is not valid if the client asked the server itself.

@@ -9,9 +9,11 @@ import (
 	"syscall"
 	"time"
 
+	clog "github.com/coredns/coredns/plugin/pkg/log"
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
 
 	"github.com/corednsnomad/coredns-nomad/internal/nft"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
@@ -56,14 +58,22 @@ func RemoveRules(log registry.Logger) {
 
 // capturedDestination returns where a flow was going. It is not valid unless our rules have translated the flow.
 func capturedDestination(protocol uint8, client, server netip.AddrPort) netip.Addr {
-	if os.Getgid() != exemptGroup {
+	if os.Getgid() != exemptGroup || !client.Addr().Is4() {
 		return netip.Addr{}
 	}
-	if flow, err := nft.FindFlow(protocol, client, server); err == nil && flow.Zone >= firstZone && flow.Zone < firstZone+zones {
-		return flow.Asked.Addr()
+	flow, err := nft.FindFlow(protocol, client, server)
+	if err != nil && !errors.Is(err, unix.ENOENT) {
+		unreadFlows.Do(func() {
+			clog.NewWithPlugin("nomad").Errorf("Cannot tell which resolver a captured query was sent to, so it goes to the first: %v", err)
+		})
 	}
-	return netip.Addr{}
+	if flow.Zone < firstZone || flow.Zone >= firstZone+zones {
+		return netip.Addr{}
+	}
+	return flow.Asked.Addr()
 }
+
+var unreadFlows = rate.Sometimes{Interval: time.Minute}
 
 // table is the kernel of Linux.
 type table struct {

@@ -7,9 +7,12 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/miekg/dns"
+
+	"github.com/corednsnomad/coredns-nomad/internal/memory"
 )
 
 const (
@@ -18,8 +21,8 @@ const (
 	dialTimeout = 5 * time.Second
 )
 
-// relays bounds those that run at once, each of which holds up to 100 KiB.
-var relays = make(chan struct{}, 16)
+// relays counts those that run, each of which holds up to 100 KiB. No one client gets them all.
+var relays = memory.NewScratch(16)
 
 // Relay joins a captured TCP connection to the resolver that it was meant for, if the message that
 // has come is no look-up. The bytes stay as they are, for a signature covers them. It returns
@@ -32,12 +35,7 @@ func Relay(client net.Conn, message []byte) bool {
 	if !resolver.IsValid() {
 		return false
 	}
-	select {
-	case relays <- struct{}{}:
-		defer func() { <-relays }()
-		relay(client, message, netip.AddrPortFrom(resolver, dnsPort), IsLocal(endpoint(client.RemoteAddr()).Addr()))
-	default:
-	}
+	relay(client, message, netip.AddrPortFrom(resolver, dnsPort), endpoint(client.RemoteAddr()).Addr())
 	return true
 }
 
@@ -59,34 +57,54 @@ func isLookUp(message []byte) bool {
 // In the first byte of a message's flags.
 const flagsOffset, opcodeAndRecursion, recursionDesired = 2, 0x79, 0x01
 
-func relay(client net.Conn, message []byte, resolver netip.AddrPort, fromNode bool) {
+func relay(client net.Conn, message []byte, resolver netip.AddrPort, source netip.Addr) {
+	deadline := time.Now().Add(relayTime)
+	_ = client.SetDeadline(deadline)
+	if !relays.TakeFor(source.String(), 1) {
+		refuse(client, message)
+		return
+	}
+	defer relays.Charge(source.String(), -1)
 	server, err := net.DialTimeout("tcp", resolver.String(), dialTimeout)
 	if err != nil {
 		return
 	}
 	defer server.Close()
-	deadline := time.Now().Add(relayTime)
-	_, _ = client.SetDeadline(deadline), server.SetDeadline(deadline)
+	_ = server.SetDeadline(deadline)
 	replied := make(chan struct{})
 	go func() {
 		defer close(replied)
 		_, _ = io.Copy(client, server)
-		_ = client.Close()
+		_ = client.SetReadDeadline(time.Now())
 	}()
 	from, to := &dns.Conn{Conn: client}, &dns.Conn{Conn: server}
-	for err == nil && (fromNode || !isUnsignedChange(message)) {
+	for fromNode := IsLocal(source); err == nil && (fromNode || !isGrantedBySource(message)); {
 		if _, err = to.Write(message); err == nil {
 			message, err = from.ReadMsgHeader(nil)
 		}
 	}
-	if errors.Is(err, io.EOF) { // The client may still be reading.
+	if err == nil || errors.Is(err, io.EOF) { // The client may still be reading.
 		_ = server.(*net.TCPConn).CloseWrite()
 		<-replied
 	}
+	if err == nil {
+		refuse(client, message)
+	}
 }
 
-// isUnsignedChange reports what a resolver would grant by its source. That is now the node, whose rights a task must not gain.
-func isUnsignedChange(message []byte) bool {
+func refuse(client net.Conn, message []byte) {
 	var parsed dns.Msg
-	return parsed.Unpack(message) != nil || parsed.Opcode != dns.OpcodeQuery && parsed.IsTsig() == nil
+	if parsed.Unpack(message) == nil {
+		_ = (&dns.Conn{Conn: client}).WriteMsg(new(dns.Msg).SetRcode(&parsed, dns.RcodeRefused))
+	}
+}
+
+// isGrantedBySource reports an unsigned change or transfer. Its source is now the node, whose rights a task must not gain.
+func isGrantedBySource(message []byte) bool {
+	var parsed dns.Msg
+	if parsed.Unpack(message) != nil {
+		return true
+	}
+	transfers := slices.ContainsFunc(parsed.Question, func(q dns.Question) bool { return q.Qtype == dns.TypeAXFR || q.Qtype == dns.TypeIXFR })
+	return (transfers || parsed.Opcode != dns.OpcodeQuery) && parsed.IsTsig() == nil
 }

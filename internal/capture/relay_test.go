@@ -2,7 +2,11 @@ package capture
 
 import (
 	"bytes"
+	"io"
 	"net"
+	"net/netip"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -52,43 +56,72 @@ func TestOnlyLookUpsAreOursToAnswer(t *testing.T) {
 	}
 }
 
+// echoingResolver sends each message back.
+func echoingResolver(t *testing.T) netip.AddrPort {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			go func() {
+				_, _ = io.Copy(conn, conn)
+				_ = conn.Close()
+			}()
+		}
+	}()
+	return endpoint(listener.Addr())
+}
+
+// relayed sends messages on one connection, which lasts as long as the test, and says what became of each.
+func relayed(t *testing.T, resolver netip.AddrPort, source string, messages ...*dns.Msg) string {
+	near, far := net.Pipe()
+	var running sync.WaitGroup
+	first := packed(t, messages[0])
+	running.Go(func() { relay(far, first, resolver, netip.MustParseAddr(source)) })
+	t.Cleanup(func() {
+		_ = near.Close()
+		running.Wait()
+	})
+	_ = near.SetDeadline(time.Now().Add(time.Minute))
+	client, outcomes := &dns.Conn{Conn: near}, []string{}
+	for i, message := range messages {
+		if i > 0 {
+			_, _ = client.Write(packed(t, message))
+		}
+		var reply dns.Msg
+		if wire, err := client.ReadMsgHeader(nil); bytes.Equal(wire, packed(t, message)) {
+			outcomes = append(outcomes, "relayed")
+		} else if err == nil && reply.Unpack(wire) == nil && reply.Id == message.Id {
+			outcomes = append(outcomes, dns.RcodeToString[reply.Rcode])
+		}
+	}
+	return strings.Join(outcomes, " ")
+}
+
+const nodeIP, taskIP, otherTaskIP = "127.0.0.1", "203.0.113.1", "203.0.113.2"
+
 func TestARelayKeepsTheBytesAndLendsNoTaskTheNodesAddress(t *testing.T) {
-	update := func() *dns.Msg { return new(dns.Msg).SetUpdate("example.com.") }
-	messages := [][]byte{packed(t, signed(update())), packed(t, new(dns.Msg).SetAxfr("example.com.")), packed(t, update())}
-	for _, test := range []struct {
-		fromNode bool
-		relayed  int
-	}{{true, 3}, {false, 2}} {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
+	resolver := echoingResolver(t)
+	for _, unsigned := range []*dns.Msg{
+		new(dns.Msg).SetUpdate("example.com."), new(dns.Msg).SetAxfr("example.com."), new(dns.Msg).SetIxfr("example.com.", 1, "ns.", "admin."),
+	} {
+		messages := []*dns.Msg{signed(unsigned.Copy()), new(dns.Msg).SetQuestion("example.com.", dns.TypeSOA), unsigned}
+		fromNode, fromTask := relayed(t, resolver, nodeIP, messages...), relayed(t, resolver, taskIP, messages...)
+		if fromNode != "relayed relayed relayed" || fromTask != "relayed relayed REFUSED" {
+			t.Errorf("the node got %q and a task %q for\n%v", fromNode, fromTask, unsigned)
 		}
-		near, far := net.Pipe()
-		go relay(far, messages[0], endpoint(listener.Addr()), test.fromNode)
-		accepted, err := listener.Accept()
-		if err != nil {
-			t.Fatal(err)
-		}
-		deadline := time.Now().Add(time.Minute)
-		_, _ = near.SetDeadline(deadline), accepted.SetDeadline(deadline)
-		client, resolver, relayed := &dns.Conn{Conn: near}, &dns.Conn{Conn: accepted}, 0
-		for i, message := range messages {
-			if i > 0 {
-				_, _ = client.Write(message)
-			}
-			got, err := resolver.ReadMsgHeader(nil)
-			if err != nil {
-				break
-			}
-			_, _ = resolver.Write(got)
-			if echo, err := client.ReadMsgHeader(nil); !bytes.Equal(echo, message) {
-				t.Errorf("message %d came back as %q, %v", i, echo, err)
-			}
-			relayed++
-		}
-		if relayed != test.relayed {
-			t.Errorf("from the node: %v: relayed %d messages, want %d", test.fromNode, relayed, test.relayed)
-		}
-		_, _, _ = near.Close(), accepted.Close(), listener.Close()
+	}
+}
+
+func TestOneClientCannotHoldEveryRelay(t *testing.T) {
+	resolver, transfer := echoingResolver(t), signed(new(dns.Msg).SetAxfr("example.com."))
+	var last string
+	for range relays.Limit() {
+		last = relayed(t, resolver, taskIP, transfer)
+	}
+	if other := relayed(t, resolver, otherTaskIP, transfer); last != "REFUSED" || other != "relayed" {
+		t.Errorf("the busy client got %q, and another %q", last, other)
 	}
 }

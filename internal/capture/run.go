@@ -41,6 +41,9 @@ func (c *Capturer) ownRules() rules {
 }
 
 func (c *Capturer) renew(ctx context.Context) error {
+	if nodeAddresses.Load() != nil {
+		nodeAddresses.Store(new(OwnAddresses()))
+	}
 	if _, err := c.probe(ctx, c.server, time.Second); err != nil {
 		return fmt.Errorf("this server does not answer at %s: %w. To fix: let the node's firewall pass its traffic to itself", c.server, err)
 	}

@@ -30,8 +30,11 @@ func Open(part Part, bytes int, log registry.Logger) *Account {
 	return a
 }
 
-// Scratch returns an empty account with the same limit, which is not reported, and cannot Refuse.
-func (a *Account) Scratch() *Account { return &Account{limit: a.Limit(), tenants: map[string]int{}} }
+// NewScratch returns an account which is not reported, and cannot Refuse.
+func NewScratch(limit int) *Account { return &Account{limit: limit, tenants: map[string]int{}} }
+
+// Scratch is NewScratch with the same limit.
+func (a *Account) Scratch() *Account { return NewScratch(a.Limit()) }
 
 // Close takes the account out of Report.
 func (a *Account) Close() { accounts.Delete(a) }

@@ -1,8 +1,7 @@
 package nft
 
 import (
-	"cmp"
-	"errors"
+	"encoding/binary"
 	"net/netip"
 	"sync"
 
@@ -12,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// FindFlow returns the IPv4 flow by which a client has reached an address. It is safe for concurrent use.
+// FindFlow returns the IPv4 flow by which a client has reached an address, or ENOENT. It is safe for concurrent use.
 func FindFlow(protocol uint8, client, reached netip.AddrPort) (Flow, error) {
 	// CTA_TUPLE_REPLY, CTA_TUPLE_IP and CTA_TUPLE_PROTO. Their children are numbered from 1.
 	const replyTuple, addresses, ports = 2, 1, 2
@@ -28,8 +27,11 @@ func FindFlow(protocol uint8, client, reached netip.AddrPort) (Flow, error) {
 		return Flow{}, err
 	}
 	reply, err := exchange(request)
-	if err != nil || reply.Header.Type == netlink.Error {
-		return Flow{}, cmp.Or(err, errNoFlow)
+	if err != nil {
+		return Flow{}, err
+	}
+	if reply.Header.Type == netlink.Error {
+		return Flow{}, unix.Errno(-int32(binary.NativeEndian.Uint32(reply.Data)))
 	}
 	var event conntrack.Event
 	if err := event.Unmarshal(reply); err != nil {
@@ -39,12 +41,8 @@ func FindFlow(protocol uint8, client, reached netip.AddrPort) (Flow, error) {
 }
 
 var (
-	errNoFlow = errors.New("the kernel shows no such flow")
-
 	exchanging     sync.Mutex
-	exchangeSocket = sync.OnceValues(func() (int, error) {
-		return unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_NETFILTER)
-	})
+	exchangeSocket = -1
 )
 
 // exchange reads the one reply, which is there once the request is sent. The kernel marks
@@ -52,17 +50,21 @@ var (
 func exchange(request netlink.Message) (reply netlink.Message, err error) {
 	request.Header.Length = uint32(unix.NLMSG_HDRLEN + len(request.Data))
 	packed, err := request.MarshalBinary()
-	socket, unopened := exchangeSocket()
-	if err := cmp.Or(err, unopened); err != nil {
+	if err != nil {
 		return reply, err
 	}
 	exchanging.Lock()
 	defer exchanging.Unlock()
-	if _, err := unix.Write(socket, packed); err != nil {
+	if exchangeSocket < 0 {
+		if exchangeSocket, err = unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_NETFILTER); err != nil {
+			return reply, err
+		}
+	}
+	if _, err := unix.Write(exchangeSocket, packed); err != nil {
 		return reply, err
 	}
 	buffer := make([]byte, 2048)
-	length, err := unix.Read(socket, buffer)
+	length, err := unix.Read(exchangeSocket, buffer)
 	if err == nil {
 		err = reply.UnmarshalBinary(buffer[:length])
 	}

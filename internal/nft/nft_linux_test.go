@@ -1,6 +1,7 @@
 package nft
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -111,8 +112,8 @@ func TestFlowsAreFoundOneAfterAnother(t *testing.T) {
 	sender, client := trackFlows(t), netip.MustParseAddrPort("127.0.0.1:30000")
 	for port := range uint16(3) {
 		server := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.2"), port+1)
-		if flow, err := FindFlow(unix.IPPROTO_UDP, client, server); err == nil {
-			t.Errorf("before the first packet: %+v", flow)
+		if flow, err := FindFlow(unix.IPPROTO_UDP, client, server); !errors.Is(err, unix.ENOENT) {
+			t.Errorf("before the first packet: %+v, %v", flow, err)
 		}
 		_, err := sender.WriteToUDPAddrPort(nil, server)
 		rig.Must(t, err)

@@ -47,6 +47,15 @@ func (u *untouched) splitDNS(t *testing.T) {
 		}
 	}
 
+	// What is sent to the server itself is not relayed.
+	if out, err := node.Try(`printf 'server %s\nzone corp.example\nupdate add own.corp.example 30 A 10.0.9.3\nsend\n' "$1" | nsupdate -v -k /etc/tsig.key`, node.IP); err == nil || !strings.Contains(out, "NOTIMP") {
+		t.Errorf("an update at the node's own address gave %v:\n%s", err, out)
+	}
+
+	node.Run(t, "ip address add 10.0.0.112/32 dev eth0")
+	awaitOutput(t, "10.0.9.1", func() (string, error) { return node.Try(`dig -b 10.0.0.112 "@$1" +short node.corp.example`, corporate) })
+	node.Run(t, "ip address delete 10.0.0.112/32 dev eth0")
+
 	stub := rig.DNSAt("127.0.0.53:53").WithTimeout(rig.Patience)
 	for _, pair := range [][2]string{
 		{"node.corp.example", "10.0.9.1"}, {"task.corp.example", "10.0.9.2"}, {"nope.corp.example", rig.NXDomain},
