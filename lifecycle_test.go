@@ -13,9 +13,11 @@ import (
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
 	_ "github.com/coredns/coredns/plugin/bind"
+	_ "github.com/coredns/coredns/plugin/cache"
 	_ "github.com/coredns/coredns/plugin/nsid"
 	_ "github.com/coredns/coredns/plugin/template"
 	"github.com/coredns/coredns/plugin/test"
+	_ "github.com/coredns/coredns/plugin/transfer"
 	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/nomadtest"
@@ -112,6 +114,28 @@ func (s *server) await(name, want string) {
 		}
 	}
 	s.expect(name, want)
+}
+
+func TestAllowHoldsInCacheAndTransfer(t *testing.T) {
+	cluster, _, address := fakeNomad(t)
+	cluster.Set("default", "web", registry.Registration{Alloc: someAlloc, Address: "10.0.0.1", Port: 80})
+	const outsideName = "template IN A example.org {\nanswer \"example.org 30 A 192.0.2.1\"\n}"
+	stanza := nomadBlock(address, "allow 127.0.0.1")
+	s := startServer(t, block("nomad", "transfer {\nto *\n}", stanza), block(".", "cache", outsideName, strings.Replace(stanza, "nomad", "nomad other", 1)))
+	s.await("web.service.nomad", "10.0.0.1")
+	ask := func(client string, query *dns.Msg) *dns.Msg {
+		tcp := dns.Client{Net: "tcp", Timeout: time.Minute, Dialer: &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(client)}}}
+		reply, _, err := tcp.Exchange(query, s.Servers()[0].Addr().String())
+		if err != nil {
+			t.Fatal(err)
+		}
+		return reply
+	}
+	for _, query := range []*dns.Msg{question("nomad", dns.TypeAXFR, 0), new(dns.Msg).SetIxfr("nomad.", 1, "ns.", "admin."), question("example.org", dns.TypeA, 0)} {
+		if inside, outside := ask("127.0.0.1", query), ask("127.0.0.2", query); len(inside.Answer) == 0 || summary(outside) != "REFUSED" {
+			t.Errorf("a client in allow got\n%v\nand another\n%v", inside, outside)
+		}
+	}
 }
 
 func TestHealthCoversEachClusterThatDoesNotTurnItOff(t *testing.T) {
@@ -258,9 +282,13 @@ func TestACorefileIsAcceptedOnlyOnceNomadHasAnswered(t *testing.T) {
 		want    bool
 	}{{"address unix:///nonexistent\nstartup_timeout 0s", false}, {address + "\nstartup_timeout 1m", true}} {
 		t.Run(fmt.Sprint(test.want), func(t *testing.T) {
-			startServer(t, block("nomad", nomadBlock(test.options)))
+			s := startServer(t, block("nomad", nomadBlock(test.options)))
 			if accepted, err := Accepted(); accepted != test.want || err != nil {
 				t.Errorf("got %v, %v", accepted, err)
+			}
+			s.ShutdownCallbacks()
+			if accepted, _ := Accepted(); accepted && !test.want {
+				t.Error("it is accepted as the server stops")
 			}
 		})
 	}

@@ -1,11 +1,13 @@
 package nomad
 
 import (
+	"context"
 	"slices"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
+	"github.com/miekg/dns"
 
 	"github.com/corednsnomad/coredns-nomad/internal/inflight"
 	"github.com/corednsnomad/coredns-nomad/internal/lifecycle"
@@ -26,6 +28,30 @@ func (h *handler) setNext(next plugin.Handler) {
 			h.sharedZones = append(h.sharedZones, zone.Name)
 		}
 	}
+}
+
+// guardEarlierPlugins extends allow to cache and transfer, which give out what has come through the stanza.
+func (h *handler) guardEarlierPlugins() {
+	if len(h.Allow) == 0 {
+		return
+	}
+	guard := func(next plugin.Handler) plugin.Handler {
+		if next.Name() != "cache" && next.Name() != "transfer" {
+			return next
+		}
+		return plugin.HandlerFunc(func(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+			if !comesFrom(w, h.Allow) {
+				return h.refuse(ctx, w, r, clientNotAllowed)
+			}
+			return plugin.NextOrFailure(pluginName, next, ctx, w, r)
+		})
+	}
+	// A plugin has no name until it is built, and others need it unwrapped.
+	var chain []plugin.Plugin
+	for _, earlier := range h.Server.Plugin {
+		chain = append(chain, guard, earlier)
+	}
+	h.Server.Plugin = chain
 }
 
 // resolvesOtherNames reports whether the stanza's block, or another on its port, passes

@@ -58,6 +58,7 @@ func setup(c *caddy.Controller) error {
 		h.warnIfUnreachable()
 		return nil
 	})
+	h.guardEarlierPlugins()
 	h.Server.AddPlugin(func(next plugin.Handler) plugin.Handler {
 		h.setNext(next)
 		return h

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -156,13 +157,17 @@ func (h *handler) lookUpTarget(ctx context.Context, state request.Request, name 
 // fallThrough is for a name that we lack. If that spans namespaces, one that cannot be read must not take
 // it from the next plugin, as during a move from Consul. But the next plugin cannot deny it either.
 func (h *handler) fallThrough(ctx context.Context, q *query) (int, error) {
-	if !q.request.RecursionDesired && slices.Contains(h.sharedZones, q.zone.Name) {
+	isShared := slices.Contains(h.sharedZones, q.zone.Name)
+	if isShared && !q.request.RecursionDesired {
 		return h.answer(ctx, q) // A resolver has delegated the zone to us, and may be the one that we forward to.
 	}
 	if q.result.Presence == view.Absent {
-		return plugin.NextOrFailure(pluginName, h.next, ctx, q.w, q.request)
-	}
-	if q.result.IsAbsentFromScope() {
+		rcode, err := plugin.NextOrFailure(pluginName, h.next, ctx, q.w, q.request)
+		// Only this text tells that forward is for other zones.
+		if !isShared || err == nil || !strings.HasSuffix(err.Error(), "no next plugin found") {
+			return rcode, err
+		}
+	} else if q.result.IsAbsentFromScope() {
 		next := nonwriter.New(q.w)
 		if _, err := h.next.ServeDNS(ctx, next, q.request); err == nil && next.Msg != nil && next.Msg.Rcode == dns.RcodeSuccess {
 			return dns.RcodeSuccess, q.w.WriteMsg(next.Msg)

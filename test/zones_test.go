@@ -118,6 +118,7 @@ func testPointers(t *testing.T, nomad *rig.Nomad, shop rig.Job) {
 		{"an instance outside the listed zones", ptr("192.0.2.9"), "host9.test."},
 	})
 	dedicated.Expect(t, reverseName(t, "10.0.0.2"), dns.TypePTR, rig.NXDomain)
+	serve(strings.Replace(forwarding, "forward . ", "forward consul ", 1)).Expect(t, reverseName(t, "10.0.0.2"), dns.TypePTR, rig.NXDomain)
 	asStubZone := new(dns.Msg).SetQuestion(dns.Fqdn(reverseName(t, "10.0.0.2")), dns.TypePTR)
 	asStubZone.RecursionDesired = false
 	if reply, err := shared.Exchange(asStubZone); err != nil || reply.Rcode != dns.RcodeNameError {

@@ -30,16 +30,25 @@ func Of(c *caddy.Controller) *Generation {
 	return g
 }
 
+// loaded returns the generations of Caddy's instances, including any that is starting or stopping.
+func loaded() (all []*Generation) {
+	for _, instance := range caddy.Instances() {
+		instance.StorageMu.RLock()
+		if g, ok := instance.Storage[generationKey{}].(*Generation); ok {
+			all = append(all, g)
+		}
+		instance.StorageMu.RUnlock()
+	}
+	return all
+}
+
 // stopAbandoned stops the generations whose load failed after they had started.
 // Caddy tells them nothing, and only drops their instance from its list.
 func stopAbandoned() {
 	process.mu.Lock()
 	abandoned := slices.Clone(process.running)
 	process.mu.Unlock()
-	for _, instance := range caddy.Instances() {
-		instance.StorageMu.RLock()
-		alive, _ := instance.Storage[generationKey{}].(*Generation)
-		instance.StorageMu.RUnlock()
+	for _, alive := range loaded() {
 		abandoned = slices.DeleteFunc(abandoned, func(g *Generation) bool { return g == alive })
 	}
 	for _, g := range abandoned {

@@ -151,17 +151,18 @@ func (g *Generation) Ready() bool {
 // Accepted reports whether each stanza that is served has had data from Nomad, which alone can judge
 // some options. It fails if Nomad has rejected one.
 func Accepted() (bool, error) {
-	g := process.newest.Load()
-	if g == nil || g.stopped.Load() {
-		return true, nil
-	}
 	accepted := true
-	for _, b := range g.blocks {
-		home := b.Live.Current().Home().Status
-		if !home.Loaded && home.Problem == watch.FilterRejected {
-			return false, fmt.Errorf("%s: %s", home.Problem, home.LastError)
+	for _, g := range loaded() {
+		if !g.started.Load() {
+			return false, nil
 		}
-		accepted = accepted && home.Synced
+		for _, b := range g.blocks {
+			home := b.Live.Current().Home().Status
+			if !home.Loaded && home.Problem == watch.FilterRejected {
+				return false, fmt.Errorf("%s: %s", home.Problem, home.LastError)
+			}
+			accepted = accepted && home.Synced
+		}
 	}
 	return accepted, nil
 }
