@@ -176,7 +176,8 @@ func documentedBlock(t *testing.T, page, language string) string {
 func testUnbound(t *testing.T, binary string, server *rig.CoreDNS, forms []lookupRow) {
 	unbound := rig.NewProcess(t, binary, "-d", "-c", "main.conf")
 	rig.WriteFile(t, unbound.Dir, "main.conf", unboundMain)
-	rig.WriteFile(t, unbound.Dir, "nomad.conf", rig.ReadFile(t, "deploy/unbound.conf")+documentedBlock(t, "docs/resolvers.md", "unbound"))
+	stubs := rig.ReadFile(t, "deploy/unbound.conf") + documentedBlock(t, "docs/resolvers.md", "unbound")
+	rig.WriteFile(t, unbound.Dir, "nomad.conf", strings.ReplaceAll(stubs, "10.0.0.11", "127.0.0.1"))
 	server.ClearLog()
 	unbound.Start(t)
 	unbound.WaitForPort(t, 5353)
