@@ -31,7 +31,7 @@ func TestEveryExperimentRunsAndReports(t *testing.T) {
 		"sizing":     "Read a service",
 		"peers":      "against 3 that stand alone",
 		"followers":  "resident memory for each follower",
-		"limits":     "Large services|herd/",
+		"limits":     "Large services",
 		"herd":       "For each node",
 	}
 	for name, experiment := range experiments {
