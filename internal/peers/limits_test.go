@@ -125,6 +125,7 @@ func TestFollowersThatWaitShareASnapshotAndOutlastOneThatStalls(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		w.set("before", 1)
 		time.Sleep(time.Second)
+		synctest.Wait() // A session that is answering a ping would miss its invitation.
 		dials := w.network.dialCount()
 		var stalled []*recipient
 		for _, h := range hubs {
