@@ -26,6 +26,8 @@ const (
 	maxJournal    = 1 << 20
 	// maxEntryItems are about as many services and registrations as fill a journal.
 	maxEntryItems = 4000
+	// maxJournalAge bounds what is lost with the journal: to a fault in it, or to an older release after a crash.
+	maxJournalAge = 10 * time.Minute
 )
 
 // The types of an entry, in version 1.
@@ -61,10 +63,22 @@ func nextChecksum(previous string, entry []byte) string {
 // journal appends to that of a state file which has just been written.
 type journal struct {
 	statePath string
+	// stateFile is that file as it was written, at began.
+	stateFile os.FileInfo
+	began     time.Time
 	checksum  string
 	size      int
 	// snapshots are what the file and its journal hold. They are kept only until the next entry, a second after a change.
 	snapshots []*catalog.Snapshot
+}
+
+// newJournal returns nil if the file has gone already.
+func newJournal(statePath, checksum string, snapshots []*catalog.Snapshot) *journal {
+	stateFile, err := os.Stat(statePath)
+	if err != nil {
+		return nil
+	}
+	return &journal{statePath: statePath, stateFile: stateFile, began: time.Now(), checksum: checksum, snapshots: snapshots}
 }
 
 var errNeedsFile = errors.New("the change does not fit into the journal")
@@ -127,7 +141,7 @@ func appendChanges(changes []serviceChangeV1, before, after []registry.Service, 
 }
 
 func (j *journal) write(line []byte) error {
-	if _, err := os.Stat(j.statePath); err != nil || j.size+len(line) > maxJournal {
+	if !j.hasItsFile() || j.size+len(line) > maxJournal || time.Since(j.began) >= maxJournalAge {
 		return errNeedsFile
 	}
 	out, err := os.OpenFile(j.statePath+journalSuffix, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
@@ -141,6 +155,12 @@ func (j *journal) write(line []byte) error {
 	}
 	j.size += len(line)
 	return errors.Join(err, out.Sync(), out.Close())
+}
+
+// hasItsFile is false once the state file has been removed, replaced or written to.
+func (j *journal) hasItsFile() bool {
+	now, err := os.Stat(j.statePath)
+	return err == nil && os.SameFile(now, j.stateFile) && now.Size() == j.stateFile.Size() && now.ModTime().Equal(j.stateFile.ModTime())
 }
 
 // readJournal returns the entries up to the first that is cut short, corrupt or of another file.

@@ -32,8 +32,12 @@ type running struct {
 	stop  func()
 }
 
+func emptyStore(t *testing.T) *catalog.Store {
+	return catalog.NewStore(catalog.Inputs{Hostnames: hostnames.New(hostnames.Options{}), Log: testLog{t}})
+}
+
 func startSaver(t *testing.T) *running {
-	r := &running{T: t, path: filepath.Join(t.TempDir(), "state"), store: catalog.NewStore(catalog.Inputs{Hostnames: hostnames.New(hostnames.Options{}), Log: testLog{t}})}
+	r := &running{T: t, path: filepath.Join(t.TempDir(), "state"), store: emptyStore(t)}
 	r.update(registry.Update{Services: []registry.Service{serviceWith("web", 300)}})
 	saver := &Saver{Path: r.path, Clusters: []Cluster{{Name: "home"}}, Stores: []*catalog.Store{r.store}, Log: testLog{t}}
 	saver.Serial = func() uint32 { return uint32(r.store.Snapshot().Version) }
@@ -59,7 +63,8 @@ func serviceWith(name string, instances int) registry.Service {
 
 // update returns when the change has been saved.
 func (r *running) update(update registry.Update) {
-	update.Status.Loaded, update.Status.Index = true, r.store.Snapshot().Version
+	version := r.store.Snapshot().Version
+	update.Status.Loaded, update.Status.Index, update.Status.Newest, update.Status.Complete = true, version, version+1, version+2
 	r.store.Update(update, false)
 	time.Sleep(saveGap)
 	synctest.Wait()
@@ -71,22 +76,24 @@ func describe(dump registry.Dump) string {
 		lines = append(lines, fmt.Sprint(s.Key, s.Unread, s.StaleSince.Unix(), s.Registrations.Slice()))
 	}
 	slices.Sort(lines)
-	return fmt.Sprint(dump.Status.Index, dump.Status.Scope, dump.Nodes, lines)
+	return fmt.Sprint(dump.Status.Index, dump.Status.Newest, dump.Status.Complete, dump.Status.Scope, dump.Nodes, lines)
 }
 
-func (r *running) load() Cluster {
+func (r *running) load() File {
 	r.Helper()
 	file, err := Load(r.path, plenty)
 	if err != nil {
 		r.Fatal(err)
 	}
-	return file.Clusters[0]
+	return file
 }
 
 func (r *running) expectSaved(when string, journaled bool) {
 	r.Helper()
 	_, err := os.Stat(r.path + journalSuffix)
-	if got, want := describe(r.load().Dump), describe(r.store.Snapshot().Dump()); got != want || (err == nil) != journaled {
+	file, snapshot := r.load(), r.store.Snapshot()
+	got, want := fmt.Sprintln(file.Serial, describe(file.Clusters[0].Dump)), fmt.Sprintln(snapshot.Version, describe(snapshot.Dump()))
+	if got != want || (err == nil) != journaled {
 		r.Fatalf("%s: the journal gives %v\ngot  %.1000s\nwant %.1000s", when, err, got, want)
 	}
 }
@@ -110,7 +117,7 @@ func TestAFileAndItsJournalHoldWhatTheStoreDoes(t *testing.T) {
 			r.expectSaved(fmt.Sprint("step ", step), true)
 		}
 		time.Sleep(time.Hour)
-		if status := r.load().Dump.Status; status.Age() > savePeriod {
+		if status := r.load().Clusters[0].Dump.Status; status.Age() > savePeriod {
 			t.Errorf("the data looks %s old", status.Age())
 		}
 		r.stop()
@@ -130,8 +137,13 @@ func TestWhatAJournalCannotHoldIsWrittenWhole(t *testing.T) {
 		"many instances": func(r *running) {
 			r.update(registry.Update{Services: []registry.Service{serviceWith("db", maxEntryItems+10)}})
 		},
-		"long texts":        func(r *running) { r.update(registry.Update{Services: []registry.Service{long}}) },
-		"a deleted file":    func(r *running) { _ = os.Remove(r.path); r.update(registry.Update{Services: db}) },
+		"long texts":      func(r *running) { r.update(registry.Update{Services: []registry.Service{long}}) },
+		"a deleted file":  func(r *running) { _ = os.Remove(r.path); r.update(registry.Update{Services: db}) },
+		"an emptied file": func(r *running) { _ = os.Truncate(r.path, 0); r.update(registry.Update{Services: db}) },
+		"a replaced file": func(r *running) {
+			_ = cmp.Or(os.WriteFile(r.path+".copy", []byte(fixtureText(t)), 0o600), os.Rename(r.path+".copy", r.path))
+			r.update(registry.Update{Services: db})
+		},
 		"a deleted journal": func(r *running) { _ = os.Remove(r.path + journalSuffix); r.update(registry.Update{Services: db}) },
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -142,6 +154,54 @@ func TestWhatAJournalCannotHoldIsWrittenWhole(t *testing.T) {
 			r.expectSaved(name, false)
 		})
 	}
+}
+
+func TestTheFileAloneIsNeverMuchOlderThanItsJournal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := startSaver(t)
+		r.update(registry.Update{Services: []registry.Service{serviceWith("db", 1)}})
+		r.expectSaved("at first", true)
+		time.Sleep(maxJournalAge + savePeriod)
+		synctest.Wait()
+		_ = os.Remove(r.path + journalSuffix)
+		r.expectSaved("later", false)
+	})
+}
+
+func TestEachClusterGetsItsOwnChangesAndThoseThatHadToWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, stores := &running{T: t, path: filepath.Join(t.TempDir(), "state")}, []*catalog.Store{emptyStore(t), emptyStore(t), emptyStore(t)}
+		saver := &Saver{Path: r.path, Clusters: []Cluster{{Name: "home"}, {Name: "not loaded"}, {Name: "far"}}, Serial: func() uint32 { return 1 }, Log: testLog{t}}
+		subscription := catalog.Subscribe(stores...)
+		defer subscription.Close()
+		put := func(store int, service registry.Service, nodes ...registry.Node) {
+			stores[store].Update(registry.Update{Status: registry.Status{Loaded: true}, Services: []registry.Service{service}, Nodes: nodes}, false)
+		}
+		expect := func(when string, saved, journaled bool) {
+			t.Helper()
+			snapshots, changed := subscription.Take()
+			upToDate := saver.saveIfDue(snapshots, changed, false)
+			got := convert(r.load().Clusters, func(c Cluster) string { return describe(c.Dump) })
+			same := slices.Equal(got, []string{describe(snapshots[0].Dump()), describe(snapshots[2].Dump())})
+			if _, err := os.Stat(r.path + journalSuffix); upToDate != saved || same != saved || (err == nil) != journaled {
+				t.Fatalf("%s: reported as saved %t, saved %t, and the journal gives %v", when, upToDate, same, err)
+			}
+		}
+		put(0, serviceWith("web", 300))
+		put(2, serviceWith("web", 1))
+		expect("at first", true, false)
+		put(0, serviceWith("db", 1))
+		put(2, serviceWith("web", 2))
+		expect("after a change to each", true, true)
+
+		saver.wholeAt = time.Now().Add(savePeriod)
+		put(2, serviceWith("db", 3), registry.Node{ID: "n1"})
+		expect("while the file waits its turn", false, true)
+		put(0, serviceWith("db", 2))
+		expect("after one more change", false, true)
+		time.Sleep(savePeriod)
+		expect("at its turn", true, false)
+	})
 }
 
 func TestAJournalCountsUpToItsFirstFault(t *testing.T) {
@@ -167,7 +227,7 @@ func TestAJournalCountsUpToItsFirstFault(t *testing.T) {
 		if err := cmp.Or(os.WriteFile(path, []byte(fixtureText(t)), 0o600), os.WriteFile(path+journalSuffix, []byte(row.journal), 0o600)); err != nil {
 			t.Fatal(err)
 		}
-		dump := (&running{T: t, path: path}).load().Dump
+		dump := (&running{T: t, path: path}).load().Clusters[0].Dump
 		var got []string
 		for _, s := range dump.Services {
 			ports := convert(s.Registrations.Slice(), func(r registry.Registration) string { return fmt.Sprint(r.Port) })

@@ -101,7 +101,7 @@ func (s *Saver) saveWhole(snapshots []*catalog.Snapshot) bool {
 	}
 	checksum, err := save(s.Path, file)
 	if err == nil && size >= minJournaled {
-		s.journal = &journal{statePath: s.Path, checksum: checksum, snapshots: snapshots}
+		s.journal = newJournal(s.Path, checksum, snapshots)
 	} else if err != nil && !s.failing {
 		s.Log.Warningf("Cannot write the state file %q: %v. To fix: check the folder's permissions and free space", s.Path, err)
 	}

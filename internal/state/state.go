@@ -136,11 +136,12 @@ func save(path string, file File) (checksum string, err error) {
 		_ = os.Remove(temporary)
 		return "", err
 	}
-	_ = os.Remove(path + journalSuffix) // One that stays does not fit the new file.
 	// Best effort: not every file system can sync a folder.
 	if folder, err := os.Open(filepath.Dir(path)); err == nil {
 		_, _ = folder.Sync(), folder.Close()
 	}
+	// Only now, since a power cut could have brought back the old file. A journal that stays does not fit the new one.
+	_ = os.Remove(path + journalSuffix)
 	return hex.EncodeToString(body.sum), nil
 }
 
