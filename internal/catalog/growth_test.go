@@ -142,3 +142,22 @@ func TestASmallServiceRemembersNoSet(t *testing.T) {
 		t.Error("the set was remembered")
 	}
 }
+
+// A zone transfer is cut off when its snapshot retains too much.
+func TestASnapshotRetainsWhatHasChangedSince(t *testing.T) {
+	store, _ := newTestStore()
+	web := largeService("web", 10_000)
+	store.put(web)
+	first, whole := store.Snapshot(), web.Size()
+	for _, step := range []struct{ removed, least, most int }{{1, 8 << 10, whole / 20}, {1000, whole / 10, whole * 3 / 4}, {8000, whole * 9 / 10, whole}, {999, whole, whole}} {
+		var ids []string
+		for i := range step.removed {
+			ids = append(ids, web.Registrations.At(i).ID)
+		}
+		web.Registrations = web.Registrations.Patch(nil, ids)
+		store.put(web)
+		if got := first.Retains(store.Snapshot()); got < step.least || got > step.most {
+			t.Errorf("with %d instances left: %d bytes, want %d to %d", web.Registrations.Len(), got, step.least, step.most)
+		}
+	}
+}

@@ -3,6 +3,7 @@ package catalog
 import (
 	"time"
 
+	"github.com/corednsnomad/coredns-nomad/internal/chunked"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
 
@@ -76,11 +77,27 @@ func (s *Snapshot) Sources(key registry.Key) []registry.Service {
 // Retains returns about how many bytes are held by the snapshot, and no longer by a later one.
 func (s *Snapshot) Retains(later *Snapshot) (bytes int) {
 	for old := range s.allServices {
-		if later.service(*old.key) != old {
-			bytes += int(old.size)
+		if now := later.service(*old.key); now != old {
+			bytes += old.retains(now)
 		}
 	}
 	return bytes
+}
+
+// retains takes a later build, or nil. Only those of a large service share memory.
+func (s *service) retains(later *service) int {
+	if s.many == nil || later == nil || later.many == nil {
+		return int(s.size)
+	}
+	// A posting takes half of this. The rest is for the other lists, which are copied along with the postings.
+	const perPosting = 32
+	bytes := perPosting * s.many.postings.Unshared(later.many.postings)
+	for d := range chunked.Diff(s.many.instances, later.many.instances, compareIDs) {
+		if d.Was != nil {
+			bytes += int(s.size) / s.countInstances()
+		}
+	}
+	return min(bytes, int(s.size))
 }
 
 // FirstStale returns the earliest moment, from the given one on, at which a service

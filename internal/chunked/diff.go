@@ -68,3 +68,17 @@ func (c *cursor[T]) take(count int) T {
 	}
 	return first
 }
+
+// Unshared returns how many items are in chunks that another version does not have.
+func (l List[T]) Unshared(other List[T]) (items int) {
+	shared := map[*T]bool{}
+	for i := 0; i < other.Len(); i += len(other.from(i)) {
+		shared[&other.from(i)[0]] = true
+	}
+	for i := 0; i < l.Len(); i += len(l.from(i)) {
+		if chunk := l.from(i); !shared[&chunk[0]] {
+			items += len(chunk)
+		}
+	}
+	return items
+}
