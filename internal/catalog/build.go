@@ -218,7 +218,10 @@ func (d *draft) revise(among []span, next func(index int, instance *Instance) de
 func (in *Inputs) detailsNow(key registry.Key, instance *Instance) details {
 	d := *instance.details
 	if d.Host != nil && !d.Host.Internal {
-		d.Host = &Host{Result: in.Hostnames.Lookup(key.Namespace, instance.Target)}
+		// Details are compared by this pointer, so it changes only with the result.
+		if now := in.Hostnames.Lookup(key.Namespace, instance.Target); !now.Equal(d.Host.Result) {
+			d.Host = &Host{Result: now}
+		}
 	}
 	d.Reason, d.Unreachable = "", in.bridges.shadow(instance, d.Host)
 	if in.Health != nil {

@@ -138,3 +138,16 @@ func TestOneChangedInstanceLeavesNoSetToBuild(t *testing.T) {
 		t.Errorf("the sets are %+v and %+v", all, half)
 	}
 }
+
+func TestAHostnameDoesNotChangeWithAnotherInstance(t *testing.T) {
+	store, _ := newTestStore()
+	web := largeService("web", 100)
+	web.Registrations = web.Registrations.Patch([]registry.Registration{{ID: "named", Address: "db.example", Port: 80}}, nil)
+	store.put(web)
+	before := store.Snapshot()
+	web.Registrations = web.Registrations.Patch(nil, []string{web.Registrations.At(1).ID})
+	store.put(web)
+	if left, came := store.Snapshot().ChangesSince(before, web.Key); len(left) != 1 || len(came) != 0 {
+		t.Errorf("%d instances left and %d came", len(left), len(came))
+	}
+}

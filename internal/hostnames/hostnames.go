@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
@@ -47,6 +48,11 @@ type Result struct {
 	// Expires is when the lowest TTL behind Addrs runs out. It is in the past
 	// while refreshes fail, and nil if there is no address.
 	Expires *Expiry
+}
+
+// Equal reports whether two results say the same, and will expire together.
+func (r Result) Equal(other Result) bool {
+	return r.State == other.State && r.Expires == other.Expires && slices.Equal(r.Addrs, other.Addrs)
 }
 
 // Options configures a Resolver.
