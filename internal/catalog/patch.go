@@ -16,17 +16,13 @@ func (c *change) patch() {
 	if plain := c.old.plainSet(); plain != nil {
 		c.built.served.Store(c.patched(plain, &filter{}, c.built.derived.id))
 	}
-	remembered := c.old.derived.root.Load()
-	remembered.each(func(node *derivedNode) {
+	c.old.derived.root.Load().each(func(node *derivedNode) {
 		if f, set := node.filter.Load(), node.set.Load(); f != nil && set != nil {
 			if next, newMembers := c.patchedFiltered(set, f); next != nil {
 				c.built.remember(f, next, newMembers)
 			}
 		}
 	})
-	if c.old.derived.root.Load() != remembered {
-		c.built.derived.forget() // The pool has been emptied meanwhile, and no longer counts them.
-	}
 }
 
 // patchedFiltered also returns how many members take new memory. A filter that picks all that are served shares the plain set.

@@ -12,6 +12,8 @@ type derivedPool struct {
 	current *atomic.Pointer[Snapshot]
 	limit   int64
 	made    atomic.Int64
+	// emptyings tells a writer that the sets it has carried over are no longer counted.
+	emptyings atomic.Uint64
 }
 
 func (p *derivedPool) newSets() derivedSets { return derivedSets{id: rand.Uint64(), pool: p} }
@@ -20,6 +22,7 @@ func (p *derivedPool) newSets() derivedSets { return derivedSets{id: rand.Uint64
 func (p *derivedPool) charge(members int) {
 	bytes := int64(members+setOverhead) * memberSize
 	if made := p.made.Add(bytes); made > p.limit && p.made.CompareAndSwap(made, bytes) {
+		p.emptyings.Add(1)
 		p.current.Load().forgetDerived()
 	}
 }

@@ -57,6 +57,23 @@ func TestQueriesForEveryNameStayWithinTheShare(t *testing.T) {
 	runtime.KeepAlive(store)
 }
 
+func TestPatchedSetsGoIfThePoolIsEmptiedDuringTheirWrite(t *testing.T) {
+	const share = 1 << 20
+	store, web := newSmallStore(t, share), largeService("web", 1000)
+	store.put(web)
+	store.Snapshot().Find(&names.Selector{Namespace: "default", Service: "web"}, Place{Datacenter: "dc1"})
+	for _, membersMeanwhile := range []int{0, share / memberSize} {
+		web.Registrations = web.Registrations.Patch(nil, []string{web.Registrations.At(0).ID})
+		store.write(func() {
+			store.replace(store.inputs.update(store.next.service(web.Key), web, false))
+			store.pool.charge(membersMeanwhile)
+		})
+		if kept := store.Snapshot().service(web.Key).derived.root.Load() != nil; kept != (membersMeanwhile == 0) {
+			t.Errorf("after queries for %d members, kept is %t", membersMeanwhile, kept)
+		}
+	}
+}
+
 func TestOnlySoManyAddressesThatLeftAreRemembered(t *testing.T) {
 	store := newSmallStore(t, 4*100*departureSize)
 	store.put(largeService("web", 1000))

@@ -182,6 +182,7 @@ func (s *Store) replace(c change) {
 func (s *Store) write(change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	emptyings := s.pool.emptyings.Load()
 	change()
 	if time.Since(s.purgedAt) > purgePeriod {
 		s.purgeDeparted()
@@ -189,6 +190,9 @@ func (s *Store) write(change func()) {
 	snapshot := s.next
 	snapshot.indexes, snapshot.nodeIndexes = s.next.clone(), s.next.cloneNodes()
 	s.current.Store(&snapshot)
+	if s.pool.emptyings.Load() != emptyings {
+		snapshot.forgetDerived()
+	}
 	for sub := range s.subscribers {
 		sub.notify(s, s.changed)
 	}
