@@ -47,9 +47,9 @@ type Member struct {
 	Weight uint8
 }
 
-// ChangesSince yields, in order, the members in which an earlier set differs.
-func (s *Set) ChangesSince(earlier *Set) iter.Seq[chunked.Difference[Member]] {
-	return chunked.Diff(earlier.Members, s.Members, compareMembers)
+// ChangesSince yields, in order, where the Members of an earlier set differ.
+func (s *Set) ChangesSince(earlier chunked.List[Member]) iter.Seq[chunked.Difference[Member]] {
+	return chunked.Diff(earlier, s.Members, compareMembers)
 }
 
 // Addressless reports whether the set holds only hostnames for which we have no address.

@@ -36,13 +36,13 @@ func (c *InstanceChanges) Tags() []string {
 	return virtualTags(slices.Values(slices.Concat(slices.Concat(c.Left, c.Came)...)))
 }
 
-// Served returns the set of a Service, without a look at each instance.
-func (v *View) Served(name VirtualName) *catalog.Set {
-	var plain Result
-	plain.Name.Selector = name.selector()
-	v.findInstances(&plain)
-	return plain.Set
+// TagsThatCame is Tags without the instances that left.
+func (c *InstanceChanges) TagsThatCame() []string {
+	return virtualTags(slices.Values(slices.Concat(c.Came...)))
 }
+
+// Served returns the set of a Service, without a look at each instance.
+func (v *View) Served(name VirtualName) *catalog.Set { return v.findPlain(name).Set }
 
 // InstancesOfAlloc yields an allocation's instances under a name, whatever their state.
 func (v *View) InstancesOfAlloc(name VirtualName, alloc string) iter.Seq[*catalog.Instance] {

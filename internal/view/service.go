@@ -26,10 +26,7 @@ type Service struct {
 
 // Service looks up what a virtual name stands for.
 func (v *View) Service(name VirtualName) Service {
-	found := Service{Name: name}
-	var plain Result
-	plain.Name.Selector = name.selector()
-	v.findInstances(&plain)
+	found, plain := Service{Name: name}, v.findPlain(name)
 	if plain.Set != nil {
 		found.Set, found.Served = plain.Set, plain.Set.Members.Slice()
 	}

@@ -102,14 +102,19 @@ func (v *View) findVirtualName(result *Result) (name VirtualName, found bool) {
 	if !found {
 		return v.findLingering(result)
 	}
-	var plain Result
-	plain.Name.Selector = name.selector()
-	v.findInstances(&plain)
+	plain := v.findPlain(name)
 	result.Reason = cmp.Or(plain.Reason, result.Reason)
 	if plain.Presence == Unknown {
 		result.unavailable(plain.Reason)
 	}
 	return name, plain.Presence != Unknown
+}
+
+// findPlain looks up the service or tag that a virtual name stands for.
+func (v *View) findPlain(name VirtualName) (plain Result) {
+	plain.Name.Selector = name.selector()
+	v.findInstances(&plain)
+	return plain
 }
 
 func virtualNameIn(namespace string, selector *names.Selector) VirtualName {

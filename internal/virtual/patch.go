@@ -2,9 +2,9 @@ package virtual
 
 import (
 	"slices"
-	"weak"
 
 	"github.com/corednsnomad/coredns-nomad/internal/catalog"
+	"github.com/corednsnomad/coredns-nomad/internal/chunked"
 	"github.com/corednsnomad/coredns-nomad/internal/view"
 )
 
@@ -15,9 +15,9 @@ const manyMembers = 64
 // and weight, and no allocation has several ports. All its routes then have one slot for each of the first usable members,
 // so a change can be made to the slots as they are. Any other change has the name planned anew.
 type uniform struct {
-	// set is what was planned. The view keeps it alive, if anything does.
-	set weak.Pointer[catalog.Set]
-	// taken is how many of its members have been considered: all, unless the routes are full.
+	// members are what was planned. Their set would keep a whole build of the service alive.
+	members chunked.List[catalog.Member]
+	// taken is how many of them have been considered: all, unless the routes are full.
 	taken    int
 	cluster  int
 	ports    []port
@@ -31,7 +31,7 @@ func (p planner) newUniform(s view.Service, made *plan) *uniform {
 		return nil
 	}
 	first := s.Served[0]
-	u := &uniform{set: weak.Make(s.Set), cluster: s.ServedFrom[0], priority: first.Priority, weight: first.Weight}
+	u := &uniform{members: s.Set.Members, cluster: s.ServedFrom[0], priority: first.Priority, weight: first.Weight}
 	u.ports, _ = taggedPorts(first.Registration)
 	portOf := make(map[string]uint16, len(s.Reachable))
 	for _, instance := range s.Reachable {
@@ -84,13 +84,12 @@ func (u *uniform) admits(v *view.View, parts view.VirtualName, came []*catalog.I
 
 // patch returns the plan after a change to the members, or nil if the name must be planned anew. It then leaves u of no use.
 func (p planner) patch(u *uniform, previous *plan, after *catalog.Set, came []*catalog.Instance) *plan {
-	before := u.set.Value()
-	if before == nil || after == nil || after.Members.Len() < manyMembers {
+	if after == nil || after.Members.Len() < manyMembers {
 		return nil
 	}
 	s := slotChange{planner: p, count: len(previous.routes[0].slots)}
 	taken := u.taken
-	for d := range after.ChangesSince(before) {
+	for d := range after.ChangesSince(u.members) {
 		// One that has not come is of another tier, or stands for another's registration.
 		if d.Is.Instance != nil && (!u.isLike(d.Is) || !slices.Contains(came, d.Is.Instance)) || len(s.left) > manyMembers {
 			return nil
@@ -119,7 +118,7 @@ func (p planner) patch(u *uniform, previous *plan, after *catalog.Set, came []*c
 		}
 		made.routes = append(made.routes, route{old.port, slots})
 	}
-	u.set, u.taken = weak.Make(after), taken
+	u.members, u.taken = after.Members, taken
 	return made
 }
 

@@ -3,6 +3,7 @@ package virtual
 import (
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -94,6 +95,34 @@ func TestAPatchedPlanIsWhatPlanningAnewGives(t *testing.T) {
 			t.Errorf("%.20q: only %d changes were patches", ports, patched)
 		}
 	}
+}
+
+// blueAndGreen has every other instance in each colour, and a tag of its own on each.
+func blueAndGreen(t *testing.T) (*steps, []registry.Registration) {
+	instances := make([]registry.Registration, 4*manyMembers)
+	for id := range instances {
+		instances[id] = instanceWithID(id, id, fmt.Sprint([]string{"blue", "green"}[id%2], " own-", id))
+	}
+	return newSteps(t, instances), instances
+}
+
+func TestATagIsPatchedAfterAChangeToAnother(t *testing.T) {
+	s, instances := blueAndGreen(t)
+	blue := called("blue.db")
+	before := s.wanted.uniforms[blue]
+	s.change(nil, []string{instances[1].ID})
+	s.change(nil, []string{instances[3].ID})
+	runtime.GC() // The build that blue was planned from is gone.
+	s.change(nil, []string{instances[0].ID})
+	expect(t, "patched", before != nil && before == s.wanted.uniforms[blue], true)
+	expect(t, "slots", s.wanted.claimant(blue).plan.routes.countSlots(), len(instances)/2-1)
+}
+
+func TestANewTagGetsItsNameAsOneLeavesThatHadNone(t *testing.T) {
+	s, instances := blueAndGreen(t)
+	s.wanted.remove(called("own-0.db"), time.Now()) // As if there had been no room for it.
+	s.change([]registry.Registration{instanceWithID(999, 999, "own-999")}, []string{instances[0].ID})
+	expect(t, "has a name", s.wanted.claimant(called("own-999.db")) != nil, true)
 }
 
 // BenchmarkOneChangedInstance includes the store's part, and leaves out the kernel's.

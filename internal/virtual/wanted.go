@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"maps"
 	"math"
-	"runtime"
 	"slices"
 	"time"
 
@@ -76,7 +75,6 @@ func (w *wanted) follow(v *view.View, keys map[registry.Key]bool, now time.Time)
 	for _, key := range ordered {
 		w.replanTags(key, changes[key], now)
 	}
-	runtime.KeepAlive(previous) // It has the sets that the patches start from.
 }
 
 // sameStanding reports whether localities treat two states of a cluster alike.
@@ -129,8 +127,8 @@ func (w *wanted) replanTags(key registry.Key, changes *view.InstanceChanges, now
 	if changes == nil {
 		tags, known = w.view.VirtualTags(key), w.namesUnder(service+"/")
 	} else {
-		tags = changes.Tags()
-		for _, tag := range tags {
+		tags = changes.TagsThatCame()
+		for _, tag := range changes.Tags() {
 			if n := nameOf(view.VirtualName{Key: key, Tag: tag}); w.claimant(n) != nil {
 				known = append(known, n)
 			}
