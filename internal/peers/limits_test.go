@@ -8,6 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"google.golang.org/grpc"
+
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
 )
@@ -106,7 +108,23 @@ func TestAFollowerWaitsItsTurnForASnapshotAndLeavesNomadAlone(t *testing.T) {
 	})
 }
 
-func TestFollowersThatWaitShareASnapshotAndOutlastOneThatStalls(t *testing.T) {
+// slowStream takes longer over a chunk than a follower bears silence, and less than maxLag.
+type slowStream struct{ grpc.ServerStream }
+
+func (slowStream) SendMsg(any) error {
+	time.Sleep(2 * silenceLimit)
+	return nil
+}
+
+// readSlowly starts a snapshot with a turn that the test has taken, and tells how it ends.
+func readSlowly(h *hub) <-chan error {
+	s := &session{call: &call{stream: slowStream{}}, due: []*cluster{h.home()}, snapshotAt: map[*cluster]int64{}}
+	r, end := h.startSnapshot(h.home()), make(chan error, 1)
+	go func() { end <- s.sendSnapshot(r) }()
+	return end
+}
+
+func TestFollowersThatWaitShareASnapshotAndOutlastOneThatIsSlow(t *testing.T) {
 	running(t, 7, func(w *world) {
 		followers := w.hosts[minHubs:]
 		for _, h := range followers {
@@ -123,13 +141,13 @@ func TestFollowersThatWaitShareASnapshotAndOutlastOneThatStalls(t *testing.T) {
 			h.start()
 		}
 		time.Sleep(5 * time.Second)
-		w.set("before", 1)
+		w.setLarge(200 << 10)
 		time.Sleep(time.Second)
 		synctest.Wait() // A session that is answering a ping would miss its invitation.
 		dials := w.network.dialCount()
-		var stalled []*recipient
+		var ends []<-chan error
 		for _, h := range hubs {
-			stalled = append(stalled, h.startSnapshot(h.home()))
+			ends = append(ends, readSlowly(h))
 			<-h.snapshots // A turn of their own would now be free.
 		}
 		synctest.Wait()
@@ -143,10 +161,17 @@ func TestFollowersThatWaitShareASnapshotAndOutlastOneThatStalls(t *testing.T) {
 		if w.network.dialCount() != dials {
 			w.t.Error("a follower has left its hub")
 		}
-		for _, r := range stalled {
-			close(r.left)
+		w.within(maxLag-2*silenceLimit+time.Second, w.isSettled)
+		for i := range hubs {
+			isShared, err := w.hosts[i].group.Status().Followers > 0, <-ends[i]
+			if fault := faultOf(err); isShared != (fault != nil && fault.fault == faultSlow) {
+				w.t.Errorf("the slow one ends with %v; shared: %t", err, isShared)
+			}
 		}
-		w.within(time.Second, w.isSettled)
+		hubs[0].snapshots <- struct{}{}
+		if err := <-readSlowly(hubs[0]); err != nil {
+			w.t.Errorf("a slow one that is alone ends with %v", err)
+		}
 	})
 }
 

@@ -2,6 +2,7 @@ package peers
 
 import (
 	"slices"
+	"time"
 
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/peers/wire"
@@ -18,6 +19,9 @@ type recipient struct {
 	offset int64
 	// left is closed when it takes no more chunks.
 	left chan struct{}
+	// heldUp is how long it has kept the others waiting. err is set before chunks is closed, if it does not get them all.
+	heldUp time.Duration
+	err    error
 }
 
 func newRecipient() *recipient {
@@ -51,28 +55,40 @@ func (h *hub) encodeSnapshot(c *cluster, recipients []*recipient) {
 	c.mu.Unlock()
 	for _, r := range recipients {
 		r.offset = offset
-		defer close(r.chunks)
 	}
 	for chunk := range records.Snapshot(c.Name) {
 		memory.Pace()
-		shared := wire.Share(chunk)
-		recipients = slices.DeleteFunc(recipients, func(r *recipient) bool { return !r.give(shared) })
+		shared, isAlone := wire.Share(chunk), len(recipients) == 1
+		recipients = slices.DeleteFunc(recipients, func(r *recipient) bool { return !r.give(shared, isAlone) })
 		shared.Free()
 		if len(recipients) == 0 {
 			return
 		}
 	}
+	for _, r := range recipients {
+		close(r.chunks)
+	}
 }
 
-func (r *recipient) give(chunk wire.Shared) (isTaken bool) {
+// give ends the recipient's part if the chunk is not taken. One that is alone may be as slow as it likes.
+func (r *recipient) give(chunk wire.Shared, isAlone bool) (isTaken bool) {
+	var tooLate <-chan time.Time
+	if !isAlone {
+		tooLate = time.After(maxLag - r.heldUp)
+	}
+	began := time.Now()
 	chunk.Ref()
 	select {
 	case r.chunks <- chunk:
+		r.heldUp += time.Since(began)
 		return true
 	case <-r.left:
-		chunk.Free()
-		return false
+	case <-tooLate:
+		r.err = faultf(faultSlow, "it has held up the snapshot of other followers for %s", maxLag)
 	}
+	chunk.Free()
+	close(r.chunks)
+	return false
 }
 
 // sendSnapshot sends the one that is due first. It answers pings also while another recipient holds the next chunk up.
@@ -85,7 +101,7 @@ func (s *session) sendSnapshot(r *recipient) (err error) {
 		case chunk, isMore := <-r.chunks:
 			if !isMore {
 				s.snapshotAt[s.due[0]], s.due = r.offset, s.due[1:]
-				return nil
+				return r.err
 			}
 			err = s.stream.SendMsg(chunk)
 		}
