@@ -69,8 +69,11 @@ func (b *bench) compareStarts(nodes int, starts []herdStart) {
 		plain("Reports that it sends, for each", func(s herdStart) float64 { return s.reports }),
 		plain("The hub's CPU, s", func(s herdStart) float64 { return s.cpu }),
 		bounded("The hub's peak memory, MiB", jobMemory, func(s herdStart) float64 { return s.memory }),
-		bounded("Seconds until all are current", 60, func(s herdStart) float64 { return s.seconds }),
-		bounded("The real follower's requests, but for those below", 2, func(s herdStart) float64 { return s.requests[otherRequest] }),
+		bounded("Seconds until those that it took are current", 60, func(s herdStart) float64 { return s.seconds }),
+		bounded("The real follower's requests until then", 2, func(s herdStart) float64 {
+			return s.requests[otherRequest] + s.requests[checksRequest] + s.requests[jobRequest]
+		}),
+		plain("Its requests to start", func(s herdStart) float64 { return s.requests[otherRequest] }),
 		plain("Its polls of its own node's checks", func(s herdStart) float64 { return s.requests[checksRequest] }),
 		plain("Its reads of those allocations' jobs", func(s herdStart) float64 { return s.requests[jobRequest] }))
 }
