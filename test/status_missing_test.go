@@ -110,14 +110,19 @@ func compareWantedServices(t *testing.T, s *statusSite) {
 	named := func(name string) func(*api.Job) {
 		return func(job *api.Job) { job.TaskGroups[0].Services[0].Name = name }
 	}
+	system := func(job *api.Job) { job.Type, job.TaskGroups[0].Count = new("system"), nil }
 	client := s.client(t)
+	// With a filter, Nomad is asked what is registered.
+	missing := func(namespace, id string) ([]string, error) {
+		return client.MissingServices(t.Context(), registry.Job{Namespace: namespace, ID: id}, registry.Selection{Filter: "Port != 0"}, func(string) bool { return true })
+	}
 	for _, tc := range []struct {
 		id   string
 		edit func(*api.Job)
 		want string
 	}{
 		{"a/b?c", func(*api.Job) {}, "web"},
-		{"system", func(job *api.Job) { job.Type, job.TaskGroups[0].Count = new("system"), nil }, "web"},
+		{"system", system, "web"},
 		{"batch", func(job *api.Job) { job.Type, job.Update = new("batch"), nil }, ""},
 		{"scaled-to-0", func(job *api.Job) { job.TaskGroups[0].Count = new(0) }, ""},
 		{"in-consul", func(job *api.Job) { job.TaskGroups[0].Services[0].Provider = "consul" }, ""},
@@ -132,12 +137,30 @@ func compareWantedServices(t *testing.T, s *statusSite) {
 			unplaceable(job)
 			tc.edit(job)
 		}})
-		got, err := client.MissingServices(t.Context(), registry.Job{Namespace: "default", ID: tc.id})
+		got, err := missing("default", tc.id)
 		if err != nil || strings.Join(got, " ") != tc.want {
 			t.Errorf("the job %s lacks %q, want %q: %v", tc.id, got, tc.want, err)
 		}
 	}
-	if got, err := client.MissingServices(t.Context(), registry.Job{Namespace: "shop", ID: "shop"}); err != nil || len(got) > 0 {
+	if got, err := missing("shop", "shop"); err != nil || len(got) > 0 {
 		t.Errorf("a job that runs lacks %q: %v", got, err)
+	}
+
+	exporter := rig.Job{ID: "exporter", Services: rig.Instances("exporter", 1), Edit: system}
+	s.nomad.Run(t, exporter)
+	exporter.Edit = func(job *api.Job) {
+		system(job)
+		unplaceable(job)
+	}
+	s.nomad.Submit(t, exporter)
+	rig.Eventually(t, func() error {
+		registered, _, err := s.nomad.API().Jobs().Services(exporter.ID, nil)
+		if err != nil || len(registered) > 0 {
+			return fmt.Errorf("it still has %d registrations: %w", len(registered), err)
+		}
+		return nil
+	})
+	if got, err := missing("default", exporter.ID); err != nil || len(got) > 0 {
+		t.Errorf("a system job that has lost its last node lacks %q: %v", got, err)
 	}
 }

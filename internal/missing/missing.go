@@ -29,7 +29,7 @@ const (
 
 // Nomad is all that is read from Nomad.
 type Nomad interface {
-	MissingServices(context.Context, registry.Job) ([]string, error)
+	MissingServices(ctx context.Context, job registry.Job, selection registry.Selection, lacks func(service string) bool) ([]string, error)
 	TroubledJobs(context.Context) ([]registry.Job, error)
 }
 
@@ -58,7 +58,9 @@ type Tracker struct {
 // job is one that lacks services, or is yet to be read.
 type job struct {
 	services []string
-	size     int
+	// left holds the services that have left the store since it was last read.
+	left map[string]bool
+	size int
 	turn
 }
 
@@ -136,7 +138,7 @@ func (t *Tracker) Adopt(list []registry.Missing) {
 func (t *Tracker) suspect(id registry.Job) bool {
 	j := t.jobs[id]
 	if j == nil {
-		j = &job{turn: turn{due: time.Now()}}
+		j = &job{left: map[string]bool{}, turn: turn{due: time.Now()}}
 		if !t.resize(id, j, sizeOf(id, nil)) {
 			return false
 		}

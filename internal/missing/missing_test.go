@@ -15,6 +15,7 @@ import (
 	"github.com/corednsnomad/coredns-nomad/internal/hostnames"
 	"github.com/corednsnomad/coredns-nomad/internal/memory"
 	"github.com/corednsnomad/coredns-nomad/internal/registry"
+	"github.com/corednsnomad/coredns-nomad/internal/wait"
 )
 
 const (
@@ -32,7 +33,9 @@ type world struct {
 
 	mu sync.Mutex
 	// crashed holds the jobs that lack their service.
-	crashed        map[registry.Job]bool
+	crashed map[registry.Job]bool
+	// others are further services of each job.
+	others         []string
 	failure        error
 	reads, surveys int
 	refusals       int
@@ -71,14 +74,14 @@ func (w *world) edit(change func()) {
 	change()
 }
 
-func (w *world) MissingServices(_ context.Context, job registry.Job) (services []string, err error) {
+func (w *world) MissingServices(ctx context.Context, job registry.Job, _ registry.Selection, lacks func(string) bool) (services []string, err error) {
 	w.edit(func() {
 		if w.reads, err = w.reads+1, w.failure; err == nil && w.crashed[job] {
-			services = []string{job.ID}
+			services = append(slices.Clone(w.others), job.ID)
 		}
 	})
-	time.Sleep(latency)
-	return services, err
+	wait.Sleep(ctx, latency)
+	return slices.DeleteFunc(services, func(name string) bool { return !lacks(name) }), err
 }
 
 func (w *world) TroubledJobs(context.Context) (jobs []registry.Job, err error) {
@@ -185,7 +188,7 @@ func TestACrashShowsUntilTheServiceIsBackOrItsJobIsStopped(t *testing.T) {
 		w.crash("Shop/Web", "shop/db")
 		w.stop("shop/old")
 		w.wantAfter(time.Second, "shop/db", "shop/web")
-		w.wantReadsIn(time.Hour, 2*65)
+		w.wantReadsIn(time.Hour, 2*70)
 		w.publish(true, "shop/db")
 		w.wantAfter(0, "shop/web")
 		w.stop("Shop/Web")
@@ -239,6 +242,53 @@ func TestAnOutageOfNomadChangesNothing(t *testing.T) {
 		w.status.StaleSince = time.Time{}
 		w.publish(false)
 		w.wantAfter(time.Second, "shop/db", "shop/web")
+	})
+}
+
+func TestAFilterKeepsItsServicesHiddenWhenTheirJobCrashes(t *testing.T) {
+	story(t, registry.Selection{Filter: `"public" in Tags`}, func(w *world) {
+		w.edit(func() { w.others = []string{"admin"} })
+		w.run("shop/web")
+		w.crash("shop/web")
+		w.wantAfter(time.Second, "shop/web")
+		w.wantAfter(time.Hour, "shop/web")
+	})
+}
+
+func TestWithAFilterCrashesThatDoNotFitAreLogged(t *testing.T) {
+	story(t, registry.Selection{Filter: `"public" in Tags`}, func(w *world) {
+		jobs := numbered("shop", 2000)
+		w.run(jobs...)
+		w.crash(jobs...)
+		w.edit(func() {
+			if w.refusals == 0 {
+				t.Error("it does not say that it is out of memory")
+			}
+		})
+	})
+}
+
+func TestACrashThatAnotherJobHidShowsAfterThatIsStopped(t *testing.T) {
+	story(t, registry.Selection{}, func(w *world) {
+		w.run("shop/api")
+		w.edit(func() { w.crashed[jobNamed("shop/green")], w.others = true, []string{"api"} })
+		w.stop("shop/api")
+		w.wantAfter(surveyAfterStop+time.Second, "shop/api", "shop/green")
+	})
+}
+
+func TestAJobThatWasGivenUpIsFoundAgainAfterTheOutage(t *testing.T) {
+	story(t, registry.Selection{}, func(w *world) {
+		w.run("shop/web")
+		w.edit(func() { w.failure = errors.New("denied") })
+		w.crash("shop/web")
+		time.Sleep(time.Hour)
+		w.status.StaleSince = time.Now()
+		w.publish(false)
+		w.edit(func() { w.failure = nil })
+		w.status.StaleSince = time.Time{}
+		w.publish(false)
+		w.wantAfter(maxPause+time.Second, "shop/web")
 	})
 }
 

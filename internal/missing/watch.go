@@ -2,6 +2,7 @@ package missing
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -18,6 +19,8 @@ const (
 	minPause, maxPause, pausePerJob = 2 * time.Second, time.Minute, time.Second
 	// maxFailures in a row, while the watch itself works, mean that a read never will. They take five minutes.
 	maxFailures = 10
+	// surveyAfterStop is long, since stops are common and a survey has the leader scan two whole tables.
+	surveyAfterStop = 10 * time.Minute
 )
 
 // turn says when to read something.
@@ -53,14 +56,19 @@ func (s source) Run(ctx context.Context, onUpdate func(registry.Update)) {
 	defer reader.Wait()
 	reader.Go(func() { s.tracker.read(ctx) })
 	s.watch.Run(ctx, func(update registry.Update) {
-		leaving := s.tracker.jobsLeaving(update)
+		leaving := s.tracker.departures(update)
 		onUpdate(update)
 		s.tracker.suspectAll(leaving)
 	})
 }
 
-// jobsLeaving returns the jobs of the services that an update will take from the store.
-func (t *Tracker) jobsLeaving(update registry.Update) (jobs []registry.Job) {
+// departure is a job's service that leaves the store.
+type departure struct {
+	job     registry.Job
+	service string
+}
+
+func (t *Tracker) departures(update registry.Update) (leaving []departure) {
 	before := t.options.Store.Snapshot()
 	for _, service := range update.Services {
 		if !service.Gone() {
@@ -68,29 +76,43 @@ func (t *Tracker) jobsLeaving(update registry.Update) (jobs []registry.Job) {
 		}
 		for spelled, instance := range before.InstancesOf(keyOf(service.Key.Namespace, service.Key.Service)) {
 			if spelled == service.Key {
-				jobs = append(jobs, registry.Job{Namespace: spelled.Namespace, ID: instance.Registration.Job})
+				leaving = append(leaving, departure{registry.Job{Namespace: spelled.Namespace, ID: instance.Registration.Job}, spelled.Service})
 			}
 		}
 	}
-	return jobs
+	return leaving
 }
 
-func (t *Tracker) suspectAll(jobs []registry.Job) {
+func (t *Tracker) suspectAll(leaving []departure) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, id := range jobs {
-		// So many go at once mostly on purpose, and a survey finds the others.
-		if !t.suspect(id) {
+	for _, d := range leaving {
+		switch {
+		case t.suspect(d.job):
+			t.jobs[d.job].left[d.service] = true
+		case t.isFiltered():
+			t.refuse(d.job)
+		default: // So many go at once mostly on purpose, and a survey finds the others.
 			t.askForSurvey(maxPause)
 		}
+	}
+	if !t.isCurrent() {
+		t.askForSurvey(maxPause) // It waits until we are, and finds what was given up or missed.
 	}
 	t.wake.Send() // The store may have become current.
 }
 
-// askForSurvey does nothing with a filter, since a job does not tell which of its services that would hide.
+// isFiltered means that a job does not tell which of its services are ours to show.
+func (t *Tracker) isFiltered() bool { return t.options.Selection.Filter != "" }
+
+func (t *Tracker) isCurrent() bool {
+	status := t.options.Store.Snapshot().Status
+	return status.Synced && status.StaleSince.IsZero()
+}
+
 func (t *Tracker) askForSurvey(delay time.Duration) {
-	if t.options.Selection.Filter == "" && (t.survey == nil || t.survey.due.IsZero()) {
-		t.survey = &turn{due: time.Now().Add(delay)}
+	if due := time.Now().Add(delay); !t.isFiltered() && (t.survey == nil || t.survey.due.IsZero() || due.Before(t.survey.due)) {
+		t.survey = &turn{due: due}
 	}
 }
 
@@ -111,7 +133,7 @@ func (t *Tracker) read(ctx context.Context) {
 
 // takeTurn returns the read that has been due longest. If none is, it returns when one will be, or zero.
 func (t *Tracker) takeTurn() (read func(context.Context), due time.Time) {
-	if status := t.options.Store.Snapshot().Status; !status.Synced || !status.StaleSince.IsZero() {
+	if !t.isCurrent() {
 		return nil, time.Time{}
 	}
 	t.mu.Lock()
@@ -147,16 +169,31 @@ func (t *Tracker) readSurvey(ctx context.Context) {
 }
 
 func (t *Tracker) readJob(ctx context.Context, id registry.Job) {
-	services, err := t.options.Nomad.MissingServices(ctx, id)
+	t.mu.Lock()
+	j := t.jobs[id]
+	seen := maps.Clone(j.left)
+	for _, name := range j.services {
+		seen[name] = true
+	}
+	t.mu.Unlock()
 	// Another job may run a service of the same name.
-	now := t.options.Store.Snapshot()
-	services = slices.DeleteFunc(services, func(name string) bool { return now.HasService(keyOf(id.Namespace, name)) })
+	isAbsent := func(name string) bool { return !t.options.Store.Snapshot().HasService(keyOf(id.Namespace, name)) }
+	services, err := t.options.Nomad.MissingServices(ctx, id, t.options.Selection, func(name string) bool {
+		return isAbsent(name) && (seen[name] || !t.isFiltered())
+	})
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	j := t.jobs[id]
 	if err == nil {
 		t.setServices(id, services)
+	}
+	if err == nil && j.due.IsZero() {
+		for name := range j.left {
+			if _, isMissing := slices.BinarySearch(services, name); !isMissing && isAbsent(name) {
+				t.askForSurvey(surveyAfterStop) // This job may have hidden the crash of another with that name.
+			}
+		}
+		j.left = map[string]bool{}
 	}
 	isSettled := err == nil && len(services) == 0 && j.due.IsZero()
 	if isSettled || !j.again(err, time.Duration(len(t.jobs))*pausePerJob) {

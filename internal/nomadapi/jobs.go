@@ -24,17 +24,19 @@ type wantingJob struct {
 	ID, Name, Namespace, Region, Type string
 	Stop                              bool
 	Meta                              map[string]string
-	TaskGroups                        []struct {
-		Name     string
-		Count    int
-		Meta     map[string]string
-		Services []wantedService
-		Tasks    []struct {
-			Name      string
-			Meta      map[string]string
-			Services  []wantedService
-			Lifecycle *struct{ Sidecar bool }
-		}
+	TaskGroups                        []wantingGroup
+}
+
+type wantingGroup struct {
+	Name     string
+	Count    int
+	Meta     map[string]string
+	Services []wantedService
+	Tasks    []struct {
+		Name      string
+		Meta      map[string]string
+		Services  []wantedService
+		Lifecycle *struct{ Sidecar bool }
 	}
 }
 
@@ -45,50 +47,71 @@ func runsForGood(jobType string) bool {
 	return jobType == api.JobTypeService || jobType == api.JobTypeSystem
 }
 
-// MissingServices returns the sorted names of the services that a job should run, and has not registered.
+// MissingServices returns the sorted names of the services that a job should run, of those that the caller lacks.
 // The leader answers, since another server may not know yet that the job was stopped.
-func (c *Client) MissingServices(ctx context.Context, job registry.Job) ([]string, error) {
-	wanted, err := c.wantedServices(ctx, job)
-	if len(wanted) == 0 {
-		return nil, unlessAbsent(err)
+func (c *Client) MissingServices(ctx context.Context, job registry.Job, selection registry.Selection, lacks func(service string) bool) ([]string, error) {
+	declared, err := c.readJob(ctx, job)
+	if err != nil || declared.Stop || !runsForGood(declared.Type) {
+		return nil, unless(NotFound, err)
 	}
-	// Our own records would not do: a filter may hide some.
-	ctx, cancel, query := Read{}.prepare(ctx, job.Namespace)
-	defer cancel()
-	_, err = c.readTable(ctx, call{endpoint: "job", path: "/v1/job/" + job.ID + "/services", query: query}, func(decoder *jsontext.Decoder, _ *body) error {
-		return jsonstream.Each(decoder, func(row *struct{ ServiceName string }) error {
-			delete(wanted, row.ServiceName)
-			return nil
-		})
-	})
+	missing := declared.services(lacks)
+	if len(missing) > 0 && declared.Type == api.JobTypeSystem {
+		err = c.dropGroupsWithoutNodes(ctx, job, &declared)
+		missing = declared.services(lacks)
+	}
+	if err == nil && len(missing) > 0 && selection.Filter != "" { // It may only hide them.
+		err = eachOfJob(ctx, c, job, "services", func(row *struct{ ServiceName string }) { delete(missing, row.ServiceName) })
+	}
 	if err != nil {
-		return nil, unlessAbsent(err)
+		return nil, unless(NotFound, err)
 	}
-	return slices.Sorted(maps.Keys(wanted)), nil
+	return slices.Sorted(maps.Keys(missing)), nil
 }
 
-// unlessAbsent takes what has been purged, or what the token may not see, for an empty answer.
-func unlessAbsent(err error) error {
-	if fault := FaultOf(err); fault == NotFound || fault == Denied {
+func unless(fault Fault, err error) error {
+	if FaultOf(err) == fault {
 		return nil
 	}
 	return err
 }
 
-func (c *Client) wantedServices(ctx context.Context, job registry.Job) (wanted map[string]bool, err error) {
+func (c *Client) readJob(ctx context.Context, job registry.Job) (declared wantingJob, err error) {
 	ctx, cancel, query := Read{}.prepare(ctx, job.Namespace)
 	defer cancel()
-	err = c.do(ctx, call{endpoint: "job", path: "/v1/job/" + job.ID, query: query, read: func(reply *http.Response, _ *agent) error {
-		declared, err := decode[wantingJob](reply)
-		if err == nil && !declared.Stop && runsForGood(declared.Type) {
-			wanted = declared.services()
-		}
+	err = c.do(ctx, call{endpoint: "job", path: "/v1/job/" + job.ID, query: query, read: func(reply *http.Response, _ *agent) (err error) {
+		declared, err = decode[wantingJob](reply)
 		return err
 	}})
-	return wanted, err
+	return declared, err
 }
 
-func (j *wantingJob) services() map[string]bool {
+func eachOfJob[Row any](ctx context.Context, c *Client, job registry.Job, table string, visit func(*Row)) error {
+	ctx, cancel, query := Read{}.prepare(ctx, job.Namespace)
+	defer cancel()
+	_, err := c.readTable(ctx, call{endpoint: "job", path: "/v1/job/" + job.ID + "/" + table, query: query}, func(decoder *jsontext.Decoder, _ *body) error {
+		return jsonstream.Each(decoder, func(row *Row) error {
+			visit(row)
+			return nil
+		})
+	})
+	return err
+}
+
+// dropGroupsWithoutNodes drops each group of a system job whose allocations Nomad has all stopped, as when it
+// drains their last node. One with no allocation stays, since Nomad also collects those that have failed.
+func (c *Client) dropGroupsWithoutNodes(ctx context.Context, job registry.Job, declared *wantingJob) error {
+	seen, wanted := map[string]bool{}, map[string]bool{}
+	err := eachOfJob(ctx, c, job, "allocations", func(row *struct{ TaskGroup, DesiredStatus, ClientStatus string }) {
+		seen[row.TaskGroup] = true
+		if row.DesiredStatus == api.AllocDesiredStatusRun || row.ClientStatus == api.AllocClientStatusLost {
+			wanted[row.TaskGroup] = true
+		}
+	})
+	declared.TaskGroups = slices.DeleteFunc(declared.TaskGroups, func(g wantingGroup) bool { return seen[g.Name] && !wanted[g.Name] })
+	return err
+}
+
+func (j *wantingJob) services(keep func(string) bool) map[string]bool {
 	wanted, budget := map[string]bool{}, maxWanted
 	for _, group := range j.TaskGroups {
 		add := func(services []wantedService, task string, taskMeta map[string]string) {
@@ -103,7 +126,7 @@ func (j *wantingJob) services() map[string]bool {
 				}
 				for index := 0; service.Provider == "nomad" && index < count && budget > 0; index, budget = index+1, budget-1 {
 					known.variables["NOMAD_ALLOC_INDEX"] = strconv.Itoa(index)
-					if name, isKnown := known.expand(service.Name); isKnown {
+					if name, isKnown := known.expand(service.Name); isKnown && keep(name) {
 						wanted[name] = true
 					}
 				}
@@ -161,7 +184,7 @@ func (c *Client) TroubledJobs(ctx context.Context) ([]registry.Job, error) {
 		{"/v1/allocations", `ClientStatus == "failed" and NextAllocation == ""`},
 		{"/v1/evaluations", `Status == "blocked"`},
 	} {
-		if err := c.addJobsOf(ctx, table.path, table.filter, jobs); unlessAbsent(err) != nil {
+		if err := c.addJobsOf(ctx, table.path, table.filter, jobs); unless(Denied, unless(NotFound, err)) != nil {
 			return nil, err
 		}
 	}
