@@ -117,6 +117,7 @@ func TestAFileAndItsJournalHoldWhatTheStoreDoes(t *testing.T) {
 			r.expectSaved(fmt.Sprint("step ", step), true)
 		}
 		time.Sleep(time.Hour)
+		synctest.Wait()
 		if status := r.load().Clusters[0].Dump.Status; status.Age() > savePeriod {
 			t.Errorf("the data looks %s old", status.Age())
 		}

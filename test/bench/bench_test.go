@@ -52,8 +52,8 @@ func TestEveryExperimentRunsAndReports(t *testing.T) {
 			if name == "compare" {
 				chart, err := os.ReadFile(b.chart)
 				rig.Must(t, err)
-				if bars := strings.Count(string(chart), `class="bar"`); bars != 14 {
-					t.Errorf("the chart has %d bars, want 14:\n%s", bars, chart)
+				if bars := strings.Count(string(chart), `class="bar"`); bars != 16 {
+					t.Errorf("the chart has %d bars, want 16:\n%s", bars, chart)
 				}
 			}
 		})
