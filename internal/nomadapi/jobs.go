@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"net/http"
+	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -50,6 +51,10 @@ func runsForGood(jobType string) bool {
 // MissingServices returns the sorted names of the services that a job should run, of those that the caller lacks.
 // The leader answers, since another server may not know yet that the job was stopped.
 func (c *Client) MissingServices(ctx context.Context, job registry.Job, selection registry.Selection, lacks func(service string) bool) ([]string, error) {
+	// Slashes are usual in a job's ID, but it must not lead to another path.
+	if asPath := "/" + job.ID; path.Clean(asPath) != asPath {
+		return nil, malformed("job ID %.80q", job.ID)
+	}
 	declared, err := c.readJob(ctx, job)
 	if err != nil || declared.Stop || !runsForGood(declared.Type) {
 		return nil, unless(NotFound, err)
@@ -191,14 +196,14 @@ func (c *Client) TroubledJobs(ctx context.Context) ([]registry.Job, error) {
 	return slices.Collect(maps.Keys(jobs)), nil
 }
 
-func (c *Client) addJobsOf(ctx context.Context, path, filter string, jobs map[registry.Job]bool) error {
+func (c *Client) addJobsOf(ctx context.Context, table, filter string, jobs map[registry.Job]bool) error {
 	// An allocation has a JobType, and an evaluation a Type.
 	type stub struct{ Namespace, JobID, JobType, Type string }
 	ctx, cancel, query := Read{}.prepare(ctx, AllNamespaces)
 	defer cancel()
 	query.Set("filter", filter)
 	query.Set("task_states", "false")
-	_, err := c.readTable(ctx, call{endpoint: "troubled_jobs", path: path, query: query}, func(decoder *jsontext.Decoder, body *body) error {
+	_, err := c.readTable(ctx, call{endpoint: "troubled_jobs", path: table, query: query}, func(decoder *jsontext.Decoder, body *body) error {
 		return jsonstream.Each(decoder, func(row *stub) error {
 			job := registry.Job{Namespace: row.Namespace, ID: row.JobID}
 			if jobs[job] || !runsForGood(row.JobType+row.Type) {

@@ -53,3 +53,21 @@ func TestWhatAJobLacksAndWhatItTakesToKnow(t *testing.T) {
 		})
 	}
 }
+
+func TestAJobsIDStaysInItsPath(t *testing.T) {
+	for id, want := range map[string]string{"shop/eu": "/v1/job/shop/eu", "a?b=c#d%2F": "/v1/job/a?b=c#d%2F", "../acl/tokens": "", "a//b": ""} {
+		asked := make(chan string, 10)
+		client := answeredBy(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			asked <- r.URL.Path
+			http.NotFound(w, r)
+		}), Connection{})
+		_, err := client.MissingServices(t.Context(), registry.Job{Namespace: "default", ID: id}, registry.Selection{}, func(string) bool { return true })
+		var got string
+		if len(asked) > 0 {
+			got = <-asked
+		}
+		if got != want || (err != nil) != (want == "") {
+			t.Errorf("%q: asked for %q and got %v, want %q", id, got, err, want)
+		}
+	}
+}
